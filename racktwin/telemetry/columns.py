@@ -1,0 +1,212 @@
+"""Finding a table's columns by their usual names or by the user's map, and converting their units."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from racktwin.errors import InputError, suggest
+from racktwin.telemetry.tables import Table
+from racktwin.telemetry.times import Times, parse_times
+from racktwin.telemetry.values import as_text, clock_seconds, numbers
+from racktwin.twin.config import read_toml
+
+Units = Mapping[str, tuple[float, float]]
+"""For each spelling of a unit, the scale and then the offset that lead to Racktwin's own."""
+
+CELSIUS: Units = {
+    **dict.fromkeys(("c", "degc", "deg_c", "celsius"), (1.0, 0.0)),
+    **dict.fromkeys(("f", "degf", "deg_f", "fahrenheit"), (5 / 9, -160 / 9)),
+    **dict.fromkeys(("k", "kelvin"), (1.0, -273.15)),
+}
+SECONDS: Units = {
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), (1.0, 0.0)),
+    **dict.fromkeys(("min", "mins", "minutes"), (60.0, 0.0)),
+    **dict.fromkeys(("h", "hr", "hrs", "hours"), (3600.0, 0.0)),
+    **dict.fromkeys(("d", "days"), (86400.0, 0.0)),
+    "ms": (0.001, 0.0),
+}
+SHARE: Units = {
+    **dict.fromkeys(("percent", "pct"), (0.01, 0.0)),
+    **dict.fromkeys(("share", "fraction"), (1.0, 0.0)),
+}
+PASCAL: Units = {
+    "pa": (1.0, 0.0),
+    "hpa": (100.0, 0.0),
+    "mbar": (100.0, 0.0),
+    "kpa": (1e3, 0.0),
+    "inhg": (3386.39, 0.0),
+    "in": (3386.39, 0.0),
+}
+
+NAMES: dict[str, str] = {
+    "time": "time timestamp datetime date_time time_utc datetime_utc timestamp_utc point_time from interval_start "
+    "start_time local_time utc date",
+    "submit": "submit submit_time submitted submission submission_time submit_at arrival arrival_time timestamp "
+    "creation_time created time",
+    "start": "start start_time started scheduled_time",
+    "end": "end end_time ended finish finish_time deletion_time",
+    "duration_s": "duration runtime run_time elapsed",
+    "gpus": "gpus num_gpus num_gpu gpu_num gpu_count n_gpus ngpus gpu",
+    "id": "id job_id jobid name job",
+    "limit_s": "limit time_limit timelimit requested_time walltime",
+    "deadline": "deadline",
+    "kind": "kind",
+    "gpu_util": "gpu_util gpu_utilization gpu_utilisation",
+    "team": "team account project vc cluster user",
+    "site": "site",
+    "dry_bulb_c": "dry_bulb drybulb temperature_2m temperature_2m_mean dry_bulb_temperature air_temperature "
+    "outside_temperature outdoor_temperature temperature temp_air temp",
+    "wet_bulb_c": "wet_bulb wetbulb wet_bulb_temperature_2m wet_bulb_temperature_2m_mean wet_bulb_temperature wbt",
+    "humidity": "humidity relative_humidity_2m relativehumidity_2m relative_humidity_2m_mean relative_humidity rh",
+    "dew_point_c": "dew_point dewpoint dew_point_2m dewpoint_2m dew_point_2m_mean dew_point_temperature temp_dew",
+    "pressure": "pressure surface_pressure station_pressure",
+    "carbon_g_per_kwh": "carbon_intensity carbonintensity carbon intensity moer co2 co2e co2_intensity emission_factor",
+    "price_per_mwh": "price electricity_price day_ahead_price spot_price lmp",
+}
+"""Each name that a map may set, and the column names that are taken for it, best first."""
+
+
+def plain(name: str) -> str:
+    """Return a name in lower case with single underscores, so that spellings compare equal."""
+    name = unicodedata.normalize("NFKC", name).lower().replace("%", " percent ").replace("/", " per ")
+    for sign, word in (("€", " eur "), ("£", " gbp "), ("$", " usd "), ("¢", " cent ")):
+        name = name.replace(sign, word)
+    return re.sub(r"[\W_]+", "_", name).strip("_")
+
+
+def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]]:
+    """Return pairs of name and `Column[:unit]`, from `name=...` entries and TOML files of such keys."""
+    pairs = list(entries.items()) if isinstance(entries, Mapping) else []
+    for entry in () if isinstance(entries, Mapping) else entries:
+        name, equals, column = entry.partition("=")
+        if equals:
+            pairs.append((name.strip(), column.strip()))
+        elif Path(entry).is_file():
+            pairs += [(name, str(column)) for name, column in read_toml(Path(entry)).items()]
+        else:
+            raise InputError(
+                f"--map {entry}: give name=Column, name=Column:unit, or a TOML file of such lines."
+            )
+    for name, _ in pairs:
+        if name not in NAMES:
+            raise InputError(f"--map: {name!r} is not a name that Racktwin reads. {suggest(name, NAMES)}")
+    return pairs
+
+
+@dataclass
+class Columns:
+    """A table seen through the user's map. It remembers which columns were used, and what was decided."""
+
+    table: Table
+    mapping: list[tuple[str, str]] = field(default_factory=list)
+    tz: str | None = None
+    used: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def find(self, name: str, units: Units | None = None) -> tuple[str, str] | None:
+        """Return the column for a name and the plain spelling of its unit ('' if none is stated)."""
+        by_plain = {plain(column): column for column in reversed(self.table.cells.columns)}
+        wanted = [text for key, text in self.mapping if key == name]
+        for text in wanted:
+            column, _, unit = text.rpartition(":")
+            if plain(text) in by_plain:
+                stated = (
+                    unit
+                    for unit in sorted(units or (), key=len, reverse=True)
+                    if plain(text).endswith(f"_{unit}")
+                )
+                return by_plain[plain(text)], next(stated, "")
+            if plain(column) in by_plain:
+                return by_plain[plain(column)], plain(unit)
+        # One map serves all of a run's files, and each has its own time column.
+        if wanted and name != "time":
+            raise InputError(
+                f"{self.table.path}: no column {wanted[0]!r} for {name}. It has: {self.listing}."
+            )
+        for alias in NAMES[name].split():
+            for spelled, column in reversed(by_plain.items()):
+                bare = plain(re.sub(r"[(\[].*[)\]]", "", column))
+                unit = spelled.removeprefix(alias).strip("_")
+                if spelled.startswith(alias) and (
+                    bare == alias or (spelled.startswith(f"{alias}_") and unit in (units or ()))
+                ):
+                    return column, unit
+        return None
+
+    @property
+    def listing(self) -> str:
+        return ", ".join(repr(column) for column in self.table.cells.columns[:30])
+
+    def missing(self, name: str) -> InputError:
+        """Return the error for a column that is needed and absent."""
+        return InputError(
+            f"{self.table.path}: found no column for {name}. Name it with --map {name}=COLUMN. It has: {self.listing}."
+        )
+
+    def where(self, column: str) -> str:
+        return f"{self.table.path}, column {column!r}"
+
+    def text(self, name: str) -> pd.Series | None:
+        """Return a column as text."""
+        found = self.find(name)
+        if found is None:
+            return None
+        self.used[name] = found[0]
+        return as_text(self.table.cells[found[0]])
+
+    def raw_numbers(self, name: str, column: str) -> pd.Series:
+        """Return a column's numbers as they stand, and note its use."""
+        self.used[name] = column
+        return numbers(self.table.cells[column], self.table.decimal_comma, self.where(column))
+
+    def number(self, name: str, units: Units | None = None) -> tuple[pd.Series, bool] | None:
+        """Return a column in Racktwin's unit, and whether the file stated its unit.
+
+        A map may give a number in place of a column, for a quantity that the file lacks.
+        """
+        for key, text in self.mapping:
+            if key == name and re.fullmatch(r"\d+(\.\d+)?", text) and text not in self.table.cells:
+                self.used[name] = f"the constant {text}"
+                return pd.Series(float(text), index=self.table.cells.index), False
+        found = self.find(name, units)
+        if found is None:
+            return None
+        column, unit = found
+        cells = self.table.cells[column]
+        if units is SECONDS and as_text(cells).str.contains(":", regex=False).any():
+            self.used[name] = column
+            return clock_seconds(cells), True
+        if units is SHARE and not unit and as_text(cells).str.endswith("%").any():
+            unit = "percent"
+        if units and unit and unit not in units:
+            raise InputError(
+                f"{self.where(column)}: {unit!r} is not a unit of {name}. Give one with --map {name}='{column}:UNIT'. {suggest(unit, units)}"
+            )
+        scale, offset = units[unit] if units and unit else (1.0, 0.0)
+        return self.raw_numbers(name, column) * scale + offset, bool(unit)
+
+    def times(self, name: str, *, fallback_tz: str | None = None, events: bool = False) -> Times | None:
+        """Return a column of times. Its own header outranks `--tz`, which outranks `fallback_tz`."""
+        found = self.find(name, {"s": (1, 0), "ms": (1, 0), "utc": (1, 0)})
+        if found is None:
+            return None
+        column, unit = found
+        cells = self.table.cells[column]
+        self.used[name] = column
+        date = next((c for c in self.table.cells.columns if plain(c) == "date" and c != column), None)
+        if date and as_text(cells).str.fullmatch(r"(\d\d?:[\d:.]+( ?[AaPp][Mm])?)?").all():
+            cells = (
+                as_text(self.table.cells[date]).str.removesuffix(" 00:00:00") + " " + as_text(cells)
+            ).rename(column)
+            self.used[name] = f"{date} + {column}"
+        stated = re.search(r"\b(?:UTC|GMT)\s*([-+]\d\d?(?::?\d\d)?)?", column.upper().replace("_", " "))
+        tz = (stated[1] or "UTC") if stated else self.tz or fallback_tz
+        times = parse_times(cells, self.where(column), tz, unit=unit, events=events)
+        self.notes += [
+            note for note in times.notes if note not in self.notes and not (stated and "no zone" in note)
+        ]
+        return times

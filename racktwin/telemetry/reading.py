@@ -1,0 +1,108 @@
+"""What a reader returns: a frame in Racktwin's columns, and an account of how it got there."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from racktwin.errors import InputError
+
+MOST_UNREADABLE = 0.1
+"""A file is refused when more than this share of its rows cannot be read."""
+
+
+@dataclass
+class Reading:
+    """A file's content. `skipped` counts the rows left out, by reason; `used` names the source columns."""
+
+    path: Path
+    kind: str
+    format: str
+    frame: pd.DataFrame
+    used: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    currency: str | None = None
+    carbon_basis: str | None = None
+    typical_year: bool = False
+    """Weather that stands for any year."""
+    relative: bool = False
+    """Times count from an unknown start."""
+
+    @property
+    def times(self) -> pd.Series:
+        return self.frame["submit" if self.kind == "jobs" else "time"]
+
+    def skip(self, rows: pd.Series, reason: str) -> None:
+        """Leave out rows that are valid but of no use, and count them."""
+        rows = rows.reindex(self.frame.index, fill_value=False)
+        if rows.any():
+            self.skipped[reason] = self.skipped.get(reason, 0) + int(rows.sum())
+            self.frame = self.frame[~rows]
+
+    def skip_bad(self, rows: pd.Series, reason: str) -> None:
+        """Leave out a few unreadable rows and say where they start; refuse the file if they are many."""
+        rows = rows.reindex(self.frame.index, fill_value=False)
+        if rows.sum() > MOST_UNREADABLE * len(rows):
+            raise InputError(
+                f"{self.path}, line {rows.idxmax()}: {reason}, in {rows.sum()} of {len(rows)} rows. "
+                "Mend them, or name the right column with --map."
+            )
+        if rows.any():
+            self.skip(rows, f"{reason} (first on line {rows.idxmax()})")
+
+    def finish(self) -> "Reading":
+        """Put the rows in time order, and refuse a file that has none left."""
+        if self.frame.empty:
+            reasons = "; ".join(f"{count} {reason}" for reason, count in self.skipped.items())
+            raise InputError(
+                f"{self.path}: no usable {self.kind} rows" + (f" ({reasons})." if reasons else ".")
+            )
+        self.frame = self.frame.sort_values(self.times.name, kind="stable").reset_index(drop=True)
+        return self
+
+    def account(self) -> list[str]:
+        """Return the columns used, the decisions and the skipped rows, as short sentences."""
+        renamed = [f"{name} from {column!r}" for name, column in self.used.items() if name != column]
+        skipped = [f"skipped {count:,}: {reason}" for reason, count in self.skipped.items()]
+        return [*([", ".join(renamed)] if renamed else []), *self.notes, *skipped]
+
+    def summary(self) -> dict[str, Any]:
+        """Return what `racktwin inspect` shows."""
+        numeric = self.frame.select_dtypes("number")
+        described = {
+            name: {
+                **{
+                    stat: None if pd.isna(value := getattr(column, stat)()) else float(value)
+                    for stat in ("mean", "min", "max")
+                },
+                "missing": int(column.isna().sum()),
+            }
+            for name, column in numeric.items()
+        }
+        extras = {"currency": self.currency, "carbon_basis": self.carbon_basis}
+        return {
+            "file": str(self.path),
+            "kind": self.kind,
+            "format": self.format,
+            "rows": len(self.frame),
+            "skipped": sum(self.skipped.values()),
+            "skipped_by_reason": self.skipped,
+            "start": self.times.iloc[0].isoformat(),
+            "end": self.times.iloc[-1].isoformat(),
+            "columns": described,
+            "used": self.used,
+            "notes": self.notes,
+            **{key: value for key, value in extras.items() if value},
+        }
+
+
+def finish_series(reading: Reading) -> Reading:
+    """Drop a time series' rows without a time and its repeats. Conflicting repeats mean several series in one file."""
+    reading.skip_bad(reading.frame["time"].isna(), "no valid time")
+    reading.skip(reading.frame.duplicated(), "repeated row")
+    reading.skip_bad(reading.frame["time"].duplicated(), "a time that an earlier row has with another value")
+    if reading.frame.drop(columns="time").isna().all(axis=None):
+        raise InputError(f"{reading.path}: no {reading.kind} values.")
+    return reading.finish()

@@ -1,0 +1,112 @@
+"""The scenario file's schema: sites, the inputs of each, and faults. Paths are relative to the file."""
+
+import datetime as dt
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from racktwin.errors import suggest
+from racktwin.twin.catalogue import NonNegative, Positive, Share
+from racktwin.twin.config import Strict
+
+FORMAT = 1
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _long_form(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str | list) else value
+
+
+def _as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, dt.date) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Time = Annotated[str, BeforeValidator(_as_text)]
+
+
+class Files(Strict):
+    """One input. A file name, or a list of them, may stand for the whole table."""
+
+    file: Names = Field(default_factory=list)
+    """Files, or "synthetic:REGION"; where they overlap, the first wins."""
+    tz: str | None = None
+    """Zone of times that state none."""
+    map: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = Field(default_factory=list)
+    """Column names, as for `--map`."""
+
+
+class Jobs(Files):
+    """The job trace, shared out among the sites."""
+
+    load: Annotated[float, Field(gt=0, le=5)] | None = None
+    """Loop, thin or repeat jobs until offered GPU-hours are this share of capacity."""
+
+
+class Inference(Strict):
+    """Demand that must be served, beside the jobs."""
+
+    mean_gpus: NonNegative
+    """Mean demand over all sites, in GPUs of each site's first type."""
+    hourly: Annotated[list[Positive], Field(min_length=24, max_length=24)] | None = None
+    """Its shape by UTC hour; by default a synthetic one."""
+
+
+class ScheduledFault(Strict):
+    """A failure or a maintenance."""
+
+    fail: Names
+    """Units, as for `racktwin drill --fail`."""
+    at: Time
+    """When they go out."""
+    minutes: Positive | None = None
+    """For how long; by default until the run ends."""
+    site: str | None = None
+    """By default every site."""
+
+
+Input = Annotated[Files, BeforeValidator(_long_form)]
+
+
+class SiteEntry(Strict):
+    """A site and its surroundings."""
+
+    name: str | None = None
+    """By default the site's own."""
+    site: str
+    """A preset or a site file."""
+    set: dict[str, Any] = Field(default_factory=dict)
+    """Changes to it, by dotted key, as for `--set`."""
+    weather: Input = Files()
+    carbon: Input = Files()
+    price: Input = Files()
+
+
+class ScenarioFile(Strict):
+    """What to run."""
+
+    format: int = FORMAT
+    """Version of this file's format."""
+    start: Time | None = None
+    """In UTC, unless it has an offset."""
+    days: Positive | None = None
+    """Length of the run."""
+    it_load: Share | None = None
+    """Hold every GPU at this share of its range, in place of jobs."""
+    jobs: Annotated[Jobs, BeforeValidator(_long_form)] = Jobs()
+    inference: Inference | None = None
+    sites: Annotated[list[SiteEntry], Field(min_length=1, max_length=100)]
+    faults: list[ScheduledFault] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        names = [site.name or site.site for site in self.sites]
+        if len(set(names)) < len(names):
+            raise ValueError("two sites have the same name. Give each a name of its own.")
+        for fault in self.faults:
+            if fault.site is not None and fault.site not in names:
+                raise ValueError(f"a fault names no known site: {fault.site!r}. {suggest(fault.site, names)}")
+        return self

@@ -1,0 +1,103 @@
+"""One input of a run: the files that hold it, or the synthetic region that stands in for them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from racktwin.errors import InputError
+from racktwin.telemetry import synthetic
+from racktwin.telemetry.align import on_grid, repeated_each_year
+from racktwin.telemetry.detect import read
+from racktwin.telemetry.reading import Reading
+from racktwin.telemetry.scenario_file import Files
+from racktwin.twin.inputs import Origin
+
+_GENERATORS = {"weather": synthetic.weather, "carbon": synthetic.carbon, "price": synthetic.price}
+
+
+@dataclass
+class Source:
+    """Readings of one kind; with none, the synthetic `region`."""
+
+    kind: str
+    readings: list[Reading]
+    region: str = synthetic.DEFAULT_REGION
+
+    @classmethod
+    def open(cls, kind: str, files: Files, folder: Path) -> "Source":
+        """Read the files of a scenario's entry."""
+        if len(files.file) == 1 and files.file[0].partition(":")[0] == "synthetic":
+            region = files.file[0].partition(":")[2] or synthetic.DEFAULT_REGION
+            synthetic.region(region)
+            return cls(kind, [], region)
+        mapping = (
+            files.map
+            if isinstance(files.map, dict)
+            else [m if "=" in m else str(folder / m) for m in files.map]
+        )
+        source = cls(
+            kind,
+            [read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping) for name in files.file],
+        )
+        for quality in ("currency", "carbon_basis", "relative", "typical_year"):
+            values = {str(getattr(reading, quality)) for reading in source.readings}
+            if len(values) > 1:
+                raise InputError(
+                    f"{source.name}: these files differ in {quality} ({', '.join(sorted(values))}), so they cannot be joined."
+                )
+        return source
+
+    @property
+    def name(self) -> str:
+        return ", ".join(reading.path.name for reading in self.readings) or f"synthetic:{self.region}"
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """Return the files' rows together, in time order."""
+        joined = pd.concat([reading.frame for reading in self.readings], ignore_index=True)
+        if self.kind == "jobs":
+            return joined.sort_values("submit", kind="stable", ignore_index=True)
+        return joined.drop_duplicates("time").sort_values("time", ignore_index=True)
+
+    @property
+    def span(self) -> tuple[pd.Timestamp, pd.Timestamp] | None:
+        """Return the dates that the files cover, or None if they suit any."""
+        if not self.readings or self.readings[0].typical_year or self.readings[0].relative:
+            return None
+        frame = self.frame
+        if self.kind == "jobs":
+            ends = frame["submit"] + pd.to_timedelta(frame["duration_s"].clip(upper=1e9), unit="s")
+            return frame["submit"].iloc[0], ends.max()
+        step = frame["time"].diff().median() if len(frame) > 1 else pd.Timedelta(hours=1)
+        return frame["time"].iloc[0], frame["time"].iloc[-1] + step
+
+    @property
+    def account(self) -> list[str]:
+        return list(
+            dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account()))
+        )
+
+    def on_grid(
+        self, start: pd.Timestamp, run_s: float, cell_s: float, seed: int
+    ) -> tuple[dict[str, NDArray[np.float64]], Origin]:
+        """Return each of a series' columns on the run's grid."""
+        end = start + pd.Timedelta(seconds=run_s)
+        frame = self.frame if self.readings else _GENERATORS[self.kind](start, end, seed, self.region)
+        if self.readings and self.readings[0].typical_year:
+            frame = repeated_each_year(frame, start, end)
+        elif self.readings and self.readings[0].relative:
+            frame = frame.assign(time=start + (frame["time"] - pd.Timestamp(0, tz="UTC")))
+        if self.kind == "weather" and frame["wet_bulb_c"].isna().all():
+            raise InputError(
+                f"{self.name}: it has no humidity, which towers need. To assume one, add --map humidity=60."
+            )
+        series, notes = {}, self.account
+        for column in frame.columns.drop("time"):
+            series[column], filled = on_grid(
+                frame, column, start, run_s, cell_s, smooth=self.kind == "weather", where=self.name
+            )
+            notes += filled
+        return series, Origin(self.name, not self.readings, tuple(dict.fromkeys(notes)))

@@ -1,0 +1,173 @@
+"""The one table reader: CSV in its dialects, Excel and Parquet, as people save them."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from racktwin.errors import InputError
+from racktwin.telemetry.files import MAX_BYTES
+
+_DELIMITERS = ",;\t|"
+_HEAD_ROWS = 60
+_VALUE = re.compile(r"[-+(\u2212$€£]?\s*[.,]?\d")
+_SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE
+)
+
+
+@dataclass
+class Table:
+    """Cells under their header, indexed by line number. `preamble` holds the rows above the header."""
+
+    path: Path
+    cells: pd.DataFrame
+    preamble: list[list[str]] = field(default_factory=list)
+    decimal_comma: bool | None = None
+    """Known from the delimiter, or None where only the numbers can tell."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Rows that hold no data, by what they are."""
+
+
+def _filled(row: list[str]) -> int:
+    return sum(1 for cell in row if cell)
+
+
+def _values(row: list[str]) -> int:
+    return sum(1 for cell in row if _VALUE.match(cell))
+
+
+def _find_header(rows: list[list[str]], path: Path) -> int:
+    """Return the row of names above the first run of data that is as wide as the table's body."""
+    widths = Counter(len(row) for row in rows if _filled(row) > 1)
+    width = max(widths, key=lambda n: (widths[n], n), default=0)
+    header = None
+    for at, row in enumerate(rows):
+        wordy = _filled(row) > 1 and 2 * _values(row) < _filled(row) and not _VALUE.match(row[0])
+        if header is not None and _values(row) and len(row) >= width and _filled(row) > 1:
+            if rows[header][0].lower() != "latitude":
+                return header
+            header = None
+        elif (
+            wordy and not row[0].startswith("#") and (header is None or _filled(row) > _filled(rows[header]))
+        ):
+            header = at
+    if header is None:
+        raise InputError(
+            f"{path}: found no row of column names. Add a header line, such as 'time,dry_bulb_c,wet_bulb_c'."
+        )
+    return header
+
+
+def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma: bool | None) -> Table:
+    at = _find_header(rows[:_HEAD_ROWS], path)
+    header, first, end = rows[at], at + 1, len(rows)
+    names = list(header)
+    if first < end and not _values(rows[first]) and _filled(rows[first]) and rows[first] != header:
+        units = [unit.strip("()[]") for unit in rows[first]] + [""] * len(names)
+        names = [
+            f"{name} ({unit})" if unit.strip("-") else name for name, unit in zip(names, units, strict=False)
+        ]
+        first += 1
+    while end > first and (
+        _filled(rows[end - 1]) < 2 or _SUMMARY.fullmatch(next(c for c in rows[end - 1] if c))
+    ):
+        end -= 1
+
+    width, kept, kept_lines, skipped = (
+        len(names),
+        [],
+        [],
+        Counter({"totals or notes at the end": len(rows) - end}),
+    )
+    for line, row in zip(lines[first:end], rows[first:end], strict=True):
+        if row == header:
+            skipped["repeated header"] += 1
+        elif row[0].startswith("#") and _filled(row) < width:
+            skipped["comment"] += 1
+        elif len(row) > width and any(row[width:]):
+            raise InputError(
+                f"{path}, line {line}: {len(row)} cells under {width} column names. Quote cells that hold the separator."
+            )
+        else:
+            kept.append(row if len(row) == width else (row + [""] * width)[:width])
+            kept_lines.append(line)
+    cells = pd.DataFrame(kept, columns=names, index=kept_lines, dtype="str").loc[
+        :, [bool(name) for name in names]
+    ]
+    for name in cells.columns[cells.columns.duplicated()]:
+        raise InputError(f"{path}, line {lines[at]}: two columns are called {name!r}. Rename one.")
+    return Table(path, cells, rows[:at], decimal_comma, dict(+skipped))
+
+
+def _delimiter(text: str) -> str:
+    """Choose the separator that splits the most lines into the same number of cells."""
+
+    def score(delimiter: str) -> tuple[int, int]:
+        rows = islice(csv.reader(io.StringIO(text[:200_000]), delimiter=delimiter), _HEAD_ROWS)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, lines = max(widths.items(), key=lambda item: item[1], default=(0, 0))
+        return lines, width
+
+    return max(_DELIMITERS, key=score)
+
+
+def from_text(text: str, path: Path) -> Table:
+    """Read delimited text."""
+    lines, rows = [], []
+    try:
+        delimiter = text[4] if re.match(r"sep=.\n", text) else _delimiter(text)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
+            row = [cell.strip() for cell in row]
+            if any(row):
+                lines.append(reader.line_num)
+                rows.append(row)
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, after line {lines[-1] if lines else 0}: {error}. Look for an unclosed quote."
+        ) from None
+    return _assemble(path, lines, rows, {";": True, ",": False}.get(delimiter))
+
+
+def from_excel(raw: bytes, path: Path) -> Table:
+    """Read the sheet of a workbook that has the most rows."""
+    import openpyxl
+
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist()) > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB unpacked.")
+        book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
+        sheet = max((list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets), key=len)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever its zip and XML layers raise
+        raise InputError(f"{path}: not a readable .xlsx workbook ({error}). Export it as CSV.") from None
+    numbered = [
+        (line, ["" if cell is None else str(cell).strip() for cell in row])
+        for line, row in enumerate(sheet, 1)
+    ]
+    numbered = [(line, row) for line, row in numbered if any(row)]
+    return _assemble(path, [line for line, _ in numbered], [row for _, row in numbered], False)
+
+
+def from_parquet(raw: bytes, path: Path) -> Table:
+    """Read Parquet; a named index becomes a column."""
+    try:
+        frame = pd.read_parquet(io.BytesIO(raw))
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path}: not readable Parquet ({error}).") from None
+    return from_frame(frame.reset_index(drop=not any(frame.index.names)), path)
+
+
+def from_frame(frame: pd.DataFrame, path: Path) -> Table:
+    """Wrap columns that are typed already; rows are numbered from 1."""
+    return Table(
+        path, frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1)), decimal_comma=False
+    )

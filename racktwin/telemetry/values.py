@@ -1,0 +1,70 @@
+"""Numbers and durations from cells of text."""
+
+import numpy as np
+import pandas as pd
+
+from racktwin.errors import InputError
+
+_BLANKS = {
+    "",
+    "-",
+    "--",
+    "nan",
+    "na",
+    "n/a",
+    "[n/a]",
+    "#n/a",
+    "null",
+    "none",
+    "nat",
+    "<na>",
+    "?",
+    "unknown",
+    "\u2014",
+}
+_DOT = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?"
+_COMMA = r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?"
+_CLOCK = r"^(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$"
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Return cells as stripped text, with every spelling of "no value" made empty."""
+    text = cells.astype("string").fillna("").str.strip()
+    return text.mask(text.str.lower().isin(_BLANKS), "").astype("str")
+
+
+def numbers(cells: pd.Series, decimal_comma: bool | None, where: str) -> pd.Series:
+    """Return floats; NaN where a cell is blank or no number.
+
+    The column's own cells settle whether comma or point is the decimal mark. Where all could be
+    either (1,234), `decimal_comma` does, and without it the column is refused.
+    """
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.astype(float).replace([np.inf, -np.inf], np.nan)
+    text = (
+        as_text(cells).str.replace("[\\s\u00a0\u202f'\u2019$€£%]", "", regex=True).str.replace("\u2212", "-")
+    )
+    text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+    if text.str.contains(",", regex=False).any() or decimal_comma:
+        dot, comma = text.str.fullmatch(_DOT), text.str.fullmatch(_COMMA)
+        only_dot, only_comma = dot & ~comma, comma & ~dot
+        if only_dot.any() and only_comma.any():
+            raise InputError(
+                f"{where}: line {only_dot.idxmax()} has {text[only_dot.idxmax()]} and line {only_comma.idxmax()} "
+                f"has {text[only_comma.idxmax()]}. Use one decimal mark throughout."
+            )
+        if only_dot.any() or only_comma.any():
+            decimal_comma = bool(only_comma.any())
+        elif decimal_comma is None:
+            line = text.str.contains(",", regex=False).idxmax()
+            raise InputError(
+                f"{where}, line {line}: is the comma in {text[line]} a decimal mark? Write numbers as 1234.5."
+            )
+        text = text.str.replace(".", "").str.replace(",", ".") if decimal_comma else text.str.replace(",", "")
+    return pd.to_numeric(text, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def clock_seconds(cells: pd.Series) -> pd.Series:
+    """Return seconds from [D-]HH:MM:SS or MM:SS, as Slurm writes them; NaN for anything else."""
+    parts = as_text(cells).str.extract(_CLOCK).astype(float)
+    return parts[0].fillna(0) * 86400 + parts[1].fillna(0) * 3600 + parts[2] * 60 + parts[3]

@@ -1,0 +1,171 @@
+"""Fitting a job trace to a run: filling in what it lacks, and shifting, looping or thinning it."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from racktwin.errors import InputError
+from racktwin.twin.inputs import DAY_S
+
+WEEK_S = 7 * DAY_S
+MAX_JOBS = 20_000_000
+DEMANDS_W = (350.0, 500.0, 650.0)
+"""A job without a stated demand draws one of these on an H100, and the same part of any GPU's range."""
+_PRETRAIN_GPUS = 8
+_LEAD_IN_SHARE = 0.25
+
+
+def with_defaults(jobs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, list[str]]:
+    """Draw the GPU demands and requested times that a trace lacks, and infer missing kinds from size."""
+    rng, notes = np.random.default_rng([seed, *b"defaults"]), []
+    filled = {
+        "gpu_util": (
+            (rng.choice(DEMANDS_W, len(jobs)) - 70.0) / 630.0,
+            "GPU demand drawn from 350, 500 and 650 W of 700",
+        ),
+        "limit_s": (
+            jobs["duration_s"] * 3.0 ** rng.random(len(jobs)),
+            "requested time drawn as 1 to 3 times the true one",
+        ),
+        "kind": (
+            np.where(jobs["gpus"] >= _PRETRAIN_GPUS, "pretrain", "finetune"),
+            f"kind taken as pre-training from {_PRETRAIN_GPUS} GPUs",
+        ),
+    }
+    jobs = jobs.copy()
+    for name, (values, note) in filled.items():
+        given = jobs[name].replace("", None) if name in jobs else pd.Series(None, index=jobs.index)
+        if given.isna().any():
+            jobs[name] = given.where(given.notna(), values) if given.notna().any() else values
+            notes.append(f"{note}, for {'all' if given.isna().all() else f'{given.isna().sum():,}'} jobs")
+    if "id" not in jobs:
+        jobs["id"] = np.arange(1, len(jobs) + 1).astype(str)
+    if "deadline" in jobs:
+        jobs["slack_s"] = (jobs.pop("deadline") - jobs["submit"]).dt.total_seconds()
+    return jobs, notes
+
+
+def _timed(jobs: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
+    return jobs.assign(submit_s=(jobs["submit"] - start).dt.total_seconds()).drop(columns="submit")
+
+
+def _inside_s(submit_s: np.ndarray, duration_s: np.ndarray, run_s: float) -> np.ndarray:
+    """Return how long each job would run within the run, if it never waited."""
+    return np.clip(submit_s + duration_s, 0.0, run_s) - np.clip(submit_s, 0.0, run_s)
+
+
+def shifted(
+    jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, relative: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """Place a trace once. One whose dates lie elsewhere moves by whole weeks, which keeps its weekdays."""
+    jobs, notes = _timed(jobs, start), []
+    first_s, last_s = jobs["submit_s"].min(), (jobs["submit_s"] + jobs["duration_s"]).max()
+    if relative:
+        jobs["submit_s"] -= (pd.Timestamp(0, tz="UTC") - start).total_seconds()
+    elif last_s < 0 or first_s >= run_s:
+        # A run shorter than a week may hold no job on the trace's own weekday.
+        unit_s, unit = next(
+            ((s, word) for s, word in ((WEEK_S, "weeks"), (DAY_S, "days")) if first_s % s < run_s),
+            (1.0, "seconds"),
+        )
+        jobs["submit_s"] -= first_s // unit_s * unit_s
+        notes.append(f"shifted by {-first_s // unit_s + (first_s % unit_s > 0):,.0f} whole {unit}")
+    inside = (jobs["submit_s"] < run_s) & (
+        (jobs["submit_s"] >= 0) | (jobs["submit_s"] + jobs["duration_s"] > 0)
+    )
+    if not inside.all():
+        notes.append(f"{(~inside).sum():,} jobs lie outside the run")
+    if jobs["submit_s"].max() < run_s - DAY_S:
+        notes.append(
+            f"the last job arrives {(run_s - jobs['submit_s'].max()) / DAY_S:.1f} days before the run ends; --load loops a trace"
+        )
+    return jobs[inside], notes
+
+
+def without_lead_in(jobs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Drop the first calendar weeks while they hold under a quarter as many jobs as the typical job's week."""
+    week = (jobs["submit"] - pd.Timestamp("1970-01-05", tz="UTC")).dt.days // 7
+    counts = week.value_counts().sort_index()
+    first = counts.index[counts >= _LEAD_IN_SHARE * week.map(counts).median()][0]
+    if week.max() - week.min() < 4 or first == week.min():
+        return jobs, []
+    kept = jobs[week >= first]
+    return kept, [
+        f"dropped a nearly empty lead-in of {len(jobs) - len(kept):,} jobs, before {kept['submit'].min():%Y-%m-%d}"
+    ]
+
+
+def part_of(jobs: pd.DataFrame, part: str) -> tuple[pd.DataFrame, list[str]]:
+    """Return the earlier half of a trace for `train` and the rest for `test`, cut at a whole week where it can be."""
+    if part == "all":
+        return jobs, []
+    first = jobs["submit"].min().floor("D")
+    half = (jobs["submit"].max() - first) / 2
+    cut = first + (half.floor("7D") if half.days >= 7 else half)
+    chosen = jobs[(jobs["submit"] < cut) == (part == "train")]
+    if chosen.empty or len(chosen) == len(jobs):
+        return jobs, ["too few jobs to keep training and test apart"]
+    return chosen, [f"the {part} part: jobs {'before' if part == 'train' else 'from'} {cut:%Y-%m-%d}"]
+
+
+def looped(
+    jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, mean_gpus: float, largest_gpus: float, seed: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """Loop a trace over the run, then thin or repeat it until it offers `mean_gpus` on average.
+
+    Each repeat is the loop at another phase, by whole weeks or days. Jobs above `largest_gpus` stay
+    in the trace but do not count as load.
+    """
+    rng, jobs = np.random.default_rng([seed, *b"loop"]), _timed(jobs, start)
+    submit_s, duration_s = jobs["submit_s"].to_numpy(), jobs["duration_s"].to_numpy()
+    weight = np.where(jobs["gpus"] <= largest_gpus, jobs["gpus"], 0.0)
+    span_s = submit_s.max() - submit_s.min() + 1.0
+    unit_s = WEEK_S if span_s > 4 * WEEK_S else DAY_S if span_s > DAY_S / 2 else 3600.0
+    period_s, wanted = math.ceil(span_s / unit_s) * unit_s, mean_gpus * run_s
+    offered = float(weight @ duration_s) / period_s
+    if offered == 0:
+        raise InputError(
+            "No job in the trace both fits the site and takes any time, so it cannot be scaled to a load."
+        )
+    if (
+        mean_gpus / offered * len(jobs) * (run_s + duration_s.mean()) / period_s > MAX_JOBS
+        or mean_gpus / offered > 1e5
+    ):
+        raise InputError(
+            f"This load needs more than {MAX_JOBS:,} jobs from so small a trace. Shorten the run, or give a fuller trace."
+        )
+
+    rows, times, copies, total = [], [], 0, 0.0
+    base_s = submit_s - submit_s.min() // unit_s * unit_s
+    while total < wanted * (1.0 - 1e-4):
+        phase_s = (
+            rng.integers(round(period_s / unit_s)) * unit_s + rng.uniform(-1800.0, 1800.0) if copies else 0.0
+        )
+        # Every turn of the loop in which a job touches the run.
+        first = np.ceil((-duration_s - base_s - phase_s) / period_s)
+        turns = np.maximum(np.ceil((run_s - base_s - phase_s) / period_s) - first, 0).astype(int)
+        row = np.repeat(np.arange(len(jobs)), turns)
+        time_s = (
+            base_s[row]
+            + phase_s
+            + period_s * (first[row] + np.arange(len(row)) - np.repeat(np.cumsum(turns) - turns, turns))
+        )
+        work = weight[row] * _inside_s(time_s, duration_s[row], run_s)
+        copies += 1
+        if total + work.sum() > wanted:
+            order = rng.permutation(len(row))
+            reached = total + np.cumsum(work[order])
+            keep = int(np.searchsorted(reached, wanted))
+            keep += (
+                wanted - (reached[keep - 1] if keep else total) > reached[min(keep, len(row) - 1)] - wanted
+            )
+            rows, times = [*rows, row[order[:keep]]], [*times, time_s[order[:keep]]]
+            total += work[order[:keep]].sum()
+            copies += keep / len(row) - 1  # type: ignore[assignment]
+            break
+        rows, times, total = [*rows, row], [*times, time_s], total + work.sum()
+    placed = jobs.iloc[np.concatenate(rows)].assign(submit_s=np.concatenate(times))
+    return placed, [
+        f"looped every {period_s / DAY_S:.3g} days and taken {copies:.2f} times, offering {total / run_s:,.0f} GPUs on average"
+    ]

@@ -1,0 +1,157 @@
+"""What runs on each server, the load that follows, and the index that finds free GPUs.
+
+`World.index` has a row of bits for each count of free GPUs, and one for each size of free fraction.
+Placement reads it, so starting a job does not scan the site.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.twin.engine.codes import (
+    ASLEEP, AWAKE, DYNAMIC_W, FIRST_PART_ROW, HEADROOM_W, HOST_W, HOTTEST_W, IDLE_W, JOB_W, LOADS, MAX_GPUS, OFF, ON,
+    PART_STEP, WAKING, WHOLE,
+)  # fmt: skip
+from racktwin.twin.engine.state import World
+from racktwin.twin.physics.chip import capped_speed
+
+
+@inlined
+def next_in_row(w: World, row: int, first: int, end: int) -> int:
+    """Return the first server in [first, end) that is filed in `row`, or -1."""
+    if first >= end:
+        return -1
+    word = first >> 6
+    bits = w.index[row, word] & (-1 << (first & 63))
+    while bits == 0:
+        word += 1
+        if word << 6 >= end:
+            return -1
+        bits = w.index[row, word]
+    found = (word << 6) + trailing_zeros(bits)
+    return found if found < end else -1
+
+
+@inlined
+def _refile(index: Record, pool: Record, s: int, old_row: int, new_row: int) -> None:
+    if old_row != new_row:
+        bit = np.int64(1) << (s & 63)
+        index[old_row, s >> 6] &= ~bit
+        index[new_row, s >> 6] |= bit
+        pool.count[old_row] -= 1
+        pool.count[new_row] += 1
+
+
+@inlined
+def _set_load(server: Record, row: int, value: float, late_s: float) -> None:
+    server.late[row] += (value - server.load[row]) * late_s
+    server.load[row] = value
+
+
+@kernel
+def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) -> None:
+    free, milli, largest_part = pool.gpus, 0, 0
+    dynamic_w = hottest_w = headroom_w = np.float32(0.0)
+    # A loop of fixed length unrolls; GPUs that a server lacks hold zeros.
+    for gpu in range(MAX_GPUS):
+        used = server.milli[gpu]
+        free -= used > 0
+        milli += used
+        largest_part = max(largest_part, (WHOLE - used) * (used > 0))
+        dynamic_w += server.dynamic_w[gpu]
+        hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
+        headroom_w += server.headroom_w[gpu]
+
+    on = 0.0 if server.state == ASLEEP or server.state == OFF else 1.0
+    busy_share = milli / (WHOLE * pool.gpus)
+    host_w = on * (pool.host_idle_w + busy_share * (pool.host_busy_w - pool.host_idle_w))
+    if server.state == ASLEEP:
+        host_w = pool.sleep_w
+    late_s = site.now_s - site.step_start_s
+    _set_load(server, ON, on, late_s)
+    _set_load(server, HOST_W, host_w, late_s)
+    _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli == 0 else 0.0), late_s)
+    _set_load(server, DYNAMIC_W, dynamic_w, late_s)
+    _set_load(server, HOTTEST_W, hottest_w, late_s)
+    _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
+    _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli / WHOLE, late_s)
+    if server.touches == 0:
+        server.next_touched, site.touched = site.touched, s
+    server.touches = 2
+
+    if server.state != AWAKE:
+        free, largest_part = 0, 0
+    if free == pool.gpus and server.free != free:
+        server.idle_since_s = site.now_s
+    part_row = FIRST_PART_ROW + largest_part // PART_STEP if largest_part > 0 else 0
+    pool.free_gpus += free - server.free
+    # Row 0 collects whatever is filed nowhere, and is never read.
+    _refile(index, pool, s, server.free, free)
+    _refile(index, pool, s, server.part_row, part_row)
+    server.free, server.part_row = free, part_row
+
+
+@inlined
+def refresh(w: World, s: int) -> None:
+    """Derive a server's load and its place in the index from its GPUs, after they changed."""
+    _refresh(w.site, w.pool[w.server[s].pool], w.server[s], w.index, s)
+
+
+@inlined
+def publish_loads(w: World, dt_s: float) -> None:
+    """Write the mean load over the step that just ended, for servers whose load changed in it or the last."""
+    s, w.site.touched = w.site.touched, -1
+    per_s = 1.0 / dt_s
+    while s >= 0:
+        server = w.server[s]
+        for row in range(LOADS):
+            w.load[row, s] = max(server.load[row] - server.late[row] * per_s, 0.0)
+            server.late[row] = 0.0
+        following = server.next_touched
+        server.touches -= 1
+        if server.touches > 0:
+            server.next_touched, w.site.touched = w.site.touched, s
+        s = following
+
+
+@inlined
+def lowest_bit(mask: int) -> int:
+    """Return the number of the first GPU in a mask."""
+    return trailing_zeros(mask)
+
+
+@inlined
+def capped(site: Record, pool: Record, kind: int, power_share: float) -> tuple[float, float, float]:
+    """Return speed, draw above idle and room below the cap, for one GPU under the present cap."""
+    demand_w = pool.idle_w + power_share * (pool.tdp_w - pool.idle_w)
+    cap_w = max(site.caps[kind] * pool.tdp_w, pool.min_cap_w)
+    draw_w = min(demand_w, cap_w)
+    return capped_speed(cap_w, demand_w, pool.stall_w, pool.exponent), draw_w - pool.idle_w, cap_w - draw_w
+
+
+@inlined
+def set_state(w: World, s: int, state: int) -> None:
+    """Change what a server is doing; its jobs must have left already."""
+    site, server = w.site, w.server[s]
+    pool = w.pool[server.pool]
+    asleep = (state == ASLEEP) - (server.state == ASLEEP)
+    waking = (state == WAKING) - (server.state == WAKING)
+    pool.asleep += asleep
+    site.asleep += asleep
+    pool.waking += waking
+    site.waking += waking
+    site.down += (state == OFF) - (server.state == OFF)
+    server.state = state
+    if state == WAKING:
+        server.back_s = site.now_s + pool.wake_s
+        site.timer_s = min(site.timer_s, server.back_s)
+    for gpu in range(pool.gpus):
+        server.milli[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (
+            0,
+            0.0,
+            0.0,
+            0.0,
+        )
+    server.serving_gpus = 0.0
+    site.reserved_pool, site.queue_tested = -1, 0
+    refresh(w, s)

@@ -1,0 +1,257 @@
+"""Running jobs. A job is its remaining work: it is brought up to date only when its speed changes."""
+
+import math
+
+from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.twin.engine.codes import FINISHED, JOB_STOPPED, MAX_GPUS, RUNNING, WHOLE
+from racktwin.twin.engine.events import log
+from racktwin.twin.engine.occupancy import capped, lowest_bit, refresh
+from racktwin.twin.engine.placement import note_release, shape, spoils_reservation
+from racktwin.twin.engine.state import World
+from racktwin.twin.engine.waiting import enqueue, forget_due, push_due
+from racktwin.twin.physics.reliability import daly_interval_s
+
+
+@inlined
+def count_time(site: Record, meter: Record) -> None:
+    """Meter what jobs did since the last event."""
+    hours = (site.now_s - site.counted_s) / 3600.0
+    site.counted_s = site.now_s
+    meter.gpu_hours += (site.held_gpus + site.serving_gpus) * hours
+    meter.work_gpu_h += site.work_gpus * hours
+    meter.checkpoint_gpu_h += (site.progress_gpus - site.work_gpus) * hours
+    meter.throttled_gpu_h += site.throttled_gpus * hours
+    meter.stalled_gpu_h += site.stalled_gpus * hours
+    meter.delay_job_h += site.delay_rate * hours
+
+
+@inlined
+def count_run(site: Record, run: Record, sign: float) -> None:
+    """Add a run to the site's rates, or take it out."""
+    gpus, rate = sign * run.milli / WHOLE, run.speed * run.throttle
+    site.held_gpus += gpus
+    site.progress_gpus += gpus * rate
+    site.work_gpus += gpus * rate * run.efficiency
+    site.throttled_gpus += gpus * (run.speed - rate)
+    site.delay_rate += sign * (1.0 - rate * run.efficiency)
+
+
+@inlined
+def catch_up(site: Record, run: Record) -> None:
+    """Take the work done until now off a run."""
+    run.left_s = max(run.left_s - (site.now_s - run.since_s) * run.speed * run.throttle, 0.0)
+    run.since_s = site.now_s
+
+
+@inlined
+def schedule_end(w: World, r: int) -> None:
+    """Set a run's end from its remaining work."""
+    run = w.run[r]
+    w.end_s[r] = run.since_s + run.left_s / (run.speed * run.throttle)
+
+
+@inlined
+def _set_speed(w: World, run: Record) -> None:
+    job, pool = w.trace[run.job], w.pool[run.pool]
+    # GPUs that wait on the network draw less, too.
+    speed, run.dynamic_w, run.headroom_w = capped(w.site, pool, job.kind, job.power_share * run.network)
+    run.speed = speed * run.network * pool.speed
+
+
+@kernel
+def _checkpoints(site: Record, pool: Record, milli: int) -> tuple[float, float]:
+    """Return a job's computing time between checkpoints, and the time to write one."""
+    write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * milli / WHOLE
+    if site.checkpoint_interval_s > 0.0:
+        return site.checkpoint_interval_s, write_s
+    return daly_interval_s(
+        write_s, 1.0 / max(shape(pool, milli)[0] * site.failures_per_server_s, 1e-12)
+    ), write_s
+
+
+@inlined
+def _plan_checkpoints(site: Record, pool: Record, run: Record, stalled: int) -> None:
+    """Checkpoints cost time only where servers can fail; elsewhere a trace's durations include them."""
+    run.efficiency = 1.0
+    if site.server_faults:
+        interval_s, write_s = _checkpoints(site, pool, run.milli)
+        run.efficiency = interval_s / (interval_s + write_s) if run.work_s > interval_s * run.speed else 1.0
+    run.restart_s = stalled * site.restart_s * run.speed
+    run.left_s = run.total_s = run.restart_s + run.work_s / run.efficiency
+
+
+@inlined
+def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarded: bool) -> None:
+    """Start a queued job on the servers in `World.scratch`; `guarded` if it outlasts the reservation."""
+    site, pool, r = w.site, w.pool[p], w.site.free_run
+    if r < 0:
+        r = site.runs_used
+        site.runs_used += 1
+    else:
+        site.free_run = w.run[r].share
+    run = w.run[r]
+    run.job, run.milli, run.pool, run.share = entry.job, entry.milli, p, -1
+    run.submit_s, run.work_s, run.limit_s = entry.submit_s, entry.work_s, entry.limit_s
+    run.start_s = run.since_s = site.now_s
+    run.throttle, run.network, run.server = 1.0, 1.0, w.scratch[0].server
+    for at in range(1, servers):
+        if w.server[w.scratch[at].server].pod != w.server[w.scratch[0].server].pod:
+            run.network = site.cross_pod_speed
+    _set_speed(w, run)
+    _plan_checkpoints(site, pool, run, entry.stalled)
+    until_s = site.now_s + entry.limit_s / pool.speed
+
+    milli = min(entry.milli, WHOLE)
+    gpus_left = (entry.milli + WHOLE - 1) // WHOLE
+    for at in range(servers):
+        s = w.scratch[at].server
+        server, mask, overstaying = w.server[s], 0, 0
+        wanted = gpus_left if at == servers - 1 else (gpus_left + servers - at - 1) // (servers - at)
+        gpus_left -= wanted
+        free = 0
+        for gpu in range(MAX_GPUS):
+            free |= (server.milli[gpu] == 0) << gpu
+        for _ in range(wanted):
+            gpu = lowest_bit(free & ~mask) if shared_gpu < 0 else shared_gpu
+            mask |= 1 << gpu
+            overstaying += server.until_s[gpu] <= site.shadow_s
+            server.milli[gpu] += milli
+            server.dynamic_w[gpu] += run.dynamic_w * milli / WHOLE
+            server.headroom_w[gpu] += run.headroom_w * milli / WHOLE
+            server.until_s[gpu] = max(server.until_s[gpu], until_s)
+        if guarded:
+            site.reserved_spare -= spoils_reservation(site, server, overstaying)
+            server.later -= overstaying
+        share = site.free_share
+        if share < 0:
+            share = site.shares_used
+            site.shares_used += 1
+        else:
+            site.free_share = w.share[share].next
+        w.share[share].server, w.share[share].gpus, w.share[share].next = s, mask, run.share
+        run.share = share
+        refresh(w, s)
+
+    count_run(site, run, 1.0)
+    schedule_end(w, r)
+    if w.end_s[r] <= site.due_until_s:
+        push_due(site, w.due, r, w.end_s[r])
+    if len(w.ledger):
+        account = w.ledger[run.job]
+        account.state = RUNNING
+        if math.isnan(account.start_s):
+            account.start_s = site.now_s
+
+
+@inlined
+def used_joules(w: World, run: Record, share: Record) -> float:
+    """Return the nominal GPU energy that a run has used on one server in this step."""
+    pool, gpus = w.pool[run.pool], 0
+    for gpu in range(pool.gpus):
+        gpus += (share.gpus >> gpu) & 1
+    seconds = w.site.now_s - max(run.start_s, w.site.step_start_s)
+    return gpus * min(run.milli, WHOLE) / WHOLE * (run.dynamic_w + pool.idle_w) * seconds
+
+
+@inlined
+def _release(w: World, r: int) -> None:
+    site, run = w.site, w.run[r]
+    pool, milli, at = w.pool[run.pool], min(run.milli, WHOLE), run.share
+    count_run(site, run, -1.0)
+    while at >= 0:
+        share = w.share[at]
+        server = w.server[share.server]
+        if len(w.ledger) and site.now_s > max(run.start_s, site.step_start_s):
+            used = w.usage[site.usage_length]
+            used.job, used.server, used.joules = run.job, share.server, used_joules(w, run, share)
+            site.usage_length += 1
+        mask = int(share.gpus)
+        while mask:
+            gpu, mask = lowest_bit(mask), mask & (mask - 1)
+            server.milli[gpu] -= milli
+            server.dynamic_w[gpu] -= run.dynamic_w * milli / WHOLE
+            server.headroom_w[gpu] -= run.headroom_w * milli / WHOLE
+            if server.milli[gpu] == 0:
+                server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = 0.0, 0.0, 0.0
+        note_release(site, pool, server)
+        refresh(w, share.server)
+        following, share.next, site.free_share = share.next, site.free_share, at
+        at = following
+    if len(w.ledger):
+        w.ledger[run.job].gpu_hours += run.milli / WHOLE * (site.now_s - run.start_s) / 3600.0
+    w.end_s[r], site.queue_tested = math.inf, 0
+    run.job, run.share, site.free_run = -1, site.free_run, r
+
+
+@inlined
+def finish(w: World, r: int) -> None:
+    """End a run whose work is done."""
+    run = w.run[r]
+    w.meter.jobs_finished += 1.0
+    w.meter.completion_s += w.site.now_s - run.submit_s
+    w.meter.lost_gpu_h += run.milli / WHOLE * run.restart_s * run.efficiency / 3600.0
+    if len(w.ledger):
+        w.ledger[run.job].state, w.ledger[run.job].end_s = FINISHED, w.site.now_s
+    _release(w, r)
+
+
+@kernel
+def stop_jobs_on(w: World, first: int, end: int, by_fault: bool) -> None:
+    """Stop every job with a part on servers [first, end), and put it at the head of the queue.
+
+    A fault loses the work since the job's last checkpoint. Making room for inference loses none.
+    """
+    for r in range(w.site.runs_used):
+        run = w.run[r]
+        at = run.share if run.job >= 0 else -1
+        while at >= 0 and not first <= w.share[at].server < end:
+            at = w.share[at].next
+        if at < 0:
+            continue
+        catch_up(w.site, run)
+        progress_s = run.total_s - run.left_s
+        saved_s = max(progress_s - run.restart_s, 0.0) * run.efficiency
+        if by_fault:
+            interval_s = _checkpoints(w.site, w.pool[run.pool], run.milli)[0] * run.speed
+            saved_s = math.floor(saved_s / interval_s) * interval_s
+            w.meter.jobs_stopped += 1.0
+        else:
+            w.meter.jobs_preempted += 1.0
+        lost_gpu_h = run.milli / WHOLE * (progress_s * run.efficiency - saved_s) / 3600.0
+        w.meter.lost_gpu_h += lost_gpu_h
+        if by_fault:
+            log(w, JOB_STOPPED, run.job, lost_gpu_h)
+        if len(w.ledger):
+            w.ledger[run.job].stops += 1
+        work_s = max(run.work_s - saved_s, 0.0)
+        enqueue(w, run.job, run.submit_s, work_s, max(run.limit_s - saved_s, 0.0), True, 1 if by_fault else 0)
+        _release(w, r)
+        forget_due(w.site)
+
+
+@kernel
+def apply_caps(w: World) -> None:
+    """Give every run the speed and draw of the site's present caps."""
+    site = w.site
+    for r in range(site.runs_used):
+        run = w.run[r]
+        if run.job < 0:
+            continue
+        dynamic_w, headroom_w = run.dynamic_w, run.headroom_w
+        catch_up(site, run)
+        count_run(site, run, -1.0)
+        _set_speed(w, run)
+        count_run(site, run, 1.0)
+        schedule_end(w, r)
+        part, at = min(run.milli, WHOLE) / WHOLE, run.share
+        while at >= 0:
+            share = w.share[at]
+            server = w.server[share.server]
+            for gpu in range(w.pool[run.pool].gpus):
+                if (share.gpus >> gpu) & 1:
+                    server.dynamic_w[gpu] += part * (run.dynamic_w - dynamic_w)
+                    server.headroom_w[gpu] += part * (run.headroom_w - headroom_w)
+            at = share.next
+    for s in range(len(w.server)):
+        refresh(w, s)
+    forget_due(site)

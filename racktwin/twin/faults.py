@@ -1,0 +1,95 @@
+"""Scheduled faults: naming a site's units, and turning names and times into the engine's plan."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.errors import ConfigError, suggest
+from racktwin.twin.design import Design
+from racktwin.twin.engine import codes
+from racktwin.twin.engine.state import PLANNED
+
+_ALIASES = {"ats": "switch", "transfer-switch": "switch"}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Units out of action, by failure or for maintenance, for `minutes` from `at_s` after the inputs' start.
+
+    `fail` is a kind (`ups`), a bank (`warm-chiller`), either with a count (`ups:2`, `pump:all`), one
+    unit (`ups-b-1`, `server-17`), or a whole side of the power chain (`side:a`). A bare `utility` is an
+    outage of every feed; any other bare kind is one unit.
+    """
+
+    fail: str
+    at_s: float = 0.0
+    minutes: float = math.inf
+
+
+def inventory(design: Design) -> str:
+    """List what a site has, in the names that a fault takes."""
+    banks = [f"{bank.name} ({bank.installed})" for bank in design.banks]
+    return f"{design.site.name} has: {', '.join(banks)}, server ({design.layout.servers})."
+
+
+def _candidates(design: Design) -> dict[str, list[int]]:
+    """Return the units that each name covers. Servers follow the plant's units in the numbering."""
+    named: dict[str, list[int]] = {}
+    first = 0
+    for bank in design.banks:
+        units = list(range(first, first + bank.installed))
+        for name in {codes.UNIT_KINDS[bank.kind], bank.name.lower()}:
+            named.setdefault(name, []).extend(units)
+        named |= {name.lower(): [unit] for name, unit in zip(bank.unit_names, units, strict=True)}
+        if bank.kind < codes.STAGES:
+            named.setdefault("side-" + "ab"[bank.place], []).extend(units)
+        first += bank.installed
+    return named | {"server": list(range(first, first + design.layout.servers))}
+
+
+def resolve(design: Design, text: str, taken: Iterable[int] = ()) -> list[int]:
+    """Return the units that a fault names; a count skips those already `taken`."""
+    named = _candidates(design)
+    name, _, count = (part.strip() for part in text.lower().partition(":"))
+    if name == "side":
+        name, count = f"side-{count or 'a'}", "all"
+    name = _ALIASES.get(name, name)
+    kind, _, number = name.rpartition("-")
+    if kind == "server" and number.isdecimal() and 1 <= int(number) <= len(named["server"]):
+        named[name] = [named["server"][int(number) - 1]]
+    if name not in named:
+        near = suggest(name, named)
+        raise ConfigError(
+            f"Cannot fail {text!r}. {near + ' ' if near.startswith('Did') else ''}{inventory(design)}"
+        )
+    if count == "all" or (not count and (name == "utility" or name.startswith("side-"))):
+        return named[name]
+    if count and (not count.isdecimal() or int(count) < 1):
+        raise ConfigError(f"Cannot fail {text!r}: after the colon comes a count from 1, or 'all'.")
+    out = set(taken)
+    left = [unit for unit in named[name] if unit not in out or len(named[name]) == 1]
+    if int(count or 1) > len(left):
+        raise ConfigError(f"Cannot fail {text!r}: only {len(left)} left to fail. {inventory(design)}")
+    return left[: int(count or 1)]
+
+
+def plan(design: Design, faults: Iterable[Fault]) -> NDArray:
+    """Return the engine's time-ordered list of units going out and coming back."""
+    spans: list[tuple[float, float, int]] = []
+    for fault in faults:
+        if not (math.isfinite(fault.at_s) and fault.minutes > 0):
+            raise ConfigError(f"Fault {fault.fail!r} needs a finite start and a positive length.")
+        end_s = fault.at_s + 60.0 * fault.minutes
+        overlapping = (unit for start, end, unit in spans if start < end_s and fault.at_s < end)
+        spans += [(fault.at_s, end_s, unit) for unit in resolve(design, fault.fail, overlapping)]
+    plant = len(design.unit_names)
+    events = [
+        (unit if unit < plant else -1, unit - plant, change, time_s)
+        for start_s, end_s, unit in spans
+        for time_s, change in ((start_s, 1), (end_s, -1))
+        if time_s < math.inf
+    ]
+    return np.array(sorted(events, key=lambda event: (event[3], -event[2])), dtype=PLANNED)

@@ -1,0 +1,168 @@
+"""What the outside world does to a site during a run, on one UTC clock."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from racktwin.errors import InputError, suggest
+from racktwin.twin.engine.codes import JOB_KINDS, WHOLE
+from racktwin.twin.engine.state import OUTSIDE, TRACE
+from racktwin.twin.faults import Fault
+
+DAY_S = 86_400.0
+MAX_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an input came from, and what was done to it."""
+
+    source: str
+    synthetic: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def utc(time: Any) -> pd.Timestamp:
+    """Return a time as a UTC timestamp; one without a zone is taken to be UTC."""
+    try:
+        stamp = pd.Timestamp(time)
+    except (ValueError, TypeError):
+        stamp = pd.NaT
+    if pd.isna(stamp) or not 1900 <= stamp.year <= 2200:
+        raise InputError(f"{time!r} is not a time. Write it as 2023-06-01 or 2023-06-01T12:00Z.")
+    return (stamp.tz_localize("UTC") if stamp.tzinfo is None else stamp.tz_convert("UTC")).as_unit("us")
+
+
+def _complete(jobs: pd.DataFrame | None) -> pd.DataFrame:
+    jobs = pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}) if jobs is None else jobs
+    for name in {"submit_s", "duration_s", "gpus"} - set(jobs.columns):
+        raise InputError(f"The jobs table has no column {name!r}.")
+    defaults = {
+        "id": jobs.index,
+        "limit_s": jobs["duration_s"],
+        "gpu_util": 1.0,
+        "kind": "finetune",
+        "team": "",
+    }
+    jobs = jobs.assign(**{name: value for name, value in defaults.items() if name not in jobs})
+    numbers = jobs[["submit_s", "duration_s", "gpus", "limit_s", "gpu_util"]].to_numpy(dtype=float)
+    if (
+        not np.isfinite(numbers).all()
+        or (numbers[:, 1:] < 0).any()
+        or (numbers[:, 2] == 0).any()
+        or (numbers[:, 4] > 1).any()
+    ):
+        raise InputError(
+            "Jobs need finite times, positive gpus, durations from 0 and a gpu_util from 0 to 1."
+        )
+    for kind in set(jobs["kind"].unique()) - set(JOB_KINDS):
+        raise InputError(f"{kind!r} is not a kind of job. {suggest(str(kind), JOB_KINDS)}")
+    return jobs.sort_values("submit_s", kind="stable").reset_index(drop=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Weather, grid and demand on a grid of `cell_s` from `start`, with jobs and scheduled faults.
+
+    `jobs` has `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
+    `limit_s`, `gpu_util` (draw between idle and TDP), `kind`, `id` and `team`.
+    """
+
+    start: pd.Timestamp
+    duration_s: float
+    cell_s: float
+    outside: NDArray
+    jobs: pd.DataFrame
+    faults: tuple[Fault, ...] = ()
+    currency: str = "USD"
+    carbon_basis: str = "average"
+    origins: dict[str, Origin] = field(default_factory=dict)
+
+    @classmethod
+    def build(
+        cls,
+        days: float,
+        *,
+        start: Any = "2023-01-01",
+        cell_s: float = 300.0,
+        dry_bulb_c: ArrayLike = 20.0,
+        wet_bulb_c: ArrayLike = 15.0,
+        carbon_g_per_kwh: ArrayLike = 400.0,
+        price_per_mwh: ArrayLike = 60.0,
+        inference_gpus: ArrayLike = 0.0,
+        it_load: ArrayLike | None = None,
+        jobs: pd.DataFrame | None = None,
+        **described: Any,
+    ) -> Self:
+        """Make inputs from constants, or from arrays with one value for each cell.
+
+        `it_load` holds every GPU at that share of the way from idle to TDP, in place of any other work.
+        """
+        outside = np.zeros(cls.cells(days, cell_s), OUTSIDE)
+        series = (dry_bulb_c, wet_bulb_c, carbon_g_per_kwh, price_per_mwh, inference_gpus, it_load)
+        for name, values in zip(OUTSIDE.names or (), series, strict=True):
+            given = np.asarray(-1.0 if values is None else values, dtype=float)
+            if given.shape not in ((), outside.shape) or not np.isfinite(given).all():
+                raise InputError(
+                    f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s."
+                )
+            outside[name] = given
+        outside["wet_bulb_c"] = np.minimum(outside["wet_bulb_c"], outside["dry_bulb_c"])
+        if it_load is not None and (outside["it_load"].min() < 0 or outside["it_load"].max() > 1):
+            raise InputError("The IT load is a share of full GPU power, from 0 to 1.")
+        if it_load is not None and (jobs is not None or outside["inference_gpus"].any()):
+            raise InputError(
+                "A fixed IT load takes every GPU, so it cannot be combined with jobs or inference."
+            )
+        if outside["inference_gpus"].min() < 0:
+            raise InputError("Inference demand cannot be negative.")
+        return cls(utc(start), days * DAY_S, cell_s, outside, _complete(jobs), **described)
+
+    @staticmethod
+    def cells(days: float, cell_s: float) -> int:
+        """Return how many cells cover a run."""
+        if not (days > 0 and cell_s > 0 and days * DAY_S / cell_s <= MAX_CELLS):
+            raise InputError(
+                f"A run must be longer than zero and at most {MAX_CELLS * cell_s / DAY_S:,.0f} days, not {days:g}."
+            )
+        return max(math.ceil(days * DAY_S / cell_s - 1e-9), 1)
+
+    @property
+    def end(self) -> pd.Timestamp:
+        return self.start + pd.Timedelta(seconds=self.duration_s)
+
+    def with_faults(self, *faults: Fault) -> Self:
+        """Return these inputs with further scheduled faults."""
+        return replace(self, faults=(*self.faults, *faults))
+
+    @cached_property
+    def trace(self) -> NDArray:
+        """Return the jobs as the engine reads them. More than one GPU rounds up to whole ones."""
+        jobs, trace = self.jobs, np.zeros(len(self.jobs), TRACE)
+        gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)
+        trace["milli"] = np.where(
+            gpus > 1, np.ceil(gpus - 1e-9) * WHOLE, np.maximum(np.rint(gpus * WHOLE), 1)
+        )
+        trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]
+        trace["limit_s"], trace["power_share"] = jobs["limit_s"], jobs["gpu_util"]
+        trace["kind"] = pd.Index(JOB_KINDS).get_indexer(jobs["kind"])
+        ends, longer, earlier = (trace["submit_s"] + trace["work_s"]).tolist(), [-1], []
+        for job, end_s in enumerate(ends):
+            while longer[-1] >= 0 and ends[longer[-1]] <= end_s:
+                longer.pop()
+            earlier.append(longer[-1])
+            longer.append(job)
+        trace["earlier_longer"] = earlier
+        return trace
+
+    @cached_property
+    def most_at_once(self) -> int:
+        """Return the most jobs that would run at once if none had to wait."""
+        starts = self.trace["submit_s"]
+        ended = np.searchsorted(np.sort(starts + self.trace["work_s"]), starts, side="left")
+        return int((np.arange(1, len(starts) + 1) - ended).max(initial=0))

@@ -1,0 +1,101 @@
+"""From the engine's readings to totals, ratios and time series."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from racktwin.twin.engine.state import METER
+
+FIELDS: tuple[str, ...] = METER.names or ()
+SUMS = FIELDS[: FIELDS.index("peak_kw")]
+MAXIMA = FIELDS[FIELDS.index("peak_kw") : FIELDS.index("dry_bulb_c")]
+LEVELS = FIELDS[FIELDS.index("dry_bulb_c") :]
+
+_COOLING = ("chiller_kwh", "tower_kwh", "pump_kwh", "cdu_kwh", "crah_kwh")
+_POWER_LOSS = ("ups_loss_kwh", "distribution_loss_kwh")
+PARTS = {
+    "facility_kwh": ("it_kwh", *_COOLING, *_POWER_LOSS, "other_kwh"),
+    "cooling_kwh": _COOLING,
+    "power_loss_kwh": _POWER_LOSS,
+}
+"""Figures that are sums of the meter's fields."""
+
+
+def as_matrix(readings: NDArray) -> NDArray[np.float64]:
+    """View readings as numbers, with `FIELDS` along a last axis."""
+    return readings[..., None].view(np.float64)
+
+
+def figure(readings: Any, name: str) -> Any:
+    """Return a field of the meter, or a sum named in `PARTS`."""
+    return sum(readings[part] for part in PARTS.get(name, (name,)))
+
+
+def accumulate(total: NDArray, readings: NDArray) -> None:
+    """Fold later readings into `total`: sums add, maxima rise, and levels are the latest."""
+    into, new, sums, levels = as_matrix(total), as_matrix(readings), len(SUMS), len(SUMS) + len(MAXIMA)
+    into[..., :sums] += new[..., :sums]
+    np.maximum(into[..., sums:levels], new[..., sums:levels], out=into[..., sums:levels])
+    into[..., levels:] = new[..., levels:]
+
+
+def totals(readings: NDArray) -> dict[str, float]:
+    """Return the sums and maxima of many readings, with the figures of `PARTS`."""
+    total = {name: float(readings[name].sum()) for name in SUMS} | {
+        name: float(readings[name].max()) for name in MAXIMA
+    }
+    return {name: figure(total, name) for name in PARTS} | total
+
+
+def share(part: float, whole: float) -> float | None:
+    """Return a ratio, or None where it is undefined."""
+    return part / whole if whole > 1e-9 else None
+
+
+def ratios(total: dict[str, float]) -> dict[str, float | None]:
+    """Return the ISO/IEC 30134 ratios, ERE and TUE, each a ratio of sums. Reused heat never lowers PUE."""
+    it_kwh, facility_kwh = total["it_kwh"], total["facility_kwh"]
+    return {
+        "pue": share(facility_kwh, it_kwh),
+        "tue": share(facility_kwh, it_kwh - total["server_fan_kwh"] - total["server_supply_kwh"]),
+        "wue": share(total["water_l"], it_kwh),
+        "cue": share(total["co2e_kg"], it_kwh),
+        "erf": share(total["reused_kwh"], facility_kwh),
+        "ere": share(facility_kwh - total["reused_kwh"], it_kwh),
+    }
+
+
+def balance_error(total: dict[str, float], stored_kwh: float) -> float:
+    """Return how far electricity in is from heat out plus heat stored, as a share of the electricity."""
+    supplied_kwh = total["grid_kwh"] + total["generator_kwh"] + total["battery_kwh"]
+    unexplained_kwh = max(
+        abs(supplied_kwh - total["rejected_kwh"] - total["reused_kwh"] - stored_kwh),
+        abs(supplied_kwh - total["facility_kwh"]),
+    )
+    return unexplained_kwh / max(supplied_kwh, abs(stored_kwh), 1e-3)
+
+
+def series(readings: NDArray, start: pd.Timestamp, gpus: int) -> pd.DataFrame:
+    """Return one row for each step, timed at its start. Powers are means over the step."""
+    hours = readings["seconds"] / 3600.0
+    energies = [*PARTS, *(name for name in SUMS if name.endswith("_kwh") and name != "base_kwh")]
+    counts = (
+        "water_l",
+        "fuel_l",
+        "co2e_kg",
+        "cost",
+        "jobs_submitted",
+        "jobs_finished",
+        "jobs_stopped",
+        "server_failures",
+    )
+    seconds = np.concatenate([[0.0], np.cumsum(readings["seconds"])[:-1]])
+    return pd.DataFrame({
+        "time": start + pd.to_timedelta(np.rint(seconds * 1e3), unit="ms"),
+        **{name.removesuffix("h"): figure(readings, name) / hours for name in energies},
+        **{name: readings[name] for name in (*counts, "max_gpu_c", "max_inlet_c", *LEVELS)},
+        "gpu_util": readings["gpu_hours"] / hours / gpus,
+        "gpus_throttled": np.maximum(readings["throttled_gpu_h"], 0.0) / hours,
+    })  # fmt: skip

@@ -1,0 +1,1 @@
+"""The model's equations: small pure functions, usable from Python and from kernels alike."""

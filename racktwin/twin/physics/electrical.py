@@ -1,0 +1,48 @@
+"""The power chain: losses, breakers, overloads, batteries and fuel."""
+
+import math
+
+from racktwin.twin.compiling import formula
+
+CONTINUOUS_SHARE = 0.8
+"""A continuous load may use this share of its breaker (US National Electrical Code)."""
+DIESEL_KG_CO2_PER_L = 2.7
+
+
+@formula
+def part_load_loss_w(load_w: float, rating_w: float, fixed: float, linear: float, square: float) -> float:
+    """Return the loss of energised equipment: rating times (a + b x + c x^2) at load share x.
+
+    Schneider Electric white paper 113. Equal units that share a load equally count as one.
+    """
+    if rating_w <= 0.0:
+        return 0.0
+    return fixed * rating_w + load_w * (linear + square * load_w / rating_w)
+
+
+def three_phase_w(volts: float, amps: float) -> float:
+    """Return the power of a three-phase feed at unit power factor."""
+    return math.sqrt(3.0) * volts * amps
+
+
+@formula
+def overload_tolerated_s(load_share: float, at_125_percent_s: float) -> float:
+    """Return how long a unit carries an overload: a tenth as long for each further 25%.
+
+    A UPS manual (MGE Galaxy PW) gives 10 minutes at 125% and 1 minute at 150%.
+    """
+    if load_share <= 1.0:
+        return math.inf
+    return at_125_percent_s * 10.0 ** (5.0 - 4.0 * min(load_share, 10.0))
+
+
+@formula
+def battery_runtime_s(load_share: float, at_full_load_s: float, peukert: float) -> float:
+    """Return how long a full battery carries a share of its UPS's rating (Peukert's law)."""
+    return at_full_load_s * max(load_share, 1e-3) ** -peukert
+
+
+@formula
+def diesel_l_per_h(rating_w: float, output_w: float) -> float:
+    """Return a generator's fuel use; fitted to the Cummins QSK23 data sheet."""
+    return (0.0095 * rating_w + 0.232 * output_w) / 1000.0

@@ -1,0 +1,28 @@
+"""Checkpoints and failure hazards."""
+
+import math
+
+from racktwin.twin.compiling import formula
+
+
+@formula
+def young_interval_s(checkpoint_s: float, mtbf_s: float) -> float:
+    """Return the first-order best computing time between checkpoints (Young, CACM 1974)."""
+    return math.sqrt(2.0 * checkpoint_s * mtbf_s)
+
+
+@formula
+def daly_interval_s(checkpoint_s: float, mtbf_s: float) -> float:
+    """Return the higher-order best computing time between checkpoints (Daly, FGCS 2006)."""
+    if checkpoint_s >= 2.0 * mtbf_s:
+        return mtbf_s
+    ratio = checkpoint_s / (2.0 * mtbf_s)
+    return (
+        young_interval_s(checkpoint_s, mtbf_s) * (1.0 + math.sqrt(ratio) / 3.0 + ratio / 9.0) - checkpoint_s
+    )
+
+
+@formula
+def heat_hazard_factor(chip_c: float, reference_c: float, doubling_k: float) -> float:
+    """Return how much faster a chip fails at `chip_c`: Arrhenius's law, as a doubling per `doubling_k`."""
+    return 2.0 ** ((chip_c - reference_c) / doubling_k)

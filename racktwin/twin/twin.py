@@ -1,0 +1,155 @@
+"""The twin: any number of independent worlds of one site, stepped together."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from racktwin.errors import ConfigError, suggest
+from racktwin.twin import faults
+from racktwin.twin.blank import blank_world, work_space
+from racktwin.twin.design import Design
+from racktwin.twin.engine import codes
+from racktwin.twin.engine.state import CONTROL, METER, SCRATCH, World
+from racktwin.twin.engine.step import run_worlds
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.site import Site
+
+CONTROL_RANGES = {
+    "supply_air_c": (10.0, 40.0), "chilled_water_c": (4.0, 35.0), "liquid_supply_c": (10.0, 50.0),
+    "air_flow": (0.5, 2.0), "chilled_flow": (0.2, 1.0), "liquid_flow": (0.2, 1.0), "tower_effort": (0.2, 1.0),
+    "cap_pretrain": (0.0, 1.0), "cap_finetune": (0.0, 1.0), "cap_inference": (0.0, 1.0),
+    "sleep_after_s": (0.0, math.inf), "spare_servers": (0.0, math.inf), "placement": (0.0, 2.0), "backfill": (0.0, 1.0),
+}  # fmt: skip
+
+
+class Twin:
+    """Worlds of one site that share their inputs, and nothing else.
+
+    A twin is a value: `copy.deepcopy` and `pickle` keep its whole state, random streams included.
+    With `record` it also keeps a ledger of every job and server, and a log of events.
+    """
+
+    def __init__(
+        self, site: Site, inputs: Inputs, worlds: int = 1, *, seed: int = 0, record: bool = False
+    ) -> None:
+        if worlds < 1:
+            raise ConfigError(f"A twin needs at least one world, not {worlds}.")
+        self.site, self.inputs, self.worlds = site, inputs, worlds
+        self.design = Design(site)
+        layout = self.design.layout
+        self._blank = blank_world(self.design, inputs, record)
+        self._all = np.arange(worlds)
+        self.state = World(
+            **{name: np.zeros((worlds, *array.shape), array.dtype) for name, array in self._blank.items()},
+            **{
+                name: np.zeros((worlds, n), dtype)
+                for name, (n, dtype) in work_space(self.design, inputs, record).items()
+            },
+            meter=np.zeros((worlds, 1), METER),
+            scratch=np.zeros(layout.servers, SCRATCH),
+            bench=np.vstack([layout.warmth_of, np.zeros((3, layout.servers))]),
+            trace=inputs.trace,
+            outside=inputs.outside,
+            planned=faults.plan(self.design, inputs.faults),
+        )
+        self.reset(seeds=seed + self._all)
+
+    @property
+    def now_s(self) -> NDArray[np.float64]:
+        """Return each world's time, in seconds from the start of the inputs."""
+        return self.state.site["now_s"].copy()
+
+    @property
+    def readings(self) -> NDArray:
+        """Return each world's meter readings for its last step. The next step overwrites them."""
+        return self.state.meter[:, 0]
+
+    @property
+    def gpu_c(self) -> NDArray[np.float64]:
+        """Return the temperature of each server's hottest GPU, by world and server."""
+        return self.state.chip[:, codes.GPU_C].copy()
+
+    @property
+    def server_w(self) -> NDArray[np.float64]:
+        """Return each server's mean power at the wall in the last step, by world and server."""
+        return self.state.load[:, codes.POWER_W].astype(np.float64)
+
+    def reset(
+        self,
+        worlds: ArrayLike | None = None,
+        *,
+        start_s: ArrayLike = 0.0,
+        seeds: ArrayLike = 0,
+        job_shift_s: ArrayLike = 0.0,
+    ) -> None:
+        """Start worlds anew at `start_s`: design controls, jobs running, temperatures settled.
+
+        `seeds` drive random faults. `job_shift_s` is added to every submit time, which pairs the same
+        jobs with other weather.
+        """
+        which = self._all if worlds is None else np.ascontiguousarray(self._all[np.atleast_1d(worlds)])
+        if not (
+            np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()
+        ):
+            raise ConfigError("A reset needs finite times, and seeds from 0.")
+        for name, blank in self._blank.items():
+            # As bytes, since NumPy copies records field by field.
+            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = blank.reshape(-1).view(
+                np.uint8
+            )
+        self.state.meter.view(np.float64)[which] = 0.0
+        site = self.state.site
+        site["now_s"][which], site["seed"][which], site["job_shift_s"][which] = start_s, seeds, job_shift_s
+        run_worlds(self.state, which, 0.0)
+
+    def set(self, **controls: ArrayLike) -> None:
+        """Set controls, to one value for all worlds or one for each. They hold until set again."""
+        for name, value in controls.items():
+            if name not in CONTROL_RANGES:
+                raise ConfigError(f"{name!r} is not a control. {suggest(name, CONTROL.names or ())}")
+            low, high = CONTROL_RANGES[name]
+            values = np.asarray(value, dtype=float)
+            if not ((values >= low) & (values <= high)).all():
+                raise ConfigError(f"{name} must lie from {low:g} to {high:g}, not {value}.")
+            self.state.control[name] = values
+
+    def step(self, step_s: float = 300.0, worlds: NDArray[np.int64] | None = None) -> NDArray:
+        """Advance every world, or those listed, and return `readings`."""
+        _check_step(step_s)
+        if worlds is None:
+            self.state.meter.view(np.float64).fill(0.0)
+        else:
+            worlds = self._all[worlds]
+            self.state.meter.view(np.float64)[worlds] = 0.0
+        run_worlds(self.state, self._all if worlds is None else worlds, float(step_s))
+        return self.state.meter[:, 0]
+
+    def run(self, steps: int, step_s: float = 300.0) -> NDArray:
+        """Advance every world by many steps under the present controls; return readings by world and step."""
+        _check_step(step_s)
+        readings = np.zeros((self.worlds, steps), METER)
+        run_worlds(self.state._replace(meter=readings), self._all, float(step_s))
+        if steps:
+            self.state.meter[:, 0] = readings[:, -1]
+        return readings
+
+    def stored_heat_kwh(self) -> NDArray[np.float64]:
+        """Return the heat in each world's chips, air, metal and water, above 0 °C."""
+        state: Any = self.state
+        joules = (state.loop["j_per_k"] * state.loop["supply_c"]).sum(axis=1)
+        for store, temperature in (("air", "inlet_c"), ("mass", "mass_c"), ("coolant", "coolant_c")):
+            joules += (state.hall[f"{store}_j_per_k"] * state.hall[temperature]).sum(axis=1)
+        for group in state.group[0]:
+            joules += (
+                group.gpus
+                * group.chip_j_per_k
+                * state.chip[:, codes.MEAN_C, group.first : group.end].sum(axis=1)
+            )
+        return joules / 3.6e6
+
+
+def _check_step(step_s: float) -> None:
+    if not 0.001 <= step_s < math.inf:
+        raise ConfigError(f"A step must be at least a millisecond and finite, not {step_s} s.")
