@@ -18,8 +18,7 @@ def check_format(found: object, newest: int, where: object) -> None:
         raise ConfigError(f"{where}: format must be a whole number from 1, not {found!r}.")
     if found > newest:
         raise ConfigError(
-            f"{where}: written in format {found}, but this Racktwin reads up to format {newest}. "
-            "Upgrade Racktwin."
+            f"{where}: written in format {found}, but this Racktwin reads up to format {newest}. Upgrade Racktwin."
         )
 
 
@@ -39,9 +38,7 @@ def staged(folder: Path) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))
     except OSError as error:
-        raise RacktwinError(
-            f"{folder}: cannot write here ({error.strerror}). Choose another --out."
-        ) from None
+        raise RacktwinError(f"{folder}: cannot write here ({error.strerror}). Choose another --out.") from None
     try:
         yield scratch
         files = sorted(scratch.iterdir())
@@ -54,3 +51,17 @@ def staged(folder: Path) -> Iterator[Path]:
         raise RacktwinError(f"{folder}: writing failed ({error.strerror or error}).") from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_new(path: Path, text: str) -> None:
+    """Write a file that people go on to edit, and so refuse to replace one."""
+    if path.exists():
+        raise RacktwinError(f"{path} exists already. Remove it, or choose another --out.")
+    with staged(path.parent) as scratch:
+        (scratch / path.name).write_text(text, encoding="utf-8")
+
+
+def check_writable(folder: Path) -> None:
+    """Fail now, not after a long run, if results cannot be written to `folder`."""
+    with staged(folder):
+        pass

@@ -6,13 +6,4 @@ from racktwin.agents.saved import Network, load_policy
 from racktwin.agents.training import train
 from racktwin.agents.tuning import best_constant
 
-__all__ = [
-    "Constant",
-    "Network",
-    "Policy",
-    "as_controller",
-    "best_constant",
-    "evaluate",
-    "load_policy",
-    "train",
-]
+__all__ = ["Constant", "Network", "Policy", "as_controller", "best_constant", "evaluate", "load_policy", "train"]

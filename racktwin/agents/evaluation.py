@@ -20,16 +20,7 @@ from racktwin.twin.inputs import DAY_S
 from racktwin.twin.simulation import Progress
 
 LONGEST_EPISODE_DAYS = 7.0
-_MEANS = (
-    "facility_kwh",
-    "it_kwh",
-    "cooling_kwh",
-    "server_fan_kwh",
-    "idle_kwh",
-    "water_l",
-    "co2e_kg",
-    "overheat_c_h",
-)
+_MEANS = ("facility_kwh", "it_kwh", "cooling_kwh", "server_fan_kwh", "idle_kwh", "water_l", "co2e_kg", "overheat_c_h")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +81,14 @@ def _verdict(policies: Sequence[Policy], rollouts: list[Rollout]) -> str:
     lead = rollouts[order[1]].objective - rollouts[order[0]].objective
     low, high = (100.0 * bound / rollouts[order[1]].objective.mean() for bound in interval(lead))
     if low > 0:
-        return f"'{best}' beats '{second}' by {(low + high) / 2:.2f}% of the objective (95% interval {low:.2f} to {high:.2f})."
-    return f"'{best}' and '{second}' are tied: the 95% interval of their difference, {low:.2f} to {high:.2f}%, includes zero."
+        return (
+            f"'{best}' beats '{second}' by {(low + high) / 2:.2f}% of the objective (95% interval {low:.2f} to "
+            f"{high:.2f})."
+        )
+    return (
+        f"'{best}' and '{second}' are tied: the 95% interval of their difference, {low:.2f} to {high:.2f}%, "
+        "includes zero."
+    )
 
 
 def _cautions(task: Task, inputs: Inputs, policy: Policy) -> list[str]:
@@ -103,7 +100,8 @@ def _cautions(task: Task, inputs: Inputs, policy: Policy) -> list[str]:
     same_weather = weather is not None and record["inputs"].get("weather", {}).get("source") == weather.source
     if same_weather and overlap > pd.Timedelta(0):
         cautions.append(
-            f"{policy.name} was trained on {overlap / pd.Timedelta(days=1):.0f} days of this very weather, so its score flatters it."
+            f"{policy.name} was trained on {overlap / pd.Timedelta(days=1):.0f} days of this very weather, "
+            "so its score flatters it."
         )
     return [caution for caution in cautions if caution]
 
@@ -144,8 +142,7 @@ def evaluate(
         "step_s": batch.step_s,
         "weights": task.weights,
         "policies": [
-            _score(task, policy, rollout, rollouts[0])
-            for policy, rollout in zip(everyone, rollouts, strict=True)
+            _score(task, policy, rollout, rollouts[0]) for policy, rollout in zip(everyone, rollouts, strict=True)
         ],
         "verdict": _verdict(everyone, rollouts),
         "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},

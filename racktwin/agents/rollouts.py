@@ -26,9 +26,7 @@ def spread_starts(episodes: Episodes, count: int) -> NDArray[np.float64]:
     return np.floor(np.linspace(0.0, episodes.latest_start_s, count) / episodes.step_s) * episodes.step_s
 
 
-def roll_out(
-    episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArray, keep: bool = False
-) -> Rollout:
+def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArray, keep: bool = False) -> Rollout:
     """Run one episode in each world, from these starts and fault seeds."""
     episodes.reset(start_s=starts_s, seeds=seeds)
     totals, actions, readings = np.zeros(len(starts_s), METER), [], []
@@ -40,6 +38,4 @@ def roll_out(
             actions.append(np.clip(action, -1.0, 1.0))
             readings.append(episodes.twin.readings.copy())
     objective = episodes.task.objective_terms(totals).sum(axis=1)
-    return Rollout(
-        totals, objective, *((np.stack(actions, axis=1), np.stack(readings, axis=1)) if keep else ())
-    )
+    return Rollout(totals, objective, *((np.stack(actions, axis=1), np.stack(readings, axis=1)) if keep else ()))

@@ -56,7 +56,10 @@ class Network:
         """Return a warning if the policy was trained on another design than the task's."""
         if self.record["site_fingerprint"] == fingerprint(task.site):
             return None
-        return f"{self.name} was trained on {self.record['site']}, which is built differently from this site. Train it here before you trust it."
+        return (
+            f"{self.name} was trained on {self.record['site']}, which is built differently from this site. "
+            "Train it here before you trust it."
+        )
 
     def save(self, folder: str | Path, task: Task) -> None:
         """Write `weights.safetensors` and `policy.json`."""
@@ -74,9 +77,7 @@ class Network:
         }
         with staged(Path(folder)) as scratch:
             (scratch / "weights.safetensors").write_bytes(weights)
-            (scratch / "policy.json").write_text(
-                to_json({**described, "training": self.record}), encoding="utf-8"
-            )
+            (scratch / "policy.json").write_text(to_json({**described, "training": self.record}), encoding="utf-8")
 
 
 def load_policy(folder: str | Path, task: Task) -> Network:
@@ -88,7 +89,8 @@ def load_policy(folder: str | Path, task: Task) -> Network:
         weights = (folder / "weights.safetensors").read_bytes()
         if any(described[key] != value for key, value in _interface(task).items()):
             raise ConfigError(
-                f"{folder}: this policy is for {described['env_id']} as it was scaled then, not for {task.env_id}. Train it again."
+                f"{folder}: this policy is for {described['env_id']} as it was scaled then, "
+                f"not for {task.env_id}. Train it again."
             )
         if hashlib.sha256(weights).hexdigest() != described["weights_sha256"]:
             raise ConfigError(

@@ -51,19 +51,14 @@ def train(
     episodes = _Floored(task, inputs, settings["worlds"], episode_days=settings["episode_days"])
     episodes.floor = settings["reward_floor"]
     validation = Episodes(task, inputs, _VALIDATION_EPISODES, episode_days=1)
-    starts_s, fault_seeds = (
-        spread_starts(validation, _VALIDATION_EPISODES),
-        seed + np.arange(_VALIDATION_EPISODES),
-    )
+    starts_s, fault_seeds = (spread_starts(validation, _VALIDATION_EPISODES), seed + np.arange(_VALIDATION_EPISODES))
     curve: list[dict[str, float]] = []
     threads = torch.get_num_threads()
     # These networks are too small to gain from threads, and results then repeat exactly.
     torch.set_num_threads(1)
     try:
         model = make_ppo(episodes, copy.deepcopy(settings["ppo"]), constant.action, seed)
-        model.lr_schedule = lambda _: (
-            settings["first_learning_rate"] * max(1.0 - model.num_timesteps / steps, 0.02)
-        )
+        model.lr_schedule = lambda _: settings["first_learning_rate"] * max(1.0 - model.num_timesteps / steps, 0.02)
         while True:
             network = Network(actor_layers(model), {})
             objective = float(roll_out(validation, network, starts_s, fault_seeds).objective.mean())

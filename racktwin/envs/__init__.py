@@ -7,7 +7,5 @@ from racktwin.envs.cooling import CoolingEnv, CoolingTask, CoolingVectorEnv
 __all__ = ["CoolingEnv", "CoolingTask", "CoolingVectorEnv"]
 
 gymnasium.register(
-    CoolingTask.env_id,
-    entry_point="racktwin.envs:CoolingEnv",
-    vector_entry_point="racktwin.envs:CoolingVectorEnv",
+    CoolingTask.env_id, entry_point="racktwin.envs:CoolingEnv", vector_entry_point="racktwin.envs:CoolingVectorEnv"
 )

@@ -47,12 +47,7 @@ class CoolingTask(Task):
     def default_weights(self) -> dict[str, float]:
         """Price lost work above the energy that it saves, and a kelvin too many above a whole plant's power."""
         per_gpu_kw = self.nameplate_kw / self.gpus
-        return {
-            "energy": 1.0,
-            "water": 0.01,
-            "lost_work": 2.0 * per_gpu_kw,
-            "overheating": 0.25 * self.nameplate_kw,
-        }
+        return {"energy": 1.0, "water": 0.01, "lost_work": 2.0 * per_gpu_kw, "overheating": 0.25 * self.nameplate_kw}
 
 
 class CoolingEnv(TwinEnv):

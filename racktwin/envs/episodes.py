@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.telemetry import load_scenario
 from racktwin.twin import Inputs, Site, Twin
 from racktwin.twin.inputs import DAY_S
-from racktwin.envs.task import Task
 
 Part = Literal["train", "test"]
 Reward = Callable[[NDArray], ArrayLike]
@@ -49,9 +49,7 @@ class Episodes:
         reward: Reward | None = None,
     ) -> None:
         if not (step_s >= 1 and episode_days > 0 and step_s <= inputs.duration_s):
-            raise ConfigError(
-                "An episode needs a positive length, and a step from 1 s to the length of the inputs."
-            )
+            raise ConfigError("An episode needs a positive length, and a step from 1 s to the length of the inputs.")
         self.task, self.step_s, self.reward = task, float(step_s), reward
         self.length = max(int(min(episode_days * DAY_S, inputs.duration_s) / step_s + 1e-9), 1)
         self.twin = Twin(task.site, inputs, worlds)
@@ -63,10 +61,7 @@ class Episodes:
         return max(self.twin.inputs.duration_s - self.length * self.step_s, 0.0)
 
     def reset(
-        self,
-        worlds: ArrayLike | None = None,
-        start_s: ArrayLike | None = None,
-        seeds: ArrayLike | None = None,
+        self, worlds: ArrayLike | None = None, start_s: ArrayLike | None = None, seeds: ArrayLike | None = None
     ) -> None:
         """Begin new episodes; their starts and fault seeds are drawn unless given."""
         which = np.arange(self.twin.worlds) if worlds is None else np.asarray(worlds)
@@ -90,9 +85,7 @@ class Episodes:
         terms = self.task.reward_terms(self.twin, self.step_s)
         if self.reward is None:
             return terms.sum(axis=1), terms
-        return np.broadcast_to(
-            np.asarray(self.reward(readings), dtype=np.float64), self.steps.shape
-        ).copy(), terms
+        return np.broadcast_to(np.asarray(self.reward(readings), dtype=np.float64), self.steps.shape).copy(), terms
 
     def observe(self) -> NDArray[np.float32]:
         return self.task.observe(self.twin)
@@ -117,6 +110,4 @@ def make_episodes(
         site, inputs = load_period(source, part, seed=input_seed, **options)
     else:
         site, _ = load_period(source, part, it_load=0.0, days=1, **options)
-    return Episodes(
-        kind(site, weights), inputs, worlds, step_s=step_s, episode_days=episode_days, reward=reward
-    )
+    return Episodes(kind(site, weights), inputs, worlds, step_s=step_s, episode_days=episode_days, reward=reward)

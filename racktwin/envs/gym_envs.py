@@ -55,7 +55,7 @@ class TwinEnv(gymnasium.Env):
 class TwinVectorEnv(VectorEnv):
     """Many worlds in one process. World i of a batch reset with seed s is the single env reset with s + i."""
 
-    metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}
     kind: ClassVar[type[Task]]
 
     def __init__(self, num_envs: int = 1, *args: Any, render_mode: str | None = None, **options: Any) -> None:
@@ -66,10 +66,7 @@ class TwinVectorEnv(VectorEnv):
             render_mode,
             num_envs,
         )
-        self.single_observation_space, self.single_action_space = (
-            self.task.observation_space,
-            self.task.action_space,
-        )
+        self.single_observation_space, self.single_action_space = (self.task.observation_space, self.task.action_space)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -77,9 +74,7 @@ class TwinVectorEnv(VectorEnv):
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray, dict[str, Any]]:
         if seed is not None:
-            seeds = (
-                list(seed) if isinstance(seed, Sequence) else [seed + world for world in range(self.num_envs)]
-            )
+            seeds = list(seed) if isinstance(seed, Sequence) else [seed + world for world in range(self.num_envs)]
             if len(seeds) != self.num_envs:
                 raise ConfigError(f"Give one seed, or one for each of the {self.num_envs} envs.")
             super().reset(seed=seeds[0])

@@ -53,9 +53,7 @@ class Task:
         self.weights = self.default_weights()
         for term, weight in (weights or {}).items():
             if term not in self.terms:
-                raise ConfigError(
-                    f"{term!r} is not a term of the {self.name} objective. {suggest(term, self.terms)}"
-                )
+                raise ConfigError(f"{term!r} is not a term of the {self.name} objective. {suggest(term, self.terms)}")
             if not 0 <= weight < math.inf:
                 raise ConfigError(f"The weight of {term} must be a finite number from 0, not {weight}.")
             self.weights[term] = weight
@@ -78,8 +76,7 @@ class Task:
         self._levels = sum(name in meter.FIELDS for name in names)
         per_nameplate = 3600.0 / self.nameplate_kw
         columns = [
-            _picking(n) if n in meter.FIELDS else per_nameplate * _picking(n.replace("_share", "_kwh"))
-            for n in names
+            _picking(n) if n in meter.FIELDS else per_nameplate * _picking(n.replace("_share", "_kwh")) for n in names
         ]
         self._observed, self._offset = np.stack(columns, axis=1) / half, middle / half
 
@@ -130,9 +127,7 @@ class Task:
 def _picking(*names: str) -> NDArray[np.float64]:
     """Return the vector whose product with readings is the sum of these figures."""
     fields = [field for name in names for field in meter.PARTS.get(name, (name,))]
-    return np.bincount([meter.FIELDS.index(field) for field in fields], minlength=len(meter.FIELDS)).astype(
-        np.float64
-    )
+    return np.bincount([meter.FIELDS.index(field) for field in fields], minlength=len(meter.FIELDS)).astype(np.float64)
 
 
 def _middles(scales: tuple[Scale, ...]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

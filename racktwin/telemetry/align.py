@@ -17,9 +17,7 @@ def repeated_each_year(frame: pd.DataFrame, start: pd.Timestamp, end: pd.Timesta
     years = []
     for year in range(start.year - 1, end.year + 2):
         moved = frame.assign(time=frame["time"] + pd.DateOffset(years=year - own_year))
-        eve = moved[
-            (moved["time"].dt.month == 2) & (moved["time"].dt.day == 28) & moved["time"].dt.is_leap_year
-        ]
+        eve = moved[(moved["time"].dt.month == 2) & (moved["time"].dt.day == 28) & moved["time"].dt.is_leap_year]
         years += [moved, eve.assign(time=eve["time"] + pd.Timedelta(days=1))]
     return pd.concat(years).drop_duplicates("time").sort_values("time")
 
@@ -29,14 +27,7 @@ def _span(first: pd.Timestamp, last: pd.Timestamp) -> str:
 
 
 def on_grid(
-    frame: pd.DataFrame,
-    column: str,
-    start: pd.Timestamp,
-    run_s: float,
-    cell_s: float,
-    *,
-    smooth: bool,
-    where: str,
+    frame: pd.DataFrame, column: str, start: pd.Timestamp, run_s: float, cell_s: float, *, smooth: bool, where: str
 ) -> tuple[NDArray[np.float64], list[str]]:
     """Return a column's mean in each cell of the run.
 
@@ -46,10 +37,7 @@ def on_grid(
     known = frame[frame[column].notna()]
     if known.empty:
         raise InputError(f"{where}: it has no {column}.")
-    seconds, values = (
-        (known["time"] - start).dt.total_seconds().to_numpy(),
-        known[column].to_numpy(dtype=float),
-    )
+    seconds, values = ((known["time"] - start).dt.total_seconds().to_numpy(), known[column].to_numpy(dtype=float))
     step_s = min(float(np.median(np.diff(seconds))), 31 * DAY_S) if len(seconds) > 1 else 3600.0
     run = _span(start, start + pd.Timedelta(seconds=run_s))
     before_s, after_s = seconds[0], run_s - seconds[-1] - step_s
@@ -63,7 +51,8 @@ def on_grid(
     missing_s = np.where(gaps_s > 0.5 * step_s, np.maximum(missing_s, 0.0), 0.0)
     for at in np.flatnonzero((missing_s > 0) & (gaps_s > LONGEST_FILL_S))[:1]:
         raise InputError(
-            f"{where}: it has no {column} from {_span(known['time'].iloc[at], known['time'].iloc[at + 1])}, inside the run "
+            f"{where}: it has no {column} from {_span(known['time'].iloc[at], known['time'].iloc[at + 1])}, "
+            "inside the run "
             f"({run}). Gaps of up to 24 h are filled; fill this one, or move the run."
         )
     filled = {
@@ -76,9 +65,7 @@ def on_grid(
     edges = np.arange(int(np.ceil(run_s / cell_s - 1e-9)) + 1) * cell_s
     if smooth and step_s >= cell_s:
         # A daily value describes its whole day, so it belongs at midday.
-        return np.interp(
-            edges[:-1] + 0.5 * cell_s, seconds + (0.5 * step_s if step_s >= DAY_S else 0.0), values
-        ), notes
+        return np.interp(edges[:-1] + 0.5 * cell_s, seconds + (0.5 * step_s if step_s >= DAY_S else 0.0), values), notes
     bounds = np.concatenate([[min(seconds[0], 0.0) - 1.0], seconds[1:], [max(seconds[-1], edges[-1]) + 1.0]])
     area = np.concatenate([[0.0], np.cumsum(values * np.diff(bounds))])
     return np.diff(np.interp(edges, bounds, area)) / cell_s, notes

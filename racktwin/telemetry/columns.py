@@ -29,10 +29,7 @@ SECONDS: Units = {
     **dict.fromkeys(("d", "days"), (86400.0, 0.0)),
     "ms": (0.001, 0.0),
 }
-SHARE: Units = {
-    **dict.fromkeys(("percent", "pct"), (0.01, 0.0)),
-    **dict.fromkeys(("share", "fraction"), (1.0, 0.0)),
-}
+SHARE: Units = {**dict.fromkeys(("percent", "pct"), (0.01, 0.0)), **dict.fromkeys(("share", "fraction"), (1.0, 0.0))}
 PASCAL: Units = {
     "pa": (1.0, 0.0),
     "hpa": (100.0, 0.0),
@@ -88,9 +85,7 @@ def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]
         elif Path(entry).is_file():
             pairs += [(name, str(column)) for name, column in read_toml(Path(entry)).items()]
         else:
-            raise InputError(
-                f"--map {entry}: give name=Column, name=Column:unit, or a TOML file of such lines."
-            )
+            raise InputError(f"--map {entry}: give name=Column, name=Column:unit, or a TOML file of such lines.")
     for name, _ in pairs:
         if name not in NAMES:
             raise InputError(f"--map: {name!r} is not a name that Racktwin reads. {suggest(name, NAMES)}")
@@ -115,18 +110,14 @@ class Columns:
             column, _, unit = text.rpartition(":")
             if plain(text) in by_plain:
                 stated = (
-                    unit
-                    for unit in sorted(units or (), key=len, reverse=True)
-                    if plain(text).endswith(f"_{unit}")
+                    unit for unit in sorted(units or (), key=len, reverse=True) if plain(text).endswith(f"_{unit}")
                 )
                 return by_plain[plain(text)], next(stated, "")
             if plain(column) in by_plain:
                 return by_plain[plain(column)], plain(unit)
         # One map serves all of a run's files, and each has its own time column.
         if wanted and name != "time":
-            raise InputError(
-                f"{self.table.path}: no column {wanted[0]!r} for {name}. It has: {self.listing}."
-            )
+            raise InputError(f"{self.table.path}: no column {wanted[0]!r} for {name}. It has: {self.listing}.")
         for alias in NAMES[name].split():
             for spelled, column in reversed(by_plain.items()):
                 bare = plain(re.sub(r"[(\[].*[)\]]", "", column))
@@ -184,7 +175,8 @@ class Columns:
             unit = "percent"
         if units and unit and unit not in units:
             raise InputError(
-                f"{self.where(column)}: {unit!r} is not a unit of {name}. Give one with --map {name}='{column}:UNIT'. {suggest(unit, units)}"
+                f"{self.where(column)}: {unit!r} is not a unit of {name}. "
+                f"Give one with --map {name}='{column}:UNIT'. {suggest(unit, units)}"
             )
         scale, offset = units[unit] if units and unit else (1.0, 0.0)
         return self.raw_numbers(name, column) * scale + offset, bool(unit)
@@ -199,14 +191,12 @@ class Columns:
         self.used[name] = column
         date = next((c for c in self.table.cells.columns if plain(c) == "date" and c != column), None)
         if date and as_text(cells).str.fullmatch(r"(\d\d?:[\d:.]+( ?[AaPp][Mm])?)?").all():
-            cells = (
-                as_text(self.table.cells[date]).str.removesuffix(" 00:00:00") + " " + as_text(cells)
-            ).rename(column)
+            cells = (as_text(self.table.cells[date]).str.removesuffix(" 00:00:00") + " " + as_text(cells)).rename(
+                column
+            )
             self.used[name] = f"{date} + {column}"
         stated = re.search(r"\b(?:UTC|GMT)\s*([-+]\d\d?(?::?\d\d)?)?", column.upper().replace("_", " "))
         tz = (stated[1] or "UTC") if stated else self.tz or fallback_tz
         times = parse_times(cells, self.where(column), tz, unit=unit, events=events)
-        self.notes += [
-            note for note in times.notes if note not in self.notes and not (stated and "no zone" in note)
-        ]
+        self.notes += [note for note in times.notes if note not in self.notes and not (stated and "no zone" in note)]
         return times

@@ -43,12 +43,10 @@ def _read_table(columns: Columns, kind: str | None) -> Reading:
         "carbon": grid.read_carbon_table,
         "price": grid.read_price_table,
     }
-    return readers[kind or _kind_of(columns)](columns)  # type: ignore[operator]
+    return readers[kind or _kind_of(columns)](columns)
 
 
-def _read_json(
-    document: Any, path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: str | None
-) -> Reading:
+def _read_json(document: Any, path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: str | None) -> Reading:
     if isinstance(document, dict) and isinstance(document.get("jobs"), list):
         return slurm.read_sacct_json(document, path)
     if isinstance(document, dict) and {"hourly", "minutely_15", "daily"} & set(document):
@@ -60,7 +58,8 @@ def _read_json(
     if isinstance(document, list) and document and all(isinstance(row, dict) for row in document):
         return _read_table(Columns(tables.from_frame(pd.json_normalize(document), path), mapping, tz), kind)
     raise InputError(
-        f"{path}: this JSON is not from sacct, Open-Meteo, Electricity Maps, WattTime or the GB API, nor a list of rows."
+        f"{path}: this JSON is not from sacct, Open-Meteo, Electricity Maps, WattTime or the GB API, "
+        "nor a list of rows."
     )
 
 
@@ -87,11 +86,7 @@ def _read_any(path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: 
 
 
 def read(
-    path: str | Path,
-    kind: str | None = None,
-    *,
-    tz: str | None = None,
-    map: Iterable[str] | Mapping[str, str] = (),
+    path: str | Path, kind: str | None = None, *, tz: str | None = None, map: Iterable[str] | Mapping[str, str] = ()
 ) -> Reading:
     """Read jobs, weather, carbon or prices from a file in any known format.
 

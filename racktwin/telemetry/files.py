@@ -39,9 +39,7 @@ def read_bytes(path: Path) -> bytes:
 def decode(raw: bytes, path: Path) -> str:
     """Return text from UTF-8, from UTF-16 with its mark, or else from Windows-1252."""
     try:
-        text = raw.decode(
-            "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
     if "\0" in text:

@@ -27,9 +27,7 @@ def _value_columns(columns: Columns, name: str) -> list[tuple[str, str]]:
         return [(column, f"{unit}_{plain(column)}" if unit else plain(column))]
     starts = tuple(f"{alias}_" for alias in NAMES[name].split())
     spelled = ((column, plain(column)) for column in columns.table.cells.columns)
-    return [
-        (column, text) for column, text in spelled if f"{text}_".startswith(starts) and "percent" not in text
-    ]
+    return [(column, text) for column, text in spelled if f"{text}_".startswith(starts) and "percent" not in text]
 
 
 def has_column(columns: Columns, name: str) -> bool:
@@ -54,8 +52,7 @@ def _series(columns: Columns, kind: str, form: str, name: str, values: pd.Series
         relative=times.relative,
     )
     reading.skip_bad(
-        values.isna() & (as_text(columns.table.cells[column]) != "") & times.utc.notna(),
-        f"{column!r} is not a number",
+        values.isna() & (as_text(columns.table.cells[column]) != "") & times.utc.notna(), f"{column!r} is not a number"
     )
     return reading
 
@@ -74,9 +71,7 @@ def read_carbon_table(columns: Columns, form: str = "table") -> Reading:
         values = values * 1e3
         columns.notes.append("no unit is stated; all values are below 2, so they are read as kg/kWh")
     elif marginal:
-        raise InputError(
-            f"{columns.where(column)}: is this g/kWh or lb/MWh? Say so: --map {name}='{column}:lb/MWh'."
-        )
+        raise InputError(f"{columns.where(column)}: is this g/kWh or lb/MWh? Say so: --map {name}='{column}:lb/MWh'.")
     else:
         columns.notes.append("no unit is stated; read as g/kWh")
     scope = "life-cycle " if re.search("lca|life_?cycle", text) else "direct " if "direct" in text else ""
@@ -101,14 +96,10 @@ def read_price_table(columns: Columns) -> Reading:
             f"{columns.where(column)}: is this per MWh or per kWh? Say so: --map {name}='{column}:EUR/MWh'."
         )
     cents = re.search(r"(?:^|_)(c|ct|cents?|p|pence)_(?:per_)?[km]wh", text)
-    values = (
-        columns.raw_numbers(name, column) * (1e3 if energy[0] == "kwh" else 1.0) * (0.01 if cents else 1.0)
-    )
+    values = columns.raw_numbers(name, column) * (1e3 if energy[0] == "kwh" else 1.0) * (0.01 if cents else 1.0)
     reading = _series(columns, "price", "table", name, values)
     currency = _CURRENCY.search(text)
-    stated = [
-        as_text(cells).unique() for label, cells in columns.table.cells.items() if plain(label) == "currency"
-    ]
+    stated = [as_text(cells).unique() for label, cells in columns.table.cells.items() if plain(label) == "currency"]
     if stated and len(stated[0]) > 1:
         raise InputError(f"{columns.table.path}: it mixes currencies ({', '.join(stated[0][:5])}). Keep one.")
     reading.currency = (
@@ -133,10 +124,7 @@ def carbon_api_table(document: Any, path: Path) -> tuple[Table, str] | None:
             f"carbon g/kWh direct, {'actual' if measured else 'forecast where no actual'}",
         )
         pairs = [
-            (
-                row["from"],
-                row["intensity"].get("forecast" if row["intensity"].get("actual") is None else "actual"),
-            )
+            (row["from"], row["intensity"].get("forecast" if row["intensity"].get("actual") is None else "actual"))
             for row in rows
         ]
     elif "point_time" in rows[0]:

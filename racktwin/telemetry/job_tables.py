@@ -14,9 +14,7 @@ from racktwin.telemetry.times import UTC_TYPE
 from racktwin.twin.engine.codes import JOB_KINDS
 
 _KIND_WORDS = {
-    **dict.fromkeys(
-        ("pretrain", "pre_train", "pretraining", "pre_training", "train", "training"), "pretrain"
-    ),
+    **dict.fromkeys(("pretrain", "pre_train", "pretraining", "pre_training", "train", "training"), "pretrain"),
     **dict.fromkeys(("finetune", "fine_tune", "finetuning", "fine_tuning"), "finetune"),
     "inference": "inference",
     "": "",
@@ -40,7 +38,8 @@ def _kinds(columns: Columns, words: pd.Series) -> pd.Series:
     if kinds.isna().any():
         line = kinds.isna().idxmax()
         raise InputError(
-            f"{columns.table.path}, line {line}: {words[line]!r} is not a kind of job. {suggest(words[line], JOB_KINDS)}"
+            f"{columns.table.path}, line {line}: {words[line]!r} is not a kind of job. "
+            f"{suggest(words[line], JOB_KINDS)}"
         )
     return kinds
 
@@ -82,14 +81,7 @@ def read_job_table(columns: Columns) -> Reading:
             frame[name] = _kinds(columns, text) if name == "kind" else text
 
     reading = Reading(
-        table.path,
-        "jobs",
-        form,
-        frame,
-        columns.used,
-        dict(table.skipped),
-        columns.notes,
-        relative=submit.relative,
+        table.path, "jobs", form, frame, columns.used, dict(table.skipped), columns.notes, relative=submit.relative
     )
     if submit.relative:
         reading.notes.append("times are seconds from the start of the trace")
@@ -109,26 +101,22 @@ def is_swf(text: str) -> bool:
 def read_swf(text: str, path: Path) -> Reading:
     """Read the Parallel Workloads Archive's format. It knows no GPUs, so each processor stands for one."""
     try:
-        fields = pd.read_csv(
-            io.StringIO(text), sep=r"\s+", comment=";", header=None, names=range(18), index_col=False
-        )
+        fields = pd.read_csv(io.StringIO(text), sep=r"\s+", comment=";", header=None, names=range(18), index_col=False)
     except pd.errors.ParserError as error:
         raise InputError(f"{path}: an SWF line has 18 fields ({str(error).strip()}).") from None
-    fields = (
-        fields.apply(pd.to_numeric, errors="coerce").replace(-1, np.nan).set_axis(range(1, len(fields) + 1))
-    )
+    fields = fields.apply(pd.to_numeric, errors="coerce").replace(-1, np.nan).set_axis(range(1, len(fields) + 1))
     epoch = re.search(r"^;\s*UnixStartTime:\s*(\d{1,10})\b", text, re.MULTILINE)
     seconds = (fields[1] + (int(epoch[1]) if epoch else 0)).where(lambda s: s.abs() < 7e9)
-    frame = pd.DataFrame({
-        "submit": pd.to_datetime(seconds, unit="s", utc=True).astype(UTC_TYPE),
-        "gpus": fields[4].fillna(fields[7]).astype(float),
-        "duration_s": fields[3].astype(float),
-        "limit_s": fields[8].astype(float),
-        "id": fields[0].map("{:.0f}".format),
-        "team": fields[12].map("group {:.0f}".format).where(fields[12].notna(), ""),
-    })  # fmt: skip
-    reading = Reading(
-        path, "jobs", "SWF", frame, notes=["each processor is read as one GPU"], relative=epoch is None
+    frame = pd.DataFrame(
+        {
+            "submit": pd.to_datetime(seconds, unit="s", utc=True).astype(UTC_TYPE),
+            "gpus": fields[4].fillna(fields[7]).astype(float),
+            "duration_s": fields[3].astype(float),
+            "limit_s": fields[8].astype(float),
+            "id": fields[0].map("{:.0f}".format),
+            "team": fields[12].map("group {:.0f}".format).where(fields[12].notna(), ""),
+        }
     )
+    reading = Reading(path, "jobs", "SWF", frame, notes=["each processor is read as one GPU"], relative=epoch is None)
     reading.skip(frame["duration_s"].isna() | frame["gpus"].isna(), "never ran")
     return finish_jobs(reading)

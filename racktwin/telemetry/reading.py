@@ -56,9 +56,7 @@ class Reading:
         """Put the rows in time order, and refuse a file that has none left."""
         if self.frame.empty:
             reasons = "; ".join(f"{count} {reason}" for reason, count in self.skipped.items())
-            raise InputError(
-                f"{self.path}: no usable {self.kind} rows" + (f" ({reasons})." if reasons else ".")
-            )
+            raise InputError(f"{self.path}: no usable {self.kind} rows" + (f" ({reasons})." if reasons else "."))
         self.frame = self.frame.sort_values(self.times.name, kind="stable").reset_index(drop=True)
         return self
 

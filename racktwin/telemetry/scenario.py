@@ -39,7 +39,8 @@ class Scenario:
         """Return the site and inputs of a scenario that has just one."""
         if len(self.sites) > 1:
             raise ConfigError(
-                f"This needs one site, but the scenario has {len(self.sites)}: {', '.join(self.sites)}. Choose with --site."
+                f"This needs one site, but the scenario has {len(self.sites)}: {', '.join(self.sites)}. "
+                "Choose with --site."
             )
         return next(iter(self.sites.values()))
 
@@ -96,40 +97,25 @@ def _period(
         frame = jobs.frame
         origin = pd.Timestamp(0, tz="UTC") if jobs.span is None else frame["submit"].iloc[0].floor("D")
         days = min(
-            math.ceil(
-                ((frame["submit"] - origin).dt.total_seconds() + frame["duration_s"]).max() / DAY_S + 1e-9
-            ),
-            366,
+            math.ceil(((frame["submit"] - origin).dt.total_seconds() + frame["duration_s"]).max() / DAY_S + 1e-9), 366
         )
     covered = [(last - start).total_seconds() / DAY_S for _, last in spans if last > start]
     return utc(start), min([days, *covered])
 
 
 def _batch_jobs(
-    spec: ScenarioFile,
-    source: Source,
-    layouts: list[Layout],
-    start: pd.Timestamp,
-    run_s: float,
-    seed: int,
-    part: str,
+    spec: ScenarioFile, source: Source, layouts: list[Layout], start: pd.Timestamp, run_s: float, seed: int, part: str
 ) -> tuple[pd.DataFrame | None, float, Origin]:
     """Return all sites' jobs, their mean inference demand, and the jobs' origin."""
     capacity, usual = sum(layout.capacity_gpus for layout in layouts), layouts[0].site.workload
-    largest = max(
-        sum(g.spec.servers * g.server.gpus for g in pool) for layout in layouts for pool in layout.pools
-    )
+    largest = max(sum(g.spec.servers * g.server.gpus for g in pool) for layout in layouts for pool in layout.pools)
     inference = spec.inference.mean_gpus if spec.inference else 0.0
     if source.readings:
         trace, notes, load = source.frame, source.account, spec.jobs.load
     elif usual.training_gpus and spec.jobs.load is None:
         endless = {"submit_s": -1.0, "duration_s": 1e10, "gpus": usual.training_gpus, "gpu_util": 580 / 630}
         jobs = pd.DataFrame([{**endless, "kind": "pretrain", "id": "training", "team": "pre-training"}])
-        return (
-            jobs,
-            inference,
-            Origin("synthetic", True, (f"one pre-training job on {usual.training_gpus:,} GPUs",)),
-        )
+        return (jobs, inference, Origin("synthetic", True, (f"one pre-training job on {usual.training_gpus:,} GPUs",)))
     else:
         trace, notes, load = synthetic.jobs(seed, max(largest // 8, 1)), [], spec.jobs.load or usual.load
         inference = inference if spec.inference else usual.inference_share * min(load, 1.0) * capacity
@@ -144,11 +130,7 @@ def _batch_jobs(
         jobs, placed = workload.looped(trace, start, run_s, load * capacity - inference, largest, seed)
         placed = [*dropped, *halved, *placed] if source.readings else [f"{load:.0%} of capacity is offered"]
     notes = [*notes, *(filled if source.readings else []), *placed]
-    return (
-        jobs,
-        inference,
-        Origin(source.name if source.readings else "synthetic", not source.readings, tuple(notes)),
-    )
+    return (jobs, inference, Origin(source.name if source.readings else "synthetic", not source.readings, tuple(notes)))
 
 
 def _homes(jobs: pd.DataFrame, names: list[str], shares: np.ndarray) -> np.ndarray:
@@ -158,9 +140,7 @@ def _homes(jobs: pd.DataFrame, names: list[str], shares: np.ndarray) -> np.ndarr
     if "site" in jobs and len(names) > 1:
         asked = jobs["site"].fillna("")
         for name in set(asked.unique()) - {"", *names}:
-            raise InputError(
-                f"A job asks for the site {name!r}, which the scenario lacks. {suggest(name, names)}"
-            )
+            raise InputError(f"A job asks for the site {name!r}, which the scenario lacks. {suggest(name, names)}")
         homes = np.where(asked == "", homes, pd.Index(names).get_indexer(asked))
     return homes
 
@@ -192,12 +172,14 @@ def load_scenario(
     part: Literal["all", "train", "test"] = "all",
     default_start: Any = DEFAULT_START,
     default_days: float = 7.0,
+    default_it_load: float | None = None,
 ) -> Scenario:
     """Load a preset, site file, scenario file or `Site`. Arguments replace what a scenario file says.
 
     Inputs that nobody gives are synthetic, from `seed`. `settings` changes site keys by dotted name.
     `part` loops only the earlier or the later half of the job trace. The defaults for start and days
-    hold where neither the caller, the scenario nor the files' own dates settle them.
+    hold where neither the caller, the scenario nor the files' own dates settle them; a
+    `default_it_load` takes the place of the synthetic mix of jobs.
     """
     if seed < 0:
         raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
@@ -205,9 +187,7 @@ def load_scenario(
     mapping = [f"{name}={column}" for name, column in read_map(map)]
     given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
     table |= {key: value for key, value in given.items() if value is not None}
-    table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | (
-        {} if load is None else {"load": load}
-    )
+    table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
     for entry in table["sites"]:
         for kind, paths in zip(SERIES, (weather, carbon, price), strict=True):
             entry[kind] = _with_files(entry.get(kind, {}), paths, tz, mapping)
@@ -216,43 +196,32 @@ def load_scenario(
         raise ConfigError("--it-load takes every GPU, so it cannot be combined with --jobs or --load.")
 
     sites = [
-        load_site(
-            source if isinstance(source, Site) else locate(entry.site, folder),
-            {**entry.set, **(settings or {})},
-        )
+        load_site(source if isinstance(source, Site) else locate(entry.site, folder), {**entry.set, **(settings or {})})
         for entry in spec.sites
     ]
+    no_work = not (spec.jobs.file or spec.jobs.load or spec.inference or sites[0].workload.training_gpus)
+    if spec.it_load is None and no_work:
+        spec = spec.model_copy(update={"it_load": default_it_load})
     names = [
         entry.name or (site.name if len(sites) == 1 else entry.site)
         for entry, site in zip(spec.sites, sites, strict=True)
     ]
-    sources = [
-        {kind: Source.open(kind, getattr(entry, kind), folder) for kind in SERIES} for entry in spec.sites
-    ]
+    sources = [{kind: Source.open(kind, getattr(entry, kind), folder) for kind in SERIES} for entry in spec.sites]
     trace = Source("jobs", []) if spec.it_load is not None else Source.open("jobs", spec.jobs, folder)
     begin, length = _period(
         spec, trace, [one for each in sources for one in each.values()], default_start, default_days
     )
     Inputs.cells(length, CELL_S)
     run_s, layouts = length * DAY_S, [Layout(site) for site in sites]
-    shares = np.array([layout.capacity_gpus for layout in layouts]) / sum(
-        layout.capacity_gpus for layout in layouts
-    )
+    shares = np.array([layout.capacity_gpus for layout in layouts]) / sum(layout.capacity_gpus for layout in layouts)
 
-    all_jobs, inference, origin = (
-        None,
-        0.0,
-        Origin(f"every GPU held at {spec.it_load or 0:.0%} of its range", True),
-    )
+    all_jobs, inference, origin = (None, 0.0, Origin(f"every GPU held at {spec.it_load or 0:.0%} of its range", True))
     if spec.it_load is None:
         all_jobs, inference, origin = _batch_jobs(spec, trace, layouts, begin, run_s, seed, part)
     homes = None if all_jobs is None else _homes(all_jobs, names, shares)
     hourly = spec.inference.hourly if spec.inference else None
     shape = synthetic.inference_shape(begin, begin + pd.Timedelta(seconds=run_s), seed, hourly)
-    demand = (
-        inference
-        * on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
-    )
+    demand = inference * on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
 
     loaded = {}
     for at, (name, site, own) in enumerate(zip(names, sites, sources, strict=True)):
@@ -271,9 +240,7 @@ def load_scenario(
             it_load=spec.it_load,
             jobs=None if all_jobs is None else all_jobs[homes == at],
             faults=_faults(spec, spec.sites[at].name or spec.sites[at].site, begin),
-            currency=next(
-                (r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency
-            ),
+            currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
             carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),
             origins=origins,
             **series,

@@ -75,11 +75,7 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
     timed = "elapsed" in cells or "elapsedraw" in cells or {"start", "end"} <= set(cells)
     if "submit" not in cells or tres is None or not timed:
         lacks = (
-            "Submit"
-            if "submit" not in cells
-            else "AllocTRES, which counts GPUs"
-            if tres is None
-            else "Start and End"
+            "Submit" if "submit" not in cells else "AllocTRES, which counts GPUs" if tres is None else "Start and End"
         )
         raise InputError(f"{path}: this sacct output lacks {lacks}. {_ADVICE}")
     blank = pd.Series("", index=cells.index, dtype="str")
@@ -93,14 +89,16 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
     )
     limit = pd.to_numeric(cells.get("timelimitraw", blank), errors="coerce") * 60.0
     ids = cells.get("jobid", cells.get("jobidraw", blank))
-    frame = pd.DataFrame({
-        "submit": parsed["submit"].utc,
-        "gpus": _gpus(cells[tres]),
-        "duration_s": elapsed.fillna((end - start).dt.total_seconds()).astype(float),
-        "limit_s": limit.fillna(clock_seconds(cells.get("timelimit", blank))).astype(float),
-        "id": ids,
-        "team": cells.get("account", cells.get("user", blank)),
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "submit": parsed["submit"].utc,
+            "gpus": _gpus(cells[tres]),
+            "duration_s": elapsed.fillna((end - start).dt.total_seconds()).astype(float),
+            "limit_s": limit.fillna(clock_seconds(cells.get("timelimit", blank))).astype(float),
+            "id": ids,
+            "team": cells.get("account", cells.get("user", blank)),
+        }
+    )
     reading = Reading(path, "jobs", form, frame, {"gpus": tres}, skipped, list(parsed["submit"].notes))
     reading.skip(ids.str.contains(".", regex=False), "job step")
     unplaced = cells.get("nodelist", blank) == "None assigned"
@@ -111,9 +109,7 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
     reading.skip(frame["gpus"] == 0, "uses no GPU")
     reading.skip(frame["duration_s"].isna() & end.isna(), "still running, with no Elapsed")
     running = int((end.isna() & ("end" in cells))[reading.frame.index].sum())
-    reading.notes += (
-        [f"{running} jobs were still running, and count with their time so far"] if running else []
-    )
+    reading.notes += [f"{running} jobs were still running, and count with their time so far"] if running else []
     return finish_jobs(reading)
 
 
@@ -148,18 +144,19 @@ def read_sacct_json(document: dict[str, Any], path: Path) -> Reading:
             )
         time, allocated = job["time"], job.get("tres", {}).get("allocated") or []
         moments = {
-            name: _number(time.get(key))
-            for name, key in (("submit", "submission"), ("start", "start"), ("end", "end"))
+            name: _number(time.get(key)) for name, key in (("submit", "submission"), ("start", "start"), ("end", "end"))
         }
-        rows.append({
-            **{name: "" if value == "0" else value for name, value in moments.items()},
-            "jobid": str(job.get("job_id", "")),
-            "account": job.get("account") or "",
-            "nodelist": job.get("nodes") or "",
-            "elapsedraw": _number(time.get("elapsed")),
-            "timelimitraw": _number(time.get("limit")),
-            "alloctres": ",".join(f"{item['type']}/{item['name']}={item['count']}" for item in allocated),
-        })  # fmt: skip
+        rows.append(
+            {
+                **{name: "" if value == "0" else value for name, value in moments.items()},
+                "jobid": str(job.get("job_id", "")),
+                "account": job.get("account") or "",
+                "nodelist": job.get("nodes") or "",
+                "elapsedraw": _number(time.get("elapsed")),
+                "timelimitraw": _number(time.get("limit")),
+                "alloctres": ",".join(f"{item['type']}/{item['name']}={item['count']}" for item in allocated),
+            }
+        )
     if not rows:
         raise InputError(f"{path}: the list of jobs is empty.")
     return _jobs(path, "sacct JSON", pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype="str"), None, {})

@@ -33,20 +33,16 @@ class Source:
             region = files.file[0].partition(":")[2] or synthetic.DEFAULT_REGION
             synthetic.region(region)
             return cls(kind, [], region)
-        mapping = (
-            files.map
-            if isinstance(files.map, dict)
-            else [m if "=" in m else str(folder / m) for m in files.map]
-        )
+        mapping = files.map if isinstance(files.map, dict) else [m if "=" in m else str(folder / m) for m in files.map]
         source = cls(
-            kind,
-            [read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping) for name in files.file],
+            kind, [read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping) for name in files.file]
         )
         for quality in ("currency", "carbon_basis", "relative", "typical_year"):
             values = {str(getattr(reading, quality)) for reading in source.readings}
             if len(values) > 1:
                 raise InputError(
-                    f"{source.name}: these files differ in {quality} ({', '.join(sorted(values))}), so they cannot be joined."
+                    f"{source.name}: these files differ in {quality} ({', '.join(sorted(values))}), "
+                    "so they cannot be joined."
                 )
         return source
 
@@ -76,9 +72,7 @@ class Source:
 
     @property
     def account(self) -> list[str]:
-        return list(
-            dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account()))
-        )
+        return list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
 
     def on_grid(
         self, start: pd.Timestamp, run_s: float, cell_s: float, seed: int

@@ -77,18 +77,14 @@ def _noise(hours: pd.DatetimeIndex, seed: int, stream: str, memory: float) -> Fl
         np.random.default_rng([seed, year, *stream.encode()]).normal(size=n)
         for year, n in zip(years, lengths, strict=True)
     ]
-    return lfilter([np.sqrt(1.0 - memory**2)], [1.0, -memory], np.concatenate(shocks))[lengths[0] :][
-        : len(hours)
-    ]
+    return lfilter([np.sqrt(1.0 - memory**2)], [1.0, -memory], np.concatenate(shocks))[lengths[0] :][: len(hours)]
 
 
 def _wave(position: pd.Index, peak: float, period: float) -> Floats:
     return np.cos(2.0 * np.pi * (position.to_numpy() - peak) / period)
 
 
-def weather(
-    start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION
-) -> pd.DataFrame:
+def weather(start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION) -> pd.DataFrame:
     """Return hourly weather for the whole years that hold a span."""
     where, hours = region(place), _hours(start, end)
     season, day = _wave(hours.dayofyear, 202, 365.25), _wave(hours.hour, 15 - where.utc_offset_h, 24)
@@ -101,9 +97,7 @@ def weather(
     )
 
 
-def carbon(
-    start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION
-) -> pd.DataFrame:
+def carbon(start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION) -> pd.DataFrame:
     """Return hourly life-cycle average carbon intensity."""
     where, hours = region(place), _hours(start, end)
     usual = where.carbon_g * (1.0 - where.carbon_swing * _wave(hours.hour, where.cleanest_utc_h, 24))
@@ -118,9 +112,7 @@ def price(start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DE
         hours, seed, f"price {place}", 0.85
     )
     evening = 1.0 + 0.25 * _wave(hours.hour, 18 - where.utc_offset_h, 24)
-    return pd.DataFrame(
-        {"time": hours, "price_per_mwh": where.price * (1.25 * evening * np.exp(swing - 0.141) - 0.25)}
-    )
+    return pd.DataFrame({"time": hours, "price_per_mwh": where.price * (1.25 * evening * np.exp(swing - 0.141) - 0.25)})
 
 
 def inference_shape(

@@ -17,9 +17,7 @@ from racktwin.telemetry.files import MAX_BYTES
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 60
 _VALUE = re.compile(r"[-+(\u2212$€£]?\s*[.,]?\d")
-_SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE
-)
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE)
 
 
 @dataclass
@@ -54,9 +52,7 @@ def _find_header(rows: list[list[str]], path: Path) -> int:
             if rows[header][0].lower() != "latitude":
                 return header
             header = None
-        elif (
-            wordy and not row[0].startswith("#") and (header is None or _filled(row) > _filled(rows[header]))
-        ):
+        elif wordy and not row[0].startswith("#") and (header is None or _filled(row) > _filled(rows[header])):
             header = at
     if header is None:
         raise InputError(
@@ -71,21 +67,12 @@ def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma
     names = list(header)
     if first < end and not _values(rows[first]) and _filled(rows[first]) and rows[first] != header:
         units = [unit.strip("()[]") for unit in rows[first]] + [""] * len(names)
-        names = [
-            f"{name} ({unit})" if unit.strip("-") else name for name, unit in zip(names, units, strict=False)
-        ]
+        names = [f"{name} ({unit})" if unit.strip("-") else name for name, unit in zip(names, units, strict=False)]
         first += 1
-    while end > first and (
-        _filled(rows[end - 1]) < 2 or _SUMMARY.fullmatch(next(c for c in rows[end - 1] if c))
-    ):
+    while end > first and (_filled(rows[end - 1]) < 2 or _SUMMARY.fullmatch(next(c for c in rows[end - 1] if c))):
         end -= 1
 
-    width, kept, kept_lines, skipped = (
-        len(names),
-        [],
-        [],
-        Counter({"totals or notes at the end": len(rows) - end}),
-    )
+    width, kept, kept_lines, skipped = (len(names), [], [], Counter({"totals or notes at the end": len(rows) - end}))
     for line, row in zip(lines[first:end], rows[first:end], strict=True):
         if row == header:
             skipped["repeated header"] += 1
@@ -93,14 +80,13 @@ def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma
             skipped["comment"] += 1
         elif len(row) > width and any(row[width:]):
             raise InputError(
-                f"{path}, line {line}: {len(row)} cells under {width} column names. Quote cells that hold the separator."
+                f"{path}, line {line}: {len(row)} cells under {width} column names. "
+                "Quote cells that hold the separator."
             )
         else:
             kept.append(row if len(row) == width else (row + [""] * width)[:width])
             kept_lines.append(line)
-    cells = pd.DataFrame(kept, columns=names, index=kept_lines, dtype="str").loc[
-        :, [bool(name) for name in names]
-    ]
+    cells = pd.DataFrame(kept, columns=names, index=kept_lines, dtype="str").loc[:, [bool(name) for name in names]]
     for name in cells.columns[cells.columns.duplicated()]:
         raise InputError(f"{path}, line {lines[at]}: two columns are called {name!r}. Rename one.")
     return Table(path, cells, rows[:at], decimal_comma, dict(+skipped))
@@ -150,8 +136,7 @@ def from_excel(raw: bytes, path: Path) -> Table:
     except Exception as error:  # openpyxl lets through whatever its zip and XML layers raise
         raise InputError(f"{path}: not a readable .xlsx workbook ({error}). Export it as CSV.") from None
     numbered = [
-        (line, ["" if cell is None else str(cell).strip() for cell in row])
-        for line, row in enumerate(sheet, 1)
+        (line, ["" if cell is None else str(cell).strip() for cell in row]) for line, row in enumerate(sheet, 1)
     ]
     numbered = [(line, row) for line, row in numbered if any(row)]
     return _assemble(path, [line for line, _ in numbered], [row for _, row in numbered], False)
@@ -168,6 +153,4 @@ def from_parquet(raw: bytes, path: Path) -> Table:
 
 def from_frame(frame: pd.DataFrame, path: Path) -> Table:
     """Wrap columns that are typed already; rows are numbered from 1."""
-    return Table(
-        path, frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1)), decimal_comma=False
-    )
+    return Table(path, frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1)), decimal_comma=False)

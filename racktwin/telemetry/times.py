@@ -33,9 +33,7 @@ def zone(name: str) -> dt.tzinfo:
     if name.upper() in ("UTC", "GMT", "Z"):
         return dt.UTC
     if match := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d):?([0-5]\d)?", name.upper()):
-        return dt.timezone(
-            int(match[1] + "1") * dt.timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
-        )
+        return dt.timezone(int(match[1] + "1") * dt.timedelta(hours=int(match[2]), minutes=int(match[3] or 0)))
     names = {known.lower(): known for known in zoneinfo.available_timezones()}
     if name.lower() not in names:
         near = suggest(name, names.values())
@@ -72,16 +70,9 @@ def _year_first(text: pd.Series, order: str | None, where: str) -> tuple[pd.Seri
                 f"Say so after the column's name: --map NAME='{text.name}:dmy' or ':mdy'."
             )
     day, month = (parts[0], parts[1]) if order == "dmy" else (parts[1], parts[0])
-    year = parts[2].mask(
-        parts[2].str.len() == 2, (parts[2] >= "70").map({True: "19", False: "20"}) + parts[2]
-    )
+    year = parts[2].mask(parts[2].str.len() == 2, (parts[2] >= "70").map({True: "19", False: "20"}) + parts[2])
     rewritten = (
-        year
-        + "-"
-        + month.str.zfill(2)
-        + "-"
-        + day.str.zfill(2)
-        + text.str.replace(_NUMERIC_DATE, "", regex=True)
+        year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + text.str.replace(_NUMERIC_DATE, "", regex=True)
     )
     return rewritten.fillna(text), (f"dates read with the {'day' if order == 'dmy' else 'month'} first",)
 
@@ -97,9 +88,7 @@ def _parse(text: pd.Series) -> pd.Series:
     if left.any():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            parsed[left] = pd.to_datetime(text[left], format="mixed", utc=True, errors="coerce").astype(
-                UTC_TYPE
-            )
+            parsed[left] = pd.to_datetime(text[left], format="mixed", utc=True, errors="coerce").astype(UTC_TYPE)
     parsed = parsed.where(parsed.dt.year.between(1900, 2200))
     return parsed.mask(midnight, parsed + pd.Timedelta(days=1))
 

@@ -5,23 +5,7 @@ import pandas as pd
 
 from racktwin.errors import InputError
 
-_BLANKS = {
-    "",
-    "-",
-    "--",
-    "nan",
-    "na",
-    "n/a",
-    "[n/a]",
-    "#n/a",
-    "null",
-    "none",
-    "nat",
-    "<na>",
-    "?",
-    "unknown",
-    "\u2014",
-}
+_BLANKS = {"", "-", "--", "nan", "na", "n/a", "[n/a]", "#n/a", "null", "none", "nat", "<na>", "?", "unknown", "\u2014"}
 _DOT = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?"
 _COMMA = r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?"
 _CLOCK = r"^(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$"
@@ -41,9 +25,7 @@ def numbers(cells: pd.Series, decimal_comma: bool | None, where: str) -> pd.Seri
     """
     if pd.api.types.is_numeric_dtype(cells):
         return cells.astype(float).replace([np.inf, -np.inf], np.nan)
-    text = (
-        as_text(cells).str.replace("[\\s\u00a0\u202f'\u2019$€£%]", "", regex=True).str.replace("\u2212", "-")
-    )
+    text = as_text(cells).str.replace("[\\s\u00a0\u202f'\u2019$€£%]", "", regex=True).str.replace("\u2212", "-")
     text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
     if text.str.contains(",", regex=False).any() or decimal_comma:
         dot, comma = text.str.fullmatch(_DOT), text.str.fullmatch(_COMMA)

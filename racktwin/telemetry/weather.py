@@ -26,17 +26,13 @@ def _temperature(columns: Columns, name: str) -> pd.Series | None:
         return None
     values, stated = found
     impossible = (values < _COLDEST_C) | (values > _HOTTEST_C)
-    if impossible.mean() > 0.1 or (
-        not stated and values.between(_HOTTEST_C, 140, inclusive="right").sum() > 2
-    ):
+    if impossible.mean() > 0.1 or (not stated and values.between(_HOTTEST_C, 140, inclusive="right").sum() > 2):
         column, line = columns.used[name], impossible.idxmax()
         raise InputError(
             f"{columns.where(column)}, line {line}: {values[line]:g} is no outdoor temperature in °C. "
             f"Give the unit: --map {name}='{column}:F'."
         )
-    columns.notes += (
-        [f"{impossible.sum()} impossible values of {name} count as missing"] if impossible.any() else []
-    )
+    columns.notes += [f"{impossible.sum()} impossible values of {name} count as missing"] if impossible.any() else []
     columns.notes += [] if stated else [f"{name} is read as °C"]
     return values.mask(impossible)
 
@@ -50,9 +46,7 @@ def _wet_bulb(columns: Columns, dry: pd.Series, pressure_pa: float) -> pd.Series
     elif (dew := _temperature(columns, "dew_point_c")) is not None:
         vapour_pa = saturation_pa(dew)
     else:
-        columns.notes.append(
-            "no humidity, dew point or wet bulb; to assume a humidity, add --map humidity=60"
-        )
+        columns.notes.append("no humidity, dew point or wet bulb; to assume a humidity, add --map humidity=60")
         return dry * np.nan
     pressures = pd.Series(pressure_pa, index=dry.index)
     if measured := columns.number("pressure", PASCAL):
@@ -77,9 +71,7 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
             pressure_pa = pressure_at_pa(min(float(meta.get("elevation", "0").replace(",", ".")), 9000.0))
         except (ValueError, OverflowError):
             raise InputError(f"{table.path}: utc_offset_seconds and elevation must be numbers.") from None
-        columns = replace(
-            columns, tz=f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02d}:{abs(minutes) % 60:02d}"
-        )
+        columns = replace(columns, tz=f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02d}:{abs(minutes) % 60:02d}")
         form = "Open-Meteo CSV" if form == "table" else form
     dry = _temperature(columns, "dry_bulb_c")
     if dry is None:
@@ -87,24 +79,13 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
     times = columns.times("time", fallback_tz="UTC" if columns.used["dry_bulb_c"] == "dry_bulb_c" else None)
     if times is None:
         raise columns.missing("time")
-    frame = pd.DataFrame(
-        {"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": _wet_bulb(columns, dry, pressure_pa)}
-    )
+    frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": _wet_bulb(columns, dry, pressure_pa)})
     notes = [
         note.replace("have no zone, and are read as", "are at the stated offset") if meta else note
         for note in columns.notes
     ]
     return finish_series(
-        Reading(
-            table.path,
-            "weather",
-            form,
-            frame,
-            columns.used,
-            dict(table.skipped),
-            notes,
-            relative=times.relative,
-        )
+        Reading(table.path, "weather", form, frame, columns.used, dict(table.skipped), notes, relative=times.relative)
     )
 
 
@@ -126,9 +107,7 @@ def read_epw(text: str, path: Path) -> Reading:
     try:
         location = text.partition("\n")[0].rstrip(", ").split(",")
         offset_h, elevation_m = float(location[-2]), float(location[-1])
-        fields = pd.read_csv(io.StringIO(text), skiprows=8, header=None, usecols=range(10)).rename(
-            lambda at: at + 9
-        )
+        fields = pd.read_csv(io.StringIO(text), skiprows=8, header=None, usecols=range(10)).rename(lambda at: at + 9)
     except (ValueError, IndexError) as error:
         raise InputError(f"{path}: not a whole EPW file ({str(error).strip()}).") from None
     fields = fields.apply(pd.to_numeric, errors="coerce")
@@ -140,19 +119,13 @@ def read_epw(text: str, path: Path) -> Reading:
         utc=True,
     )
     minutes = fields[4].replace(0, 60) if fields[4].nunique() > 1 else 60
-    time = days + pd.to_timedelta(
-        (fields[3].where(fields[3].between(0, 24)) - 1 - offset_h) * 60 + minutes, unit="min"
-    )
+    time = days + pd.to_timedelta((fields[3].where(fields[3].between(0, 24)) - 1 - offset_h) * 60 + minutes, unit="min")
     dry = fields[6].where(fields[6].between(_COLDEST_C, _HOTTEST_C))
     from_dew = pd.Series(saturation_pa(fields[7].where(fields[7] < 70)), index=fields.index)
     vapour_pa = (fields[8].where(fields[8].between(0, 110)) / 100.0 * saturation_pa(dry)).fillna(from_dew)
     pressure_pa = fields[9].where(fields[9].between(5e4, 1.1e5), pressure_at_pa(min(elevation_m, 9000.0)))
     frame = pd.DataFrame(
-        {
-            "time": time.astype(UTC_TYPE),
-            "dry_bulb_c": dry,
-            "wet_bulb_c": wet_bulb_c(dry, vapour_pa, pressure_pa),
-        }
+        {"time": time.astype(UTC_TYPE), "dry_bulb_c": dry, "wet_bulb_c": wet_bulb_c(dry, vapour_pa, pressure_pa)}
     )
     any_year = len(frame) >= 8760
     notes = [

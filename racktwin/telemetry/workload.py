@@ -55,9 +55,7 @@ def _inside_s(submit_s: np.ndarray, duration_s: np.ndarray, run_s: float) -> np.
     return np.clip(submit_s + duration_s, 0.0, run_s) - np.clip(submit_s, 0.0, run_s)
 
 
-def shifted(
-    jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, relative: bool
-) -> tuple[pd.DataFrame, list[str]]:
+def shifted(jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, relative: bool) -> tuple[pd.DataFrame, list[str]]:
     """Place a trace once. One whose dates lie elsewhere moves by whole weeks, which keeps its weekdays."""
     jobs, notes = _timed(jobs, start), []
     first_s, last_s = jobs["submit_s"].min(), (jobs["submit_s"] + jobs["duration_s"]).max()
@@ -66,19 +64,17 @@ def shifted(
     elif last_s < 0 or first_s >= run_s:
         # A run shorter than a week may hold no job on the trace's own weekday.
         unit_s, unit = next(
-            ((s, word) for s, word in ((WEEK_S, "weeks"), (DAY_S, "days")) if first_s % s < run_s),
-            (1.0, "seconds"),
+            ((s, word) for s, word in ((WEEK_S, "weeks"), (DAY_S, "days")) if first_s % s < run_s), (1.0, "seconds")
         )
         jobs["submit_s"] -= first_s // unit_s * unit_s
         notes.append(f"shifted by {-first_s // unit_s + (first_s % unit_s > 0):,.0f} whole {unit}")
-    inside = (jobs["submit_s"] < run_s) & (
-        (jobs["submit_s"] >= 0) | (jobs["submit_s"] + jobs["duration_s"] > 0)
-    )
+    inside = (jobs["submit_s"] < run_s) & ((jobs["submit_s"] >= 0) | (jobs["submit_s"] + jobs["duration_s"] > 0))
     if not inside.all():
         notes.append(f"{(~inside).sum():,} jobs lie outside the run")
     if jobs["submit_s"].max() < run_s - DAY_S:
         notes.append(
-            f"the last job arrives {(run_s - jobs['submit_s'].max()) / DAY_S:.1f} days before the run ends; --load loops a trace"
+            f"the last job arrives {(run_s - jobs['submit_s'].max()) / DAY_S:.1f} days before the run ends; "
+            "--load loops a trace"
         )
     return jobs[inside], notes
 
@@ -125,23 +121,17 @@ def looped(
     period_s, wanted = math.ceil(span_s / unit_s) * unit_s, mean_gpus * run_s
     offered = float(weight @ duration_s) / period_s
     if offered == 0:
+        raise InputError("No job in the trace both fits the site and takes any time, so it cannot be scaled to a load.")
+    if mean_gpus / offered * len(jobs) * (run_s + duration_s.mean()) / period_s > MAX_JOBS or mean_gpus / offered > 1e5:
         raise InputError(
-            "No job in the trace both fits the site and takes any time, so it cannot be scaled to a load."
-        )
-    if (
-        mean_gpus / offered * len(jobs) * (run_s + duration_s.mean()) / period_s > MAX_JOBS
-        or mean_gpus / offered > 1e5
-    ):
-        raise InputError(
-            f"This load needs more than {MAX_JOBS:,} jobs from so small a trace. Shorten the run, or give a fuller trace."
+            f"This load needs more than {MAX_JOBS:,} jobs from so small a trace. Shorten the run, "
+            "or give a fuller trace."
         )
 
-    rows, times, copies, total = [], [], 0, 0.0
+    rows, times, copies, total = list[np.ndarray](), list[np.ndarray](), 0.0, 0.0
     base_s = submit_s - submit_s.min() // unit_s * unit_s
     while total < wanted * (1.0 - 1e-4):
-        phase_s = (
-            rng.integers(round(period_s / unit_s)) * unit_s + rng.uniform(-1800.0, 1800.0) if copies else 0.0
-        )
+        phase_s = rng.integers(round(period_s / unit_s)) * unit_s + rng.uniform(-1800.0, 1800.0) if copies else 0.0
         # Every turn of the loop in which a job touches the run.
         first = np.ceil((-duration_s - base_s - phase_s) / period_s)
         turns = np.maximum(np.ceil((run_s - base_s - phase_s) / period_s) - first, 0).astype(int)
@@ -157,15 +147,14 @@ def looped(
             order = rng.permutation(len(row))
             reached = total + np.cumsum(work[order])
             keep = int(np.searchsorted(reached, wanted))
-            keep += (
-                wanted - (reached[keep - 1] if keep else total) > reached[min(keep, len(row) - 1)] - wanted
-            )
+            keep += wanted - (reached[keep - 1] if keep else total) > reached[min(keep, len(row) - 1)] - wanted
             rows, times = [*rows, row[order[:keep]]], [*times, time_s[order[:keep]]]
             total += work[order[:keep]].sum()
-            copies += keep / len(row) - 1  # type: ignore[assignment]
+            copies += keep / len(row) - 1
             break
         rows, times, total = [*rows, row], [*times, time_s], total + work.sum()
     placed = jobs.iloc[np.concatenate(rows)].assign(submit_s=np.concatenate(times))
     return placed, [
-        f"looped every {period_s / DAY_S:.3g} days and taken {copies:.2f} times, offering {total / run_s:,.0f} GPUs on average"
+        f"looped every {period_s / DAY_S:.3g} days and taken {copies:.2f} times, "
+        f"offering {total / run_s:,.0f} GPUs on average"
     ]

@@ -1,11 +1,29 @@
 """The model: site, hardware, IT, jobs, cooling, power, faults and the meter."""
 
 from racktwin.twin.checks import check
+from racktwin.twin.drills import Drill, drill, drill_each, drill_swing
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.simulation import Run, simulate
 from racktwin.twin.site import Site
 from racktwin.twin.site_file import PRESETS, load_site
 from racktwin.twin.twin import Twin
+from racktwin.twin.uptime import availability, compare_redundancy
 
-__all__ = ["PRESETS", "Fault", "Inputs", "Run", "Site", "Twin", "check", "load_site", "simulate"]
+__all__ = [
+    "PRESETS",
+    "Drill",
+    "Fault",
+    "Inputs",
+    "Run",
+    "Site",
+    "Twin",
+    "availability",
+    "check",
+    "compare_redundancy",
+    "drill",
+    "drill_each",
+    "drill_swing",
+    "load_site",
+    "simulate",
+]

@@ -44,9 +44,7 @@ def design_controls(site: Site) -> Fields:
     return {
         **site.setpoints.model_dump(),
         **{f"cap_{kind}": cap for kind in codes.JOB_KINDS},
-        "sleep_after_s": math.inf
-        if scheduler.sleep_after_minutes is None
-        else 60.0 * scheduler.sleep_after_minutes,
+        "sleep_after_s": math.inf if scheduler.sleep_after_minutes is None else 60.0 * scheduler.sleep_after_minutes,
         "spare_servers": scheduler.spare_servers,
         "placement": codes.PLACEMENTS.index(scheduler.placement),
         "backfill": scheduler.queue == "backfill",
@@ -91,22 +89,22 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
     }  # fmt: skip
 
 
-def units(design: Design) -> NDArray:
+def _units(design: Design) -> list[Fields]:
     """Return the plant's units, in the order of `Design.unit_names`."""
-    faults, rows = design.site.faults, []
+    faults, rows = design.site.faults, list[Fields]()
     for bank in design.banks:
-        rates = faults.units[codes.UNIT_KINDS[bank.kind]]
-        repair_h = rates.repair_hours + (0.0 if bank.kind == codes.UTILITY else faults.logistics_hours)
+        rates, utility = faults.units[codes.UNIT_KINDS[bank.kind]], bank.kind == codes.UTILITY
+        sides, side = (len(design.sides), bank.place) if bank.kind < codes.STAGES else (1, 0)
+        kin_first, common = len(rows) - side * bank.installed, 1.0 if utility else faults.common_cause
         shared = {
-            "kind": bank.kind,
-            "place": bank.place,
-            "needed": bank.needed,
-            "repair_s": 3600.0 * repair_h,
-        }
-        rows += [
-            {**shared, "number": n, "failures_per_s": rates.per_year / YEAR_S} for n in range(bank.installed)
-        ]
-    return records(state.UNIT, rows)
+            "kind": bank.kind, "place": bank.place, "needed": bank.needed, "installed": bank.installed,
+            "kin_first": kin_first, "kin_end": kin_first + sides * bank.installed,
+            "failures_per_s": rates.per_year / YEAR_S, "fixed_repair": rates.fixed_repair,
+            "repair_s": 3600.0 * (rates.repair_hours + (0.0 if utility else faults.logistics_hours)),
+            "common": common, "common_both": common * (faults.both_feeds if utility else faults.both_sides),
+        }  # fmt: skip
+        rows += [{**shared, "number": number} for number in range(bank.installed)]
+    return rows
 
 
 def _padded(values: list[Any], length: int) -> list[Any]:
@@ -117,7 +115,7 @@ def _failure_fields(site: Site) -> Fields:
     faults, causes = site.faults, list(site.faults.causes.values())
     total = sum(cause.weight for cause in causes)
     return {
-        "server_faults": faults.servers, "plant_faults": faults.plant, "common_cause": faults.common_cause,
+        "server_faults": faults.servers, "plant_faults": faults.plant,
         "failures_per_server_s": faults.per_1000_server_days / 1000.0 / DAY_S,
         "age_s": faults.age_years * YEAR_S, "wear_per_s": faults.wear_per_year / YEAR_S,
         "heat_reference_c": faults.heat_reference_c, "heat_doubling_k": faults.heat_doubling_k,
@@ -172,7 +170,7 @@ def blank_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArr
         "hall": records(state.HALL, design.halls),
         "loop": records(state.LOOP, design.loops),
         "side": records(state.SIDE, design.sides),
-        "unit": units(design),
+        "unit": records(state.UNIT, _units(design)),
         "server": server,
         "load": np.zeros((codes.LOADS + 1, layout.servers), np.float32),
         "chip": np.zeros((2, layout.servers)),

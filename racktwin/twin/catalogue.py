@@ -123,9 +123,7 @@ class Chiller(Entry):
         x, y = np.meshgrid(np.linspace(*self.leaving_c, 9), np.linspace(*self.condenser_c, 9))  # type: ignore[call-overload]
         terms = np.stack([x**0, x, x * x, y, y * y, x * y], axis=-1)
         if (terms @ self.capacity).min() <= 0 or (terms @ self.energy).min() <= 0:
-            raise ValueError(
-                "the capacity and energy curves must be positive over leaving_c and condenser_c."
-            )
+            raise ValueError("the capacity and energy curves must be positive over leaving_c and condenser_c.")
         return self
 
     def curve(self) -> Any:

@@ -29,9 +29,7 @@ def _rack_findings(design: Design) -> list[Finding]:
     findings = []
     for group in design.layout.groups:
         spec, rack_kw = group.spec, group.rack_w / 1000.0
-        air_kw = (
-            rack_kw * (1.0 - spec.to_liquid) * (1.0 - design.site.cooling.door_effectiveness * spec.rear_door)
-        )
+        air_kw = rack_kw * (1.0 - spec.to_liquid) * (1.0 - design.site.cooling.door_effectiveness * spec.rear_door)
         if air_kw > AIR_WARNING_KW:
             faulty = air_kw > AIR_FAULT_KW
             verdict = (
@@ -39,13 +37,18 @@ def _rack_findings(design: Design) -> list[Finding]:
                 if faulty
                 else f"over {AIR_WARNING_KW:g} kW, which air carries only with care"
             )
-            text = f"Racks {spec.name!r} give {air_kw:.1f} kW each to the hall's air, {verdict}. Lower per_rack, or add rear doors or liquid cooling."
+            text = (
+                f"Racks {spec.name!r} give {air_kw:.1f} kW each to the hall's air, {verdict}. Lower per_rack, "
+                "or add rear doors or liquid cooling."
+            )
             findings.append(Finding("fault" if faulty else "warning", text))
         used = group.rack_w / group.breaker_w
         if spec.feed_amps and used > CONTINUOUS_SHARE + 1e-9:
             text = (
-                f"Racks {spec.name!r} can draw {rack_kw:.1f} kW, {used:.0%} of their {spec.feed_amps:g} A breaker; a continuous load may "
-                f"use {CONTINUOUS_SHARE:.0%}. Lower per_rack, or raise feed_amps to {np.ceil(spec.feed_amps * used / CONTINUOUS_SHARE):g}."
+                f"Racks {spec.name!r} can draw {rack_kw:.1f} kW, {used:.0%} of their {spec.feed_amps:g} A "
+                "breaker; a continuous load may "
+                f"use {CONTINUOUS_SHARE:.0%}. Lower per_rack, "
+                f"or raise feed_amps to {np.ceil(spec.feed_amps * used / CONTINUOUS_SHARE):g}."
             )
             findings.append(Finding("fault", text))
     return findings
@@ -61,16 +64,13 @@ def _soak(design: Design, dry_bulb_c: float, wet_bulb_c: float, spares: bool) ->
     cooling = [bank for bank in design.banks if bank.kind >= codes.STAGES]
     out = () if spares else tuple(Fault(name) for bank in cooling for name in bank.unit_names[bank.needed :])
     twin = Twin(
-        design.site,
-        Inputs.build(_SOAK_DAYS, dry_bulb_c=dry_bulb_c, wet_bulb_c=wet_bulb_c, it_load=1.0, faults=out),
+        design.site, Inputs.build(_SOAK_DAYS, dry_bulb_c=dry_bulb_c, wet_bulb_c=wet_bulb_c, it_load=1.0, faults=out)
     )
     twin.state.side["overload_s"] = np.inf
     return twin
 
 
-def _heat_finding(
-    design: Design, dry_bulb_c: float, wet_bulb_c: float, when: str
-) -> tuple[Finding | None, Twin]:
+def _heat_finding(design: Design, dry_bulb_c: float, wet_bulb_c: float, when: str) -> tuple[Finding | None, Twin]:
     site = design.site
     for spares in (True, False):
         twin = _soak(design, dry_bulb_c, wet_bulb_c, spares)
@@ -85,18 +85,21 @@ def _heat_finding(
             if loop.present and loop.supply_c > setpoint + _SETPOINT_SLACK_K
         ]
         if total["overheat_c_h"] > 0 or total["thermal_shutdowns"] > 0:
-            effects = [
-                *missed,
-                f"inlets reach {total['max_inlet_c']:.1f} °C and GPUs {total['max_gpu_c']:.1f} °C",
-            ]
-            text = f"The cooling plant is too small for {setting}: {'; '.join(effects)}. Enlarge it, or lower the setpoints."
+            effects = [*missed, f"inlets reach {total['max_inlet_c']:.1f} °C and GPUs {total['max_gpu_c']:.1f} °C"]
+            text = (
+                f"The cooling plant is too small for {setting}: {'; '.join(effects)}. Enlarge it, "
+                "or lower the setpoints."
+            )
             return Finding("fault", text), twin
         if missed:
             undersized = any(
                 loop.chillers_up and loop.supply_c > s + _SETPOINT_SLACK_K
                 for loop, s in zip(twin.state.loop[0], setpoints, strict=True)
             )
-            text = f"The cooling plant is too small to hold its setpoints in {setting}: {'; '.join(missed)}. Nothing overheats."
+            text = (
+                f"The cooling plant is too small to hold its setpoints in {setting}: {'; '.join(missed)}. "
+                "Nothing overheats."
+            )
             return Finding("fault" if undersized else "warning", text), twin
     return None, twin
 
@@ -115,7 +118,8 @@ def _power_findings(design: Design, twin: Twin) -> list[Finding]:
         if bank.place == 0 and loads_w.get(bank.kind, 0.0) > bank.needed * bank.rating_w:
             kind, load_kw = codes.UNIT_KINDS[bank.kind], loads_w[bank.kind] / 1000.0
             text = (
-                f"The {bank.needed} {kind} units that the design counts on carry {bank.needed * bank.rating_w / 1000:,.0f} kW, but full "
+                f"The {bank.needed} {kind} units that the design counts on carry "
+                f"{bank.needed * bank.rating_w / 1000:,.0f} kW, but full "
                 f"load is {load_kw:,.0f} kW. Raise power.{kind}_kw to at least {np.ceil(load_kw / bank.needed):,.0f}."
             )
             findings.append(Finding("fault", text))
@@ -126,9 +130,7 @@ def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
     """Summarise a site and list its design faults, in the hottest hour of `weather` or else on its design day."""
     design = Design(site)
     layout, findings = design.layout, _rack_findings(design)
-    hours = [
-        (site.cooling.design_dry_bulb_c, site.cooling.design_wet_bulb_c, "the design day's hottest hour")
-    ]
+    hours = [(site.cooling.design_dry_bulb_c, site.cooling.design_wet_bulb_c, "the design day's hottest hour")]
     if weather is not None:
         cells = [
             (weather.outside[cell], weather.start + np.timedelta64(round(cell * weather.cell_s), "s"))
@@ -153,10 +155,19 @@ def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
         "full_load_it_kw": float(twin.state.site["it_w"][0]) / 1000.0,
         "full_load_facility_kw": float(twin.state.site["grid_w"][0]) / 1000.0,
         "rack_groups": [
-            {"name": g.spec.name, "server": g.spec.server, "servers": g.spec.servers, "racks": g.racks, "rack_kw": g.rack_w / 1000.0,
-             "cooling": g.spec.cooling + (" and rear door" if g.spec.rear_door else "")}
+            {
+                "name": g.spec.name,
+                "server": g.spec.server,
+                "servers": g.spec.servers,
+                "racks": g.racks,
+                "rack_kw": g.rack_w / 1000.0,
+                "cooling": g.spec.cooling + (" and rear door" if g.spec.rear_door else ""),
+            }
             for g in layout.groups
         ],
-        "units": [{"name": b.name, "needed": b.needed, "installed": b.installed, "unit_kw": b.rating_w / 1000.0} for b in design.banks],
+        "units": [
+            {"name": b.name, "needed": b.needed, "installed": b.installed, "unit_kw": b.rating_w / 1000.0}
+            for b in design.banks
+        ],
         "findings": [asdict(finding) for finding in findings],
-    }  # fmt: skip
+    }

@@ -63,18 +63,14 @@ def formula(function: F) -> F:
 
 
 def _internal(function: F, **options: Any) -> F:
-    dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **{**_OPTIONS, **options})(
-        function
-    )
+    dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **{**_OPTIONS, **options})(function)
     if hasattr(dispatcher, "get_call_template"):
         resolve = dispatcher.get_call_template
 
         def widened(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             # Numba would compile the function again for each integer constant and width it meets.
             plain = (numba.types.unliteral(arg) for arg in args)
-            return resolve(
-                tuple(numba.int64 if isinstance(a, numba.types.Integer) else a for a in plain), keywords
-            )
+            return resolve(tuple(numba.int64 if isinstance(a, numba.types.Integer) else a for a in plain), keywords)
 
         dispatcher.get_call_template = widened
     return cast(F, dispatcher)
@@ -124,12 +120,7 @@ def _cache_folder(own_file: Path) -> str | None:
 def entry(function: F) -> F:
     """Compile a function that Python calls, and keep it on disk if anywhere is writable."""
     folder = _cache_folder(Path(inspect.getfile(function)))
-    options = {
-        "cache": folder is not None,
-        "nogil": True,
-        "pipeline_class": _pipeline(2, simd=False),
-        **_OPTIONS,
-    }
+    options = {"cache": folder is not None, "nogil": True, "pipeline_class": _pipeline(2, simd=False), **_OPTIONS}
     with _numba_config(CACHE_DIR=folder or numba.config.CACHE_DIR):
         return cast(F, numba.njit(**options)(function))
 

@@ -57,9 +57,7 @@ def _override(node: Any, parts: list[str], value: Any, key: str) -> Any:
             at = names.index(parts[0]) if parts[0] in names else int(parts[0]) - 1
             if not 0 <= at < len(node):
                 raise ConfigError(f"{key}: entries are numbered from 1 to {len(node)}.")
-            return [
-                _override(item, parts[1:], value, key) if i == at else item for i, item in enumerate(node)
-            ]
+            return [_override(item, parts[1:], value, key) if i == at else item for i, item in enumerate(node)]
         return [_override(item, parts, value, key) for item in node]
     if not isinstance(node, dict):
         raise ConfigError(f"{key}: {parts[0]!r} follows a plain value, which has no keys.")
@@ -95,9 +93,7 @@ def _explain(model: type[BaseModel], error: Any) -> str:
         return f"{key} is missing."
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
-    wanted = re.sub(r"^\w+ should", "should", error["msg"]).replace(
-        "valid dictionary or instance of", "table like"
-    )
+    wanted = re.sub(r"^\w+ should", "should", error["msg"]).replace("valid dictionary or instance of", "table like")
     return f"{key} {wanted}, not {error['input']!r}."
 
 
@@ -106,6 +102,4 @@ def validated(model: type[M], table: Table, where: object) -> M:
     try:
         return model.model_validate(table)
     except ValidationError as errors:
-        raise ConfigError(
-            "\n".join(f"{where}: {_explain(model, error)}" for error in errors.errors())
-        ) from None
+        raise ConfigError("\n".join(f"{where}: {_explain(model, error)}" for error in errors.errors())) from None

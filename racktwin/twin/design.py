@@ -15,9 +15,14 @@ from racktwin.twin.layout import Layout
 from racktwin.twin.physics.chiller import chiller_capacity_w, chiller_power_w
 from racktwin.twin.physics.electrical import diesel_l_per_h, part_load_loss_w
 from racktwin.twin.physics.heat import (
-    AIR_J_PER_M3_K, GLYCOL_J_PER_M3_K, M3_PER_S_PER_CFM, PUMP_EFFICIENCY, WATER_J_PER_M3_K, exchanger_ua_w_per_k,
+    AIR_J_PER_M3_K,
+    GLYCOL_J_PER_M3_K,
+    M3_PER_S_PER_CFM,
+    PUMP_EFFICIENCY,
+    WATER_J_PER_M3_K,
+    exchanger_ua_w_per_k,
     mover_w,
-)  # fmt: skip
+)
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
 from racktwin.twin.site import Loop, Site
 
@@ -54,9 +59,7 @@ class Bank:
 
 
 def _with_spares(needed: int, redundancy: str, sided: bool) -> int:
-    return {"N": needed, "N+1": needed + 1, "N+2": needed + 2, "2N": needed if sided else 2 * needed}[
-        redundancy
-    ]
+    return {"N": needed, "N+1": needed + 1, "N+2": needed + 2, "2N": needed if sided else 2 * needed}[redundancy]
 
 
 def _pump_w(w_per_k: float, kpa: float) -> float:
@@ -118,9 +121,7 @@ class Design:
         self._cooling_bank(codes.CRAH, h, where, max(cooling.units, math.ceil(coil_w / _CRAH_W)), coil_w)
         for kind in (codes.CDU, codes.PUMP) if liquid_w else ():
             self._cooling_bank(kind, h, where, max(cooling.units, math.ceil(cdu_heat_w / _CDU_W)), cdu_heat_w)
-        metal_j_per_k = _METAL_J_PER_KG_K * sum(
-            _RACK_KG * g.racks + _SERVER_KG * g.spec.servers for g in groups
-        )
+        metal_j_per_k = _METAL_J_PER_KG_K * sum(_RACK_KG * g.racks + _SERVER_KG * g.spec.servers for g in groups)
         contained = 0.04 if spec.containment == "contained" else 0.2
         return {
             "air_j_per_k": (spec.air_m3 or 0.003 * it_w) * AIR_J_PER_M3_K,
@@ -187,9 +188,7 @@ class Design:
                 "reuse_full_c": spec.reuse.full_below_c,
                 "reuse_none_c": spec.reuse.none_above_c,
             }
-            self._plant_w += (
-                0.4 * min(fields["reuse_w"], 1.5 * design_w) if spec.reuse.heat_pump_to_c else 0.0
-            )
+            self._plant_w += 0.4 * min(fields["reuse_w"], 1.5 * design_w) if spec.reuse.heat_pump_to_c else 0.0
         return fields | {
             "design_w": design_w,
             "j_per_k": spec.litres_per_kw * design_w / 1e6 * WATER_J_PER_M3_K,
@@ -203,9 +202,7 @@ class Design:
             "tower_pump_w": tower_pump_w,
             "approach_k": approach_k,
             "range_k": spec.range_k,
-            "design_slope": saturated_air_kj_per_kg_k(cooling.design_wet_bulb_c)
-            if spec.approach_widens
-            else 0.0,
+            "design_slope": saturated_air_kj_per_kg_k(cooling.design_wet_bulb_c) if spec.approach_widens else 0.0,
             "adiabatic": adiabatic,
             "air_w_per_k": tower_w / (0.7 * (approach_k + spec.range_k)),
             "cycles": spec.cycles,
@@ -230,27 +227,16 @@ class Design:
         ups_w = layout.design_it_w * (1.0 + sum(power.pdu_loss) + power.wiring_loss) + on_ups_w
         site_w = ups_w * (1.0 + sum(ups_loss) + RECHARGE_SHARE) + self._plant_w + self.lighting_w
         site_w += sum(movers_w.values()) - on_ups_w
-        given_kw = (
-            None,
-            power.transformer_kw,
-            power.transformer_kw,
-            power.generator_kw,
-            power.ups_kw,
-            power.pdu_kw,
-        )
+        given_kw = (None, power.transformer_kw, power.transformer_kw, power.generator_kw, power.ups_kw, power.pdu_kw)
         sized_w = (site_w, site_w / n, site_w / n, site_w / n, ups_w / n, block_w)
         rating_w = [1000.0 * kw if kw else float(w) for kw, w in zip(given_kw, sized_w, strict=True)]
         for kind in range(codes.STAGES):
             if kind != codes.GENERATOR or power.generators:
                 name = codes.UNIT_KINDS[kind] + ("-" + "ab"[a] if power.redundancy == "2N" else "")
-                needed, installed = (
-                    (1, 1) if kind == codes.UTILITY else (n, _with_spares(n, power.redundancy, True))
-                )
+                needed, installed = (1, 1) if kind == codes.UTILITY else (n, _with_spares(n, power.redundancy, True))
                 self.banks.append(Bank(kind, a, name, needed, installed, rating_w[kind]))
         heaters = [power.generator_heater_share, 0.0, 0.0]
-        losses = np.array(
-            [[0.0] * 3, power.transformer_loss, power.switch_loss, heaters, ups_loss, power.pdu_loss]
-        )
+        losses = np.array([[0.0] * 3, power.transformer_loss, power.switch_loss, heaters, ups_loss, power.pdu_loss])
         full_w = n * rating_w[codes.GENERATOR]
         tank_l = power.fuel_hours * diesel_l_per_h(full_w, full_w)
         return {

@@ -62,9 +62,7 @@ def resolve(design: Design, text: str, taken: Iterable[int] = ()) -> list[int]:
         named[name] = [named["server"][int(number) - 1]]
     if name not in named:
         near = suggest(name, named)
-        raise ConfigError(
-            f"Cannot fail {text!r}. {near + ' ' if near.startswith('Did') else ''}{inventory(design)}"
-        )
+        raise ConfigError(f"Cannot fail {text!r}. {near + ' ' if near.startswith('Did') else ''}{inventory(design)}")
     if count == "all" or (not count and (name == "utility" or name.startswith("side-"))):
         return named[name]
     if count and (not count.isdecimal() or int(count) < 1):

@@ -42,13 +42,7 @@ def _complete(jobs: pd.DataFrame | None) -> pd.DataFrame:
     jobs = pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}) if jobs is None else jobs
     for name in {"submit_s", "duration_s", "gpus"} - set(jobs.columns):
         raise InputError(f"The jobs table has no column {name!r}.")
-    defaults = {
-        "id": jobs.index,
-        "limit_s": jobs["duration_s"],
-        "gpu_util": 1.0,
-        "kind": "finetune",
-        "team": "",
-    }
+    defaults = {"id": jobs.index, "limit_s": jobs["duration_s"], "gpu_util": 1.0, "kind": "finetune", "team": ""}
     jobs = jobs.assign(**{name: value for name, value in defaults.items() if name not in jobs})
     numbers = jobs[["submit_s", "duration_s", "gpus", "limit_s", "gpu_util"]].to_numpy(dtype=float)
     if (
@@ -57,9 +51,7 @@ def _complete(jobs: pd.DataFrame | None) -> pd.DataFrame:
         or (numbers[:, 2] == 0).any()
         or (numbers[:, 4] > 1).any()
     ):
-        raise InputError(
-            "Jobs need finite times, positive gpus, durations from 0 and a gpu_util from 0 to 1."
-        )
+        raise InputError("Jobs need finite times, positive gpus, durations from 0 and a gpu_util from 0 to 1.")
     for kind in set(jobs["kind"].unique()) - set(JOB_KINDS):
         raise InputError(f"{kind!r} is not a kind of job. {suggest(str(kind), JOB_KINDS)}")
     return jobs.sort_values("submit_s", kind="stable").reset_index(drop=True)
@@ -108,17 +100,13 @@ class Inputs:
         for name, values in zip(OUTSIDE.names or (), series, strict=True):
             given = np.asarray(-1.0 if values is None else values, dtype=float)
             if given.shape not in ((), outside.shape) or not np.isfinite(given).all():
-                raise InputError(
-                    f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s."
-                )
+                raise InputError(f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s.")
             outside[name] = given
         outside["wet_bulb_c"] = np.minimum(outside["wet_bulb_c"], outside["dry_bulb_c"])
         if it_load is not None and (outside["it_load"].min() < 0 or outside["it_load"].max() > 1):
             raise InputError("The IT load is a share of full GPU power, from 0 to 1.")
         if it_load is not None and (jobs is not None or outside["inference_gpus"].any()):
-            raise InputError(
-                "A fixed IT load takes every GPU, so it cannot be combined with jobs or inference."
-            )
+            raise InputError("A fixed IT load takes every GPU, so it cannot be combined with jobs or inference.")
         if outside["inference_gpus"].min() < 0:
             raise InputError("Inference demand cannot be negative.")
         return cls(utc(start), days * DAY_S, cell_s, outside, _complete(jobs), **described)
@@ -145,9 +133,7 @@ class Inputs:
         """Return the jobs as the engine reads them. More than one GPU rounds up to whole ones."""
         jobs, trace = self.jobs, np.zeros(len(self.jobs), TRACE)
         gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)
-        trace["milli"] = np.where(
-            gpus > 1, np.ceil(gpus - 1e-9) * WHOLE, np.maximum(np.rint(gpus * WHOLE), 1)
-        )
+        trace["milli"] = np.where(gpus > 1, np.ceil(gpus - 1e-9) * WHOLE, np.maximum(np.rint(gpus * WHOLE), 1))
         trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]
         trace["limit_s"], trace["power_share"] = jobs["limit_s"], jobs["gpu_util"]
         trace["kind"] = pd.Index(JOB_KINDS).get_indexer(jobs["kind"])

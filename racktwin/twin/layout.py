@@ -117,9 +117,7 @@ class Layout:
         warmth = np.zeros(self.servers)
         for hall in range(len(self.site.halls)):
             here = self.hall_of == hall
-            along = (
-                np.unique(self.rack_of[here], return_inverse=True)[1] % RACKS_PER_ROW + 0.5
-            ) / RACKS_PER_ROW
+            along = (np.unique(self.rack_of[here], return_inverse=True)[1] % RACKS_PER_ROW + 0.5) / RACKS_PER_ROW
             shape = 0.8 * self._height[here] + 0.8 * (2.0 * along - 1.0) ** 2
             warmth[here] = shape - shape.mean()
         return warmth

@@ -92,10 +92,12 @@ def series(readings: NDArray, start: pd.Timestamp, gpus: int) -> pd.DataFrame:
         "server_failures",
     )
     seconds = np.concatenate([[0.0], np.cumsum(readings["seconds"])[:-1]])
-    return pd.DataFrame({
-        "time": start + pd.to_timedelta(np.rint(seconds * 1e3), unit="ms"),
-        **{name.removesuffix("h"): figure(readings, name) / hours for name in energies},
-        **{name: readings[name] for name in (*counts, "max_gpu_c", "max_inlet_c", *LEVELS)},
-        "gpu_util": readings["gpu_hours"] / hours / gpus,
-        "gpus_throttled": np.maximum(readings["throttled_gpu_h"], 0.0) / hours,
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "time": start + pd.to_timedelta(np.rint(seconds * 1e3), unit="ms"),
+            **{name.removesuffix("h"): figure(readings, name) / hours for name in energies},
+            **{name: readings[name] for name in (*counts, "max_gpu_c", "max_inlet_c", *LEVELS)},
+            "gpu_util": readings["gpu_hours"] / hours / gpus,
+            "gpus_throttled": np.maximum(readings["throttled_gpu_h"], 0.0) / hours,
+        }
+    )

@@ -50,22 +50,29 @@ def _job_table(twin: Twin, end_s: float) -> pd.DataFrame:
     submit_s = inputs.jobs["submit_s"].to_numpy()
     # Jobs that a full queue kept in the trace are waiting all the same.
     state = np.where(
-        (ledger["state"] == codes.UNSEEN) & (submit_s >= 0) & (submit_s < end_s),
-        codes.QUEUED,
-        ledger["state"],
+        (ledger["state"] == codes.UNSEEN) & (submit_s >= 0) & (submit_s < end_s), codes.QUEUED, ledger["state"]
     )
     waited_s = np.where(np.isnan(ledger["start_s"]), end_s, ledger["start_s"]) - submit_s
 
     def times(seconds: NDArray) -> pd.Series:
         return inputs.start + pd.to_timedelta(np.rint(seconds * 1e3), unit="ms")
 
-    table = pd.DataFrame({
-        "id": inputs.jobs["id"].astype(str), "team": inputs.jobs["team"].fillna("").astype(str), "kind": inputs.jobs["kind"],
-        "gpus": inputs.jobs["gpus"].astype(float), "state": pd.Categorical.from_codes(state, codes.JOB_STATES),
-        "submit": times(submit_s), "start": times(ledger["start_s"]), "end": times(ledger["end_s"]),
-        "wait_s": np.where((submit_s >= 0) & (state != codes.TOO_BIG), waited_s, np.nan),
-        "stops": ledger["stops"], "gpu_hours": hours, **{name: ledger[name] for name in _CHARGES},
-    })  # fmt: skip
+    table = pd.DataFrame(
+        {
+            "id": inputs.jobs["id"].astype(str),
+            "team": inputs.jobs["team"].fillna("").astype(str),
+            "kind": inputs.jobs["kind"],
+            "gpus": inputs.jobs["gpus"].astype(float),
+            "state": pd.Categorical.from_codes(state, codes.JOB_STATES),
+            "submit": times(submit_s),
+            "start": times(ledger["start_s"]),
+            "end": times(ledger["end_s"]),
+            "wait_s": np.where((submit_s >= 0) & (state != codes.TOO_BIG), waited_s, np.nan),
+            "stops": ledger["stops"],
+            "gpu_hours": hours,
+            **{name: ledger[name] for name in _CHARGES},
+        }
+    )
     return table[state != codes.UNSEEN].reset_index(drop=True)
 
 
@@ -95,13 +102,18 @@ def _team_table(twin: Twin, jobs: pd.DataFrame, gpu_hours: float) -> pd.DataFram
 
 def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
     layout, ledger = twin.design.layout, twin.state.server_ledger[0]
-    servers = pd.DataFrame({
-        "rack": layout.rack_of + 1,
-        "hall": np.array([hall.name for hall in twin.site.halls])[layout.hall_of],
-        "group": np.array([group.spec.name for group in layout.groups])[layout.group_of],
-        "mean_kw": ledger["kwh"] * 3600.0 / seconds, "gpu_c": ledger["gpu_c_s"] / seconds, "inlet_c": ledger["inlet_c_s"] / seconds,
-        "max_gpu_c": ledger["max_gpu_c"], "max_inlet_c": ledger["max_inlet_c"],
-    })  # fmt: skip
+    servers = pd.DataFrame(
+        {
+            "rack": layout.rack_of + 1,
+            "hall": np.array([hall.name for hall in twin.site.halls])[layout.hall_of],
+            "group": np.array([group.spec.name for group in layout.groups])[layout.group_of],
+            "mean_kw": ledger["kwh"] * 3600.0 / seconds,
+            "gpu_c": ledger["gpu_c_s"] / seconds,
+            "inlet_c": ledger["inlet_c_s"] / seconds,
+            "max_gpu_c": ledger["max_gpu_c"],
+            "max_inlet_c": ledger["max_inlet_c"],
+        }
+    )
     how = {"mean_kw": "sum", "gpu_c": "mean", "inlet_c": "mean", "max_gpu_c": "max", "max_inlet_c": "max"}
     return servers.groupby(["rack", "hall", "group"]).agg(how).reset_index()
 
@@ -109,9 +121,7 @@ def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
 def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
     states, waits = jobs["state"].value_counts(), jobs["wait_s"].dropna()
     useful = total["work_gpu_h"] - total["lost_gpu_h"] + total["served_gpu_h"]
-    wasted = (
-        total["lost_gpu_h"] + total["checkpoint_gpu_h"] + total["throttled_gpu_h"] + total["stalled_gpu_h"]
-    )
+    wasted = total["lost_gpu_h"] + total["checkpoint_gpu_h"] + total["throttled_gpu_h"] + total["stalled_gpu_h"]
     return {
         "jobs_submitted": len(jobs),
         "jobs_carried_in": int((jobs["wait_s"].isna() & (jobs["state"] != "too big")).sum()),
@@ -140,8 +150,10 @@ def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
         f"{next(iter(big['id']), '')}; the largest wants {big['gpus'].max():,.0f} GPUs). "
         "A job runs on one type of server, and beside the peak of inference.",
         "jobs_queued": f"{summary['jobs_queued']:,} jobs were still waiting at the end; their waits count until then.",
-        "inference_unserved_gpu_hours": f"{summary['inference_unserved_gpu_hours']:,.1f} GPU-hours of inference went unserved.",
-        "overheat_c_h": f"The site overheated: inlets reached {summary['max_inlet_c']:.1f} °C and GPUs {summary['max_gpu_c']:.1f} °C.",
+        "inference_unserved_gpu_hours": f"{summary['inference_unserved_gpu_hours']:,.1f} GPU-hours of inference "
+        "went unserved.",
+        "overheat_c_h": f"The site overheated: inlets reached {summary['max_inlet_c']:.1f} °C and GPUs "
+        f"{summary['max_gpu_c']:.1f} °C.",
         "unserved_kwh": f"Racks were without power for {summary['downtime_s'] / 60:,.1f} minutes.",
     }
     return [message for key, message in messages.items() if summary[key] > 0]
@@ -177,9 +189,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         **meter.ratios(total),
         **_work(total, jobs),
         "failures_by_cause": {cause: count for cause, count in causes if count},
-        "energy_balance_error": meter.balance_error(
-            total, float(twin.stored_heat_kwh()[0]) - stored_before_kwh
-        ),
+        "energy_balance_error": meter.balance_error(total, float(twin.stored_heat_kwh()[0]) - stored_before_kwh),
         "teams": teams.to_dict("records"),
         "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},
     }

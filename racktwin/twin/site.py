@@ -265,6 +265,8 @@ class Power(Strict):
     """The site has generators."""
     generator_start_s: NonNegative = 15
     """From loss of mains to carrying load."""
+    generator_step_share: Share = 0.5
+    """Largest load step that running generators accept, over their rating; the swing drill holds them to it."""
     generator_heater_share: Annotated[float, Field(ge=0, le=0.05)] = 0.003
     """Standby heaters over rating (Schneider white paper 113)."""
     fuel_hours: Positive = 48

@@ -29,6 +29,8 @@ class UnitRates(Strict):
     """Failures of one unit."""
     repair_hours: Positive
     """Mean time to repair."""
+    fixed_repair: bool = False
+    """Every repair takes just that long; otherwise times are exponential."""
     maintenance_hours: Annotated[float, Field(ge=0, le=720)] = 0
     """Planned time out each year, one unit at a time; used by `availability`."""
 
@@ -114,6 +116,10 @@ class Faults(Strict):
     """Added to every plant repair but the utility's."""
     common_cause: Share = 0.05
     """Share of a unit's failures that take its whole bank (2 to 10% in IEC 61508 practice)."""
+    both_sides: Share = 0.1
+    """Share of those that, in a 2N site, take the other side's bank too."""
+    both_feeds: Share = 0.5
+    """Share of a utility feed's failures that, in a 2N site, take both feeds."""
     generator_no_start: Share = 0.0094
     """Chance that a generator fails to start (NREL REopt)."""
     generator_run_hours: Positive = 1100

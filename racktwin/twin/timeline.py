@@ -28,10 +28,7 @@ _WORDS = {
     codes.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
     codes.SERVER_OUT: ("server_out", "{servers} out"),
     codes.SERVER_BACK: ("server_back", "{servers} back, booting"),
-    codes.JOB_STOPPED: (
-        "job_stopped",
-        "{jobs} stopped, losing {total:,.1f} GPU-hours since the last checkpoint",
-    ),
+    codes.JOB_STOPPED: ("job_stopped", "{jobs} stopped, losing {total:,.1f} GPU-hours since the last checkpoint"),
     codes.CAP_ON: ("emergency_cap", "GPUs capped at {value:.0%} of TDP to stretch the battery"),
     codes.CAP_OFF: ("emergency_cap_ends", "emergency cap lifted"),
 }

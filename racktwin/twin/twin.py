@@ -31,9 +31,7 @@ class Twin:
     With `record` it also keeps a ledger of every job and server, and a log of events.
     """
 
-    def __init__(
-        self, site: Site, inputs: Inputs, worlds: int = 1, *, seed: int = 0, record: bool = False
-    ) -> None:
+    def __init__(self, site: Site, inputs: Inputs, worlds: int = 1, *, seed: int = 0, record: bool = False) -> None:
         if worlds < 1:
             raise ConfigError(f"A twin needs at least one world, not {worlds}.")
         self.site, self.inputs, self.worlds = site, inputs, worlds
@@ -90,15 +88,11 @@ class Twin:
         jobs with other weather.
         """
         which = self._all if worlds is None else np.ascontiguousarray(self._all[np.atleast_1d(worlds)])
-        if not (
-            np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()
-        ):
+        if not (np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()):
             raise ConfigError("A reset needs finite times, and seeds from 0.")
         for name, blank in self._blank.items():
             # As bytes, since NumPy copies records field by field.
-            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = blank.reshape(-1).view(
-                np.uint8
-            )
+            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = blank.reshape(-1).view(np.uint8)
         self.state.meter.view(np.float64)[which] = 0.0
         site = self.state.site
         site["now_s"][which], site["seed"][which], site["job_shift_s"][which] = start_s, seeds, job_shift_s
@@ -112,7 +106,7 @@ class Twin:
             low, high = CONTROL_RANGES[name]
             values = np.asarray(value, dtype=float)
             if not ((values >= low) & (values <= high)).all():
-                raise ConfigError(f"{name} must lie from {low:g} to {high:g}, not {value}.")
+                raise ConfigError(f"{name} must lie from {low:g} to {high:g}, not {values}.")
             self.state.control[name] = values
 
     def step(self, step_s: float = 300.0, worlds: NDArray[np.int64] | None = None) -> NDArray:
@@ -142,11 +136,7 @@ class Twin:
         for store, temperature in (("air", "inlet_c"), ("mass", "mass_c"), ("coolant", "coolant_c")):
             joules += (state.hall[f"{store}_j_per_k"] * state.hall[temperature]).sum(axis=1)
         for group in state.group[0]:
-            joules += (
-                group.gpus
-                * group.chip_j_per_k
-                * state.chip[:, codes.MEAN_C, group.first : group.end].sum(axis=1)
-            )
+            joules += group.gpus * group.chip_j_per_k * state.chip[:, codes.MEAN_C, group.first : group.end].sum(axis=1)
         return joules / 3.6e6
 
 

@@ -38,9 +38,7 @@ UNIT_KINDS = (
     "utility", "transformer", "switch", "generator", "ups", "pdu",
     "chiller", "tower", "loop-pump", "crah", "cdu", "pump", "server",
 )  # fmt: skip
-UTILITY, TRANSFORMER, SWITCH, GENERATOR, UPS, PDU, CHILLER, TOWER, LOOP_PUMP, CRAH, CDU, PUMP, SERVER = range(
-    13
-)
+UTILITY, TRANSFORMER, SWITCH, GENERATOR, UPS, PDU, CHILLER, TOWER, LOOP_PUMP, CRAH, CDU, PUMP, SERVER = range(13)
 STAGES = 6
 """The first six unit kinds are the stages of one side of the power chain."""
 

@@ -8,12 +8,7 @@ import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.servers import SHARED_RISE_K
-from racktwin.twin.physics.heat import (
-    approach_k_per_w,
-    exchanger_w_per_k,
-    pump_power_share,
-    recirculation_rise_k,
-)
+from racktwin.twin.physics.heat import approach_k_per_w, exchanger_w_per_k, pump_power_share, recirculation_rise_k
 
 LEAST_CRAH_SPEED = 0.3
 DEW_POINT_MARGIN_K = 2.0
@@ -29,9 +24,7 @@ def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
         hall.flow = min(control.liquid_flow, hall.pump_share)
         hall.pump_w = hall.cdu_w * pump_power_share(hall.flow)
         rack_side = hall.coolant_w_per_k * hall.flow
-        exchanger = exchanger_w_per_k(
-            hall.cdu_ua * hall.cdu_share, rack_side, warm_w_per_k * hall.cdu_water_share
-        )
+        exchanger = exchanger_w_per_k(hall.cdu_ua * hall.cdu_share, rack_side, warm_w_per_k * hall.cdu_water_share)
         hall.cdu_k_per_w = approach_k_per_w(exchanger, rack_side)
 
 
@@ -39,9 +32,7 @@ def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
 def set_crah_fans(hall: Record, control: Record, cold_w_per_k: float) -> None:
     """Run the CRAH fans at the set multiple of the air that the racks draw."""
     hall.stream_w_per_k = (
-        hall.open_w_per_k
-        + hall.indoor_w / SHARED_RISE_K
-        + (1.0 - hall.door_effectiveness) * hall.door_w_per_k
+        hall.open_w_per_k + hall.indoor_w / SHARED_RISE_K + (1.0 - hall.door_effectiveness) * hall.door_w_per_k
     )
     hall.stream_w_per_k = max(hall.stream_w_per_k, hall.open_w / _MOST_RISE_K, 0.01 * hall.crah_w_per_k)
     most_w_per_k = hall.crah_w_per_k * hall.crah_share
@@ -51,9 +42,7 @@ def set_crah_fans(hall: Record, control: Record, cold_w_per_k: float) -> None:
     coil_ua = hall.coil_ua * hall.crah_share * math.sqrt(speed)
     exchanger = exchanger_w_per_k(coil_ua, hall.supply_w_per_k, cold_w_per_k * hall.coil_water_share)
     hall.coil_k_per_w = approach_k_per_w(exchanger, hall.supply_w_per_k)
-    hall.door_pass_w_per_k = hall.door_effectiveness * min(
-        hall.door_w_per_k, cold_w_per_k * hall.door_water_share
-    )
+    hall.door_pass_w_per_k = hall.door_effectiveness * min(hall.door_w_per_k, cold_w_per_k * hall.door_water_share)
 
 
 @kernel
@@ -89,12 +78,9 @@ def exchange_air(hall: Record, supply_air_c: float, water_c: float, dt_s: float)
         inlet_c = min(inlet_c, max(held_w / held, wide_w / wide))
         if door > 0.0:
             limited_c = max(
-                (held_w + door * door_neutral_c) / (held + door),
-                (wide_w + door * door_neutral_c) / (wide + door),
+                (held_w + door * door_neutral_c) / (held + door), (wide_w + door * door_neutral_c) / (wide + door)
             )
-            inlet_c = min(
-                inlet_c, max(limited_c, (held_w - door_most_w) / held, (wide_w - door_most_w) / wide)
-            )
+            inlet_c = min(inlet_c, max(limited_c, (held_w - door_most_w) / held, (wide_w - door_most_w) / wide))
 
     hall.inlet_c = inlet_c
     hall.mass_c = hall.mass_was_c + to_mass * (inlet_c - hall.mass_was_c) / mass

@@ -66,9 +66,7 @@ def manage_sleep(w: World, may_sleep: bool) -> None:
         pool = w.pool[p]
         size = pool.end - pool.first
         wanted = math.ceil(min(control.spare_servers, len(w.server)) * size / len(w.server) - 1e-9)
-        wanted += math.ceil(
-            (site.queued_gpus + (site.serving_short_gpus if p == 0 else 0.0)) / pool.gpus - 1e-6
-        )
+        wanted += math.ceil((site.queued_gpus + (site.serving_short_gpus if p == 0 else 0.0)) / pool.gpus - 1e-6)
         if control.sleep_after_s == math.inf:
             wanted = size
         surplus = pool.count[pool.gpus] + pool.waking - wanted

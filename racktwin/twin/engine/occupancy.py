@@ -9,9 +9,23 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.codes import (
-    ASLEEP, AWAKE, DYNAMIC_W, FIRST_PART_ROW, HEADROOM_W, HOST_W, HOTTEST_W, IDLE_W, JOB_W, LOADS, MAX_GPUS, OFF, ON,
-    PART_STEP, WAKING, WHOLE,
-)  # fmt: skip
+    ASLEEP,
+    AWAKE,
+    DYNAMIC_W,
+    FIRST_PART_ROW,
+    HEADROOM_W,
+    HOST_W,
+    HOTTEST_W,
+    IDLE_W,
+    JOB_W,
+    LOADS,
+    MAX_GPUS,
+    OFF,
+    ON,
+    PART_STEP,
+    WAKING,
+    WHOLE,
+)
 from racktwin.twin.engine.state import World
 from racktwin.twin.physics.chip import capped_speed
 
@@ -71,8 +85,8 @@ def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) 
     _set_load(server, ON, on, late_s)
     _set_load(server, HOST_W, host_w, late_s)
     _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli == 0 else 0.0), late_s)
-    _set_load(server, DYNAMIC_W, dynamic_w, late_s)
-    _set_load(server, HOTTEST_W, hottest_w, late_s)
+    _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
+    _set_load(server, HOTTEST_W, float(hottest_w), late_s)
     _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
     _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli / WHOLE, late_s)
     if server.touches == 0:
@@ -146,12 +160,7 @@ def set_state(w: World, s: int, state: int) -> None:
         server.back_s = site.now_s + pool.wake_s
         site.timer_s = min(site.timer_s, server.back_s)
     for gpu in range(pool.gpus):
-        server.milli[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (
-            0,
-            0.0,
-            0.0,
-            0.0,
-        )
+        server.milli[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
     server.serving_gpus = 0.0
     site.reserved_pool, site.queue_tested = -1, 0
     refresh(w, s)

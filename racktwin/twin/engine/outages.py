@@ -4,14 +4,25 @@ import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.codes import (
-    BATTERY_EMPTY, FUEL_OUT, OVERLOADED, PDU, SERVER_BACK, SERVER_OUT, STAGES, TAKEN_OUT, UNIT_DOWN, UNIT_TRIPPED,
-    UNIT_UP, UPS,
-)  # fmt: skip
+    BATTERY_EMPTY,
+    FUEL_OUT,
+    OVERLOADED,
+    PDU,
+    SERVER_BACK,
+    SERVER_OUT,
+    STAGES,
+    TAKEN_OUT,
+    UNIT_DOWN,
+    UNIT_TRIPPED,
+    UNIT_UP,
+    UPS,
+)
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.lifecycle import switch_off, switch_on
 from racktwin.twin.engine.power import generator_l_per_s
 from racktwin.twin.engine.state import World
-from racktwin.twin.engine.switching import break_unit, draw_unit_failure, is_up, rewire, unit_draw
+from racktwin.twin.engine.switching import rewire
+from racktwin.twin.engine.units import draw_unit_failure, fail_by_chance, is_up
 from racktwin.twin.physics.electrical import battery_runtime_s, overload_tolerated_s
 
 _COOL_OFF_S = 600.0
@@ -36,26 +47,6 @@ def _follow_plan(w: World) -> None:
             switch_on(w, event.server, TAKEN_OUT)
 
 
-@inlined
-def _fail_by_chance(w: World, u: int) -> None:
-    """Break a unit, or with the common-cause share every unit of its bank (the beta-factor model)."""
-    site, unit, size = w.site, w.unit[u], 1
-    first = u - unit.number
-    while first + size < len(w.unit) and w.unit[first + size].number == size:
-        size += 1
-    draw = unit_draw(site, w.unit, u) if size > 1 else 1.0
-    if site.common_cause / size <= draw < site.common_cause:
-        # The bank has one common cause, not one for each of its units.
-        draw_unit_failure(site, w.unit, w.side, u)
-        return
-    break_unit(site, w.unit, u)
-    log(w, UNIT_DOWN, u, 0.0)
-    for other in range(first, first + size if draw < site.common_cause else first):
-        if not w.unit[other].broken:
-            w.unit[other].broken, w.unit[other].back_s = 1, unit.back_s
-            log(w, UNIT_DOWN, other, 0.0)
-
-
 @kernel
 def apply_unit_events(w: World) -> None:
     """Apply every failure, repair and planned change that is due, and switch the site over."""
@@ -68,7 +59,9 @@ def apply_unit_events(w: World) -> None:
             draw_unit_failure(site, w.unit, w.side, u)
             log(w, UNIT_UP, u, 0.0)
         elif not unit.broken and unit.fail_s <= site.now_s:
-            _fail_by_chance(w, u)
+            first, end = fail_by_chance(site, w.unit, w.side, u)
+            for other in range(first, end):
+                log(w, UNIT_DOWN, other, 0.0)
     site.changed_s = site.now_s
     rewire(w)
 
@@ -107,9 +100,7 @@ def bear_strain(w: World, dt_s: float) -> None:
         side = w.side[a]
         if side.battery_w > 0.0:
             load_share = side.load_w[UPS] / (side.up[UPS] * side.rating_w[UPS])
-            side.charge = max(
-                side.charge - dt_s / battery_runtime_s(load_share, site.battery_s, site.peukert), 0.0
-            )
+            side.charge = max(side.charge - dt_s / battery_runtime_s(load_share, site.battery_s, site.peukert), 0.0)
             if side.charge <= 1e-9:
                 side.charge, site.unit_event_s = 0.0, site.now_s
                 log(w, BATTERY_EMPTY, a, 0.0)

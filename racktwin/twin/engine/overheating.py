@@ -2,9 +2,19 @@
 
 from racktwin.twin.compiling import inlined, kernel
 from racktwin.twin.engine.codes import (
-    ASLEEP, GPU_C, HOTTEST_W, OFF, OVERHEATED, SERVING, THERMAL_SHUTDOWN, THROTTLE, THROTTLING, THROTTLING_ENDS,
-    WARMTH, WHOLE,
-)  # fmt: skip
+    ASLEEP,
+    GPU_C,
+    HOTTEST_W,
+    OFF,
+    OVERHEATED,
+    SERVING,
+    THERMAL_SHUTDOWN,
+    THROTTLE,
+    THROTTLING,
+    THROTTLING_ENDS,
+    WARMTH,
+    WHOLE,
+)
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.lifecycle import switch_off, switch_on
 from racktwin.twin.engine.runs import catch_up, count_run, schedule_end

@@ -8,8 +8,18 @@ import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.codes import (
-    ASLEEP, AWAKE, COOLEST, FIRST_PART_ROW, GPU_C, INDEX_ROWS, MAX_GPUS, PACKED, PART_STEP, WAKING, WHOLE,
-)  # fmt: skip
+    ASLEEP,
+    AWAKE,
+    COOLEST,
+    FIRST_PART_ROW,
+    GPU_C,
+    INDEX_ROWS,
+    MAX_GPUS,
+    PACKED,
+    PART_STEP,
+    WAKING,
+    WHOLE,
+)
 from racktwin.twin.engine.occupancy import next_in_row
 from racktwin.twin.engine.state import World
 
@@ -63,9 +73,7 @@ def _select(scratch: Record, length: int, wanted: int) -> None:
 
 
 @inlined
-def _choose_between(
-    w: World, pool: Record, servers: int, each: int, first: int, end: int, guarded: bool
-) -> bool:
+def _choose_between(w: World, pool: Record, servers: int, each: int, first: int, end: int, guarded: bool) -> bool:
     site, found, spare = w.site, 0, w.site.reserved_spare
     for step in range(pool.gpus - each + 1):
         row = each + step if site.placement == PACKED else pool.gpus - step

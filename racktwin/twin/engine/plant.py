@@ -11,14 +11,17 @@ from racktwin.twin.engine.codes import AIR_COOLED, WATER_COOLED
 from racktwin.twin.physics.chiller import chiller_capacity_w, chiller_power_w, chillers_needed
 from racktwin.twin.physics.heat import heat_pump_cop, pump_power_share
 from racktwin.twin.physics.tower import (
-    LATENT_J_PER_L, approach_k, effort_for_approach, fan_power_share, latent_share, make_up_l_per_s,
-)  # fmt: skip
+    LATENT_J_PER_L,
+    approach_k,
+    effort_for_approach,
+    fan_power_share,
+    latent_share,
+    make_up_l_per_s,
+)
 
 
 @inlined
-def prepare_loop(
-    loop: Record, site: Record, setpoint_c: float, flow: float, fan_speed: float, dt_s: float
-) -> None:
+def prepare_loop(loop: Record, site: Record, setpoint_c: float, flow: float, fan_speed: float, dt_s: float) -> None:
     """Start a step: set the flow, where the controller wants the loop to end, and what the towers can do."""
     overrun = loop.supply_c > loop.target_c + 0.01
     loop.was_c = loop.supply_c
@@ -55,22 +58,14 @@ def _reuse(loop: Record, site: Record, need_w: float) -> None:
 def _run_towers(loop: Record, site: Record, heat_w: float, leaving_c: float) -> None:
     """Meter the fans, pumps and water that reject `heat_w` with water leaving at `leaving_c` or as near as can be."""
     wanted_k = (leaving_c - loop.sink_c) * loop.tower_heat_w / heat_w
-    effort = min(
-        effort_for_approach(loop.approach_k, loop.range_k, wanted_k) / loop.conductance, loop.most_effort
-    )
+    effort = min(effort_for_approach(loop.approach_k, loop.range_k, wanted_k) / loop.conductance, loop.most_effort)
     loop.fan_w = loop.tower_fan_w * loop.tower_share * fan_power_share(effort)
-    stages = min(
-        math.ceil(heat_w / loop.tower_heat_w * loop.towers - 1e-9) / loop.towers, loop.tower_share, 1.0
-    )
+    stages = min(math.ceil(heat_w / loop.tower_heat_w * loop.towers - 1e-9) / loop.towers, loop.tower_share, 1.0)
     loop.condenser_pump_w = loop.tower_pump_w * stages
     if loop.free_w > 0.0:
-        loop.condenser_pump_w += (
-            loop.economiser_pump_w * loop.pump_w / loop.design_pump_w if loop.pump_w > 0.0 else 0.0
-        )
+        loop.condenser_pump_w += loop.economiser_pump_w * loop.pump_w / loop.design_pump_w if loop.pump_w > 0.0 else 0.0
     if loop.wet:
-        latent_w = (heat_w + loop.condenser_pump_w) * latent_share(
-            site.dry_bulb_c, site.wet_bulb_c, site.tower_slope
-        )
+        latent_w = (heat_w + loop.condenser_pump_w) * latent_share(site.dry_bulb_c, site.wet_bulb_c, site.tower_slope)
         loop.water_l_per_s = make_up_l_per_s(latent_w, loop.cycles)
     else:
         air_w_per_k = loop.air_w_per_k * loop.tower_share * effort ** (4.0 / 3.0)
@@ -92,9 +87,7 @@ def _run_chillers(loop: Record, site: Record, load_w: float, tower_k_per_w: floa
     capacity_w = chiller_capacity_w(loop.curve, loop.chiller_w, loop.target_c, condenser_c)
     loop.chillers_on = chillers_needed(load_w, capacity_w, loop.chillers_up)
     loop.chilled_w = min(load_w, loop.chillers_on * capacity_w)
-    each_w = chiller_power_w(
-        loop.curve, capacity_w, loop.chilled_w / loop.chillers_on, loop.target_c, condenser_c
-    )
+    each_w = chiller_power_w(loop.curve, capacity_w, loop.chilled_w / loop.chillers_on, loop.target_c, condenser_c)
     loop.compressor_w = loop.chillers_on * each_w
 
 
@@ -115,8 +108,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
         tower_k_per_w = math.inf
         if loop.conductance > 0.0:
             tower_k_per_w = (
-                approach_k(loop.approach_k, loop.range_k, loop.most_effort * loop.conductance)
-                / loop.tower_heat_w
+                approach_k(loop.approach_k, loop.range_k, loop.most_effort * loop.conductance) / loop.tower_heat_w
             )
         free_k_per_w = tower_k_per_w + loop.exchanger_k_per_w if loop.economiser else math.inf
         into_tower = 1.0 + 1.0 / loop.curve.cop if loop.chiller == WATER_COOLED else 0.0
@@ -129,11 +121,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
                 per_flow = 1.0 / loop.flow_w_per_k
                 gap_k = loop.target_c + need_w * per_flow - loop.sink_c - tower_k_per_w * into_tower * need_w
                 resistance = per_flow + free_k_per_w - tower_k_per_w * into_tower
-                if (
-                    free_k_per_w < math.inf
-                    and resistance > 0.0
-                    and gap_k * per_flow > loop.deadband_k * resistance
-                ):
+                if free_k_per_w < math.inf and resistance > 0.0 and gap_k * per_flow > loop.deadband_k * resistance:
                     loop.free_w = min(gap_k / resistance, need_w)
                 else:
                     leaving_c = loop.sink_c + loop.condenser_approach_k
@@ -141,9 +129,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
                 _run_chillers(loop, site, need_w - loop.free_w, tower_k_per_w, leaving_c)
             if loop.free_w + loop.chilled_w < need_w * (1.0 - 1e-12) and free_k_per_w < math.inf:
                 # Short of capacity: the loop warms, and the economiser takes more as it does.
-                floor_c = loop.sink_c + loop.chilled_w * (
-                    tower_k_per_w * into_tower - 1.0 / loop.flow_w_per_k
-                )
+                floor_c = loop.sink_c + loop.chilled_w * (tower_k_per_w * into_tower - 1.0 / loop.flow_w_per_k)
                 unaided_c = (drive_w - loop.reused_w - loop.chilled_w) / mass
                 loop.free_w = max(unaided_c - floor_c, 0.0) / (free_k_per_w + 1.0 / mass)
                 loop.free_w, leaving_c = min(loop.free_w, need_w - loop.chilled_w), -math.inf

@@ -49,9 +49,7 @@ def feed_racks(site: Record, groups: Record, sides: Record) -> None:
 @kernel
 def feed_site(site: Record, sides: Record, dt_s: float) -> None:
     """Carry the UPS inputs and the plant back to the utility, the generators or the batteries."""
-    site.grid_w = site.generator_w = site.battery_w = site.fuel_l_per_s = site.heater_w = (
-        site.outdoor_loss_w
-    ) = 0.0
+    site.grid_w = site.generator_w = site.battery_w = site.fuel_l_per_s = site.heater_w = site.outdoor_loss_w = 0.0
     buses = 0
     for a in range(len(sides)):
         buses += sides[a].bus
@@ -66,11 +64,7 @@ def feed_site(site: Record, sides: Record, dt_s: float) -> None:
         rating_w = side.up[UPS] * side.rating_w[UPS]
         side.battery_w = -min(side.owed_j / dt_s, site.recharge_share * rating_w)
         charging_w = -side.battery_w / CHARGING_EFFICIENCY
-        heater_w = (
-            0.0
-            if side.on_generator
-            else side.fixed[GENERATOR] * side.up[GENERATOR] * side.rating_w[GENERATOR]
-        )
+        heater_w = 0.0 if side.on_generator else side.fixed[GENERATOR] * side.up[GENERATOR] * side.rating_w[GENERATOR]
         load_w = side.ups_input_w + charging_w + heater_w + site.plant_w / buses
         loss_w = _pass_through(side, SWITCH, load_w)
         if side.on_generator:

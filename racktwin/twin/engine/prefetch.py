@@ -26,8 +26,7 @@ def _fetch(typing_context: Any, record: Any, offset: Any) -> Any:
             builder.module, ir.FunctionType(ir.VoidType(), [byte, word, word, word]), "llvm.prefetch.p0"
         )
         builder.call(
-            hint,
-            [builder.gep(builder.bitcast(arguments[0], byte), [arguments[1]]), word(0), word(3), word(1)],
+            hint, [builder.gep(builder.bitcast(arguments[0], byte), [arguments[1]]), word(0), word(3), word(1)]
         )
 
     return types.void(record, types.intp), generate

@@ -64,9 +64,7 @@ def _checkpoints(site: Record, pool: Record, milli: int) -> tuple[float, float]:
     write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * milli / WHOLE
     if site.checkpoint_interval_s > 0.0:
         return site.checkpoint_interval_s, write_s
-    return daly_interval_s(
-        write_s, 1.0 / max(shape(pool, milli)[0] * site.failures_per_server_s, 1e-12)
-    ), write_s
+    return daly_interval_s(write_s, 1.0 / max(shape(pool, milli)[0] * site.failures_per_server_s, 1e-12)), write_s
 
 
 @inlined

@@ -52,11 +52,7 @@ def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) ->
             continue
         if backfilling and site.reserved_pool < 0:
             reserve(site, w.pool, w.server, w.scratch, queued(w, 0).milli)
-        guarded = (
-            backfilling
-            and p == site.reserved_pool
-            and site.now_s + entry.limit_s / pool.speed > site.shadow_s
-        )
+        guarded = backfilling and p == site.reserved_pool and site.now_s + entry.limit_s / pool.speed > site.shadow_s
         shared_gpu = choose_shared_gpu(w, pool, entry.milli, guarded) if entry.milli < WHOLE else -1
         if shared_gpu < 0:
             if not whole_fit or (guarded and each >= refused_each):

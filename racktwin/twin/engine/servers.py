@@ -11,14 +11,31 @@ import numpy as np
 
 from racktwin.twin.compiling import Record, inlined, kernel, vectorised
 from racktwin.twin.engine.codes import (
-    DYNAMIC_W, GPU_C, GPU_WAS_C, HEADROOM_W, HOST_W, HOTTEST_W, IDLE_W, MEAN_C, MEAN_WAS_C, ON, POWER_W,
-    THROTTLE, WARMTH,
-)  # fmt: skip
+    DYNAMIC_W,
+    GPU_C,
+    GPU_WAS_C,
+    HEADROOM_W,
+    HOST_W,
+    HOTTEST_W,
+    IDLE_W,
+    MEAN_C,
+    MEAN_WAS_C,
+    ON,
+    POWER_W,
+    THROTTLE,
+    WARMTH,
+)
 from racktwin.twin.engine.state import World
 from racktwin.twin.physics.chip import (
-    cold_plate_resistance_k_per_w, fan_cooling, lag_weights, lagged_c, leakage_factor, leaky_power_w,
-    power_to_reach_w, settled_fan_cooling,
-)  # fmt: skip
+    cold_plate_resistance_k_per_w,
+    fan_cooling,
+    lag_weights,
+    lagged_c,
+    leakage_factor,
+    leaky_power_w,
+    power_to_reach_w,
+    settled_fan_cooling,
+)
 
 DEEPEST_THROTTLE = 0.1
 """Share of its dynamic power that a GPU keeps however hot it is."""
@@ -55,10 +72,8 @@ def _run_group(group: Record, hall: Record, load: Record, chip: Record, bench: R
     fixed_w, linear, square = group.supply_fixed_w, group.supply_linear, group.supply_square_per_w
     hall_c, spread_k, coolant_c = hall.seen_inlet_c, hall.spread_k, hall.seen_coolant_c
 
-    sum_w = sum_gpu_w = sum_fan_w = sum_supply_w = sum_idle_w = sum_base_w = sum_flow = sum_end_c = (
-        sum_was_c
-    ) = 0.0
-    hottest_bits = 0
+    sum_w = sum_gpu_w = sum_fan_w = sum_supply_w = sum_idle_w = sum_base_w = sum_flow = sum_end_c = sum_was_c = 0.0
+    hottest_bits = np.int64(0)
     # Unsigned, so that indexing needs no test for negative numbers.
     for s in range(np.uint64(group.first), np.uint64(group.end)):
         on, host_w, dynamic_w, throttle = load[ON, s], load[HOST_W, s], load[DYNAMIC_W, s], bench[THROTTLE, s]
@@ -118,21 +133,13 @@ def _throttle_group(w: World, group: Record, hall: Record) -> None:
         if chip[GPU_C, s] <= group.throttle_c or load[ON, s] <= 0.0:
             continue
         was_c, rest_w, hottest_w = bench[GPU_WAS_C, s], load[ON, s] * group.idle_w, load[HOTTEST_W, s]
-        inlet_c = (
-            hall.seen_coolant_c if group.liquid else hall.seen_inlet_c + hall.spread_k * bench[WARMTH, s]
-        )
+        inlet_c = hall.seen_coolant_c if group.liquid else hall.seen_inlet_c + hall.spread_k * bench[WARMTH, s]
         site.excess_k = max(site.excess_k, min(chip[GPU_C, s] - group.throttle_c, 30.0))
         mean_c = was_c + (group.throttle_c - was_c) * group.mean_weight / weight
-        allowed_w = power_to_reach_w(group.throttle_c, was_c, inlet_c, k_per_w, weight) / leakage_factor(
-            mean_c
-        )
-        bench[THROTTLE, s] = min(
-            max((allowed_w - rest_w) / max(hottest_w, 1e-9), DEEPEST_THROTTLE), 1.0 - 1e-12
-        )
+        allowed_w = power_to_reach_w(group.throttle_c, was_c, inlet_c, k_per_w, weight) / leakage_factor(mean_c)
+        bench[THROTTLE, s] = min(max((allowed_w - rest_w) / max(hottest_w, 1e-9), DEEPEST_THROTTLE), 1.0 - 1e-12)
         mean_c = was_c + (group.shutdown_c - was_c) * group.mean_weight / weight
-        allowed_w = power_to_reach_w(group.shutdown_c, was_c, inlet_c, k_per_w, weight) / leakage_factor(
-            mean_c
-        )
+        allowed_w = power_to_reach_w(group.shutdown_c, was_c, inlet_c, k_per_w, weight) / leakage_factor(mean_c)
         least_w = rest_w + DEEPEST_THROTTLE * hottest_w
         if allowed_w < least_w:
             bench[THROTTLE, s] = -max(allowed_w / least_w, 1e-9)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from racktwin.twin.engine.codes import INDEX_ROWS, LOADS, MAX_CAUSES, MAX_GPUS, REPAIR_POINTS, STAGES
+from racktwin.twin.engine.codes import INDEX_ROWS, LOADS, MAX_CAUSES, MAX_GPUS, REPAIR_POINTS, SERVER, STAGES
 
 
 def _record(floats: str = "", ints: str = "", **others: Any) -> np.dtype:
@@ -58,7 +58,7 @@ SITE = _record(
     grid_w generator_w battery_w fuel_l_per_s
     inlet_limit_c inlet_trip_c
     battery_s peukert recharge_share generator_start_s generator_no_start switch_no_transfer
-    generator_failures_per_s chiller_restart_s chillers_ready_s trip_reset_s emergency_cap common_cause
+    generator_failures_per_s chiller_restart_s chillers_ready_s trip_reset_s emergency_cap
     unit_event_s changed_s
     failure_s failures_per_server_s age_s wear_per_s heat_reference_c heat_doubling_k
     checkpoint_s checkpoint_s_per_gpu checkpoint_interval_s restart_s""",
@@ -149,7 +149,7 @@ HALL = _record(
     crah_share cdu_share pump_share
     inlet_c inlet_was_c mass_c mass_was_c coolant_c coolant_was_c spread_k seen_inlet_c seen_coolant_c
     open_w open_w_per_k door_w door_w_per_k liquid_w indoor_w
-    stream_w_per_k supply_w_per_k fan_w flow pump_w cdu_k_per_w coil_k_per_w door_pass_w_per_k""",
+    stream_w_per_k supply_w_per_k fan_w flow pump_w cdu_k_per_w coil_k_per_w door_pass_w_per_k"""
 )
 """A hall's air and its CDUs. The three `_share` fields are running units over the number needed."""
 
@@ -189,10 +189,24 @@ SIDE = _record(
 """One side of the power chain. Arrays run over its stages; `rating_w` is one unit's."""
 
 UNIT = _record(
-    "failures_per_s repair_s fail_s back_s stress",
-    "kind place number needed holds broken draws covers",
+    "failures_per_s repair_s fail_s back_s stress common common_both",
+    "kind place number needed installed kin_first kin_end fixed_repair holds broken draws covers",
 )
-"""One unit of plant. `place` is its side, loop or hall; a PDU feeds the block that it `covers`."""
+"""One unit of plant. `place` is its side, loop or hall; a PDU feeds the block that it `covers`.
+
+Its kin are its bank and, in a 2N power chain, the same bank of the other side.
+"""
+
+TALLY = _record(
+    "fuel_s hot_s down_since_s squares_s2 longest_s",
+    "dual_corded cooling_short down cause redraw calls calls_failed",
+    dark_s=("f8", 2),
+    fuel_out_s=("f8", 2),
+    carried=("i8", 2),
+    downtime_s=("f8", 4 * SERVER),
+    outages=("i8", 4 * SERVER),
+)
+"""The availability study's state and counts. `dark_s` and `hot_s` are when a battery or the cooling runs out."""
 
 
 class World(NamedTuple):

@@ -14,8 +14,9 @@ from racktwin.twin.engine.prefetch import prefetch_after
 from racktwin.twin.engine.reference import by_reference
 from racktwin.twin.engine.service import cell
 from racktwin.twin.engine.state import World
-from racktwin.twin.engine.switching import draw_unit_failure, rewire
+from racktwin.twin.engine.switching import rewire
 from racktwin.twin.engine.thermal import solve_step
+from racktwin.twin.engine.units import draw_unit_failure
 from racktwin.twin.engine.workload import carry_in_jobs, run_jobs
 
 LONGEST_STEP_S = 900.0

@@ -2,48 +2,38 @@
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.twin.compiling import inlined, kernel
 from racktwin.twin.engine.codes import (
-    CAP_OFF, CAP_ON, CDU, CHILLER, CHILLERS_READY, COOLING_DARK, COOLING_LIVE, CRAH, GENERATOR, LOOP_PUMP, NO_START,
-    ON_BATTERY, ON_GENERATOR, ON_MAINS, PDU, PUMP, RACKS_DARK, RACKS_LIVE, STAGES, SWITCH, TOWER, TRANSFORMER,
-    UNPOWERED, UPS, UTILITY,
-)  # fmt: skip
-from racktwin.twin.engine.events import log, uniform, wait_s
+    CAP_OFF,
+    CAP_ON,
+    CDU,
+    CHILLER,
+    CHILLERS_READY,
+    COOLING_DARK,
+    COOLING_LIVE,
+    CRAH,
+    GENERATOR,
+    LOOP_PUMP,
+    NO_START,
+    ON_BATTERY,
+    ON_GENERATOR,
+    ON_MAINS,
+    PDU,
+    PUMP,
+    RACKS_DARK,
+    RACKS_LIVE,
+    STAGES,
+    SWITCH,
+    TOWER,
+    TRANSFORMER,
+    UNPOWERED,
+    UPS,
+    UTILITY,
+)
+from racktwin.twin.engine.events import log
 from racktwin.twin.engine.lifecycle import switch_off, switch_on
 from racktwin.twin.engine.state import World
-
-_FIRST_UNIT_STREAM = 16
-
-
-@inlined
-def is_up(unit: Record) -> bool:
-    """Say whether a unit is neither broken, tripped nor taken out."""
-    return unit.holds == 0 and unit.broken == 0
-
-
-@inlined
-def unit_draw(site: Record, units: Record, u: int) -> float:
-    """Return the next uniform draw of a unit's own stream."""
-    units[u].draws += 1
-    return uniform(site.seed, _FIRST_UNIT_STREAM + u, units[u].draws)
-
-
-@kernel
-def draw_unit_failure(site: Record, units: Record, sides: Record, u: int) -> None:
-    """Set when a unit next fails by chance. A generator fails much sooner while it runs."""
-    unit = units[u]
-    per_s = unit.failures_per_s
-    if unit.kind == GENERATOR and sides[unit.place].called:
-        per_s += site.generator_failures_per_s
-    unit.fail_s = site.now_s + wait_s(unit_draw(site, units, u), per_s) if site.plant_faults else math.inf
-
-
-@inlined
-def break_unit(site: Record, units: Record, u: int) -> None:
-    """Put a unit out of action for a repair time drawn around its mean."""
-    unit = units[u]
-    unit.broken, unit.fail_s = 1, math.inf
-    unit.back_s = site.now_s + wait_s(unit_draw(site, units, u), 1.0 / unit.repair_s)
+from racktwin.twin.engine.units import draw_unit_failure, is_up, refuses_call
 
 
 @inlined
@@ -64,9 +54,7 @@ def _call_generators(w: World, a: int, called: int) -> None:
         unit = w.unit[u]
         if unit.place != a or (unit.kind != GENERATOR and unit.kind != SWITCH) or not is_up(unit):
             continue
-        refusal = site.generator_no_start if unit.kind == GENERATOR else site.switch_no_transfer
-        if called and site.plant_faults and unit_draw(site, w.unit, u) < refusal:
-            break_unit(site, w.unit, u)
+        if called and refuses_call(site, w.unit, u):
             side.up[unit.kind] -= 1
             log(w, NO_START, u, 0.0)
         elif unit.kind == GENERATOR:
@@ -80,9 +68,7 @@ def _switch_side(w: World, a: int) -> None:
     side.mains = side.up[UTILITY] > 0 and side.up[TRANSFORMER] > 0
     if side.called == side.mains:
         _call_generators(w, a, 1 - side.mains)
-    running = (
-        side.called and site.now_s >= side.generator_ready_s and side.up[GENERATOR] > 0 and side.fuel_l > 0.0
-    )
+    running = side.called and site.now_s >= side.generator_ready_s and side.up[GENERATOR] > 0 and side.fuel_l > 0.0
     side.on_generator = running and side.up[SWITCH] > 0
     side.bus = side.on_generator or (side.mains and side.up[SWITCH] > 0)
     side.output = (side.up[UPS] > 0 and (side.bus or side.charge > 0.0)) or (site.bypass and side.bus)
@@ -128,12 +114,7 @@ def _feed_groups(w: World) -> None:
         group.sides = sides
         site.lost_w += group.lost_w
     if site.lost_w != was_lost_w:
-        log(
-            w,
-            RACKS_DARK if site.lost_w > was_lost_w else RACKS_LIVE,
-            0,
-            abs(site.lost_w - was_lost_w) / 1000.0,
-        )
+        log(w, RACKS_DARK if site.lost_w > was_lost_w else RACKS_LIVE, 0, abs(site.lost_w - was_lost_w) / 1000.0)
 
 
 @inlined
@@ -174,9 +155,7 @@ def rewire(w: World) -> None:
     site = w.site
     _count_stages(w)
     bus = output = on_battery = 0
-    site.unit_event_s = (
-        w.planned[site.next_planned].time_s if site.next_planned < len(w.planned) else math.inf
-    )
+    site.unit_event_s = w.planned[site.next_planned].time_s if site.next_planned < len(w.planned) else math.inf
     for a in range(len(w.side)):
         _switch_side(w, a)
         side = w.side[a]

@@ -59,9 +59,7 @@ def _share_out_cooling(site: Record, control: Record, halls: Record, loops: Reco
         crah_w += halls[h].fan_w
         cdu_w += halls[h].pump_w
     pump_w = loops[COLD].pump_w + loops[WARM].pump_w
-    site.ups_cooling_w = (
-        site.crahs_on_ups * crah_w + site.pumps_on_ups * cdu_w + site.loop_pumps_on_ups * pump_w
-    )
+    site.ups_cooling_w = site.crahs_on_ups * crah_w + site.pumps_on_ups * cdu_w + site.loop_pumps_on_ups * pump_w
     site.plant_w = crah_w + cdu_w + pump_w - site.ups_cooling_w + site.cooling_live * site.lighting_w
 
 
@@ -91,18 +89,13 @@ def solve_step(w: World, dt_s: float) -> None:
         _share_out_cooling(site, control, halls, loops)
         feed_racks(site, groups, sides)
         for h in range(len(halls)):
-            halls[h].indoor_w = halls[h].indoor_share * (
-                site.indoor_loss_w + site.cooling_live * site.lighting_w
-            )
+            halls[h].indoor_w = halls[h].indoor_share * (site.indoor_loss_w + site.cooling_live * site.lighting_w)
         for which in range(1 + warm.present):
             _settle_loop(site, control, halls, loops[which], which, dt_s)
 
         miss_k = 0.0
         for h in range(len(halls)):
-            for gap_k in (
-                halls[h].inlet_c - halls[h].seen_inlet_c,
-                halls[h].coolant_c - halls[h].seen_coolant_c,
-            ):
+            for gap_k in (halls[h].inlet_c - halls[h].seen_inlet_c, halls[h].coolant_c - halls[h].seen_coolant_c):
                 miss_k = gap_k if abs(gap_k) > abs(miss_k) else miss_k
         if abs(miss_k) < (_THROTTLED_TOLERANCE_K if site.throttling else _GUESS_TOLERANCE_K):
             break

@@ -21,9 +21,7 @@ def _count(site: Record, entry: Record, sign: float) -> None:
 
 
 @inlined
-def enqueue(
-    w: World, job: int, submit_s: float, work_s: float, limit_s: float, first: bool, stalled: int
-) -> None:
+def enqueue(w: World, job: int, submit_s: float, work_s: float, limit_s: float, first: bool, stalled: int) -> None:
     """Add a job at the tail, or at the head. A `stalled` job is one that a fault stopped."""
     site = w.site
     if first:

@@ -21,11 +21,7 @@ def _take_controls(w: World) -> None:
     if site.backfill != int(control.backfill) or site.placement != int(control.placement):
         site.backfill, site.placement, site.queue_tested = int(control.backfill), int(control.placement), 0
     most = site.emergency_cap if site.emergency else 1.0
-    caps = (
-        min(control.cap_pretrain, most),
-        min(control.cap_finetune, most),
-        min(control.cap_inference, most),
-    )
+    caps = (min(control.cap_pretrain, most), min(control.cap_finetune, most), min(control.cap_inference, most))
     if caps[0] != site.caps[PRETRAIN] or caps[1] != site.caps[FINETUNE] or caps[2] != site.caps[INFERENCE]:
         site.caps[PRETRAIN], site.caps[FINETUNE], site.caps[INFERENCE] = caps
         apply_caps(w)

@@ -25,9 +25,7 @@ def chiller_capacity_w(curve: Record, rated_w: float, leaving_c: float, condense
 
 
 @formula
-def chiller_power_w(
-    curve: Record, capacity_w: float, load_w: float, leaving_c: float, condenser_c: float
-) -> float:
+def chiller_power_w(curve: Record, capacity_w: float, load_w: float, leaving_c: float, condenser_c: float) -> float:
     """Return one unit's electric power; `capacity_w` is from `chiller_capacity_w`.
 
     Below its least load a unit cycles. Beyond the curves' range, warmer chilled water still saves

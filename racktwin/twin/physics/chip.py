@@ -45,9 +45,7 @@ def lag_weights(dt_s: float, time_constant_s: float) -> tuple[float, float]:
 
 
 @formula
-def lagged_c(
-    start_c: float, inlet_c: float, power_w: float, resistance_k_per_w: float, weight: float
-) -> float:
+def lagged_c(start_c: float, inlet_c: float, power_w: float, resistance_k_per_w: float, weight: float) -> float:
     """Return a chip's temperature once `weight` of the way to its steady state (see `lag_weights`)."""
     return start_c + weight * (inlet_c + resistance_k_per_w * power_w - start_c)
 
@@ -81,9 +79,7 @@ def fan_cooling(sensor_c: float, low_c: float, slope_per_k: float, least: float)
 
 
 @formula
-def settled_fan_cooling(
-    inlet_c: float, rise_k: float, low_c: float, slope_per_k: float, least: float
-) -> float:
+def settled_fan_cooling(inlet_c: float, rise_k: float, low_c: float, slope_per_k: float, least: float) -> float:
     """Return the output at which the fan controller and the part that it cools agree.
 
     `rise_k` is the part's rise over the inlet at full fan speed, before leakage. Solving controller,

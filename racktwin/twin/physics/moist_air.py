@@ -29,9 +29,7 @@ def wet_bulb_c(dry_bulb_c: ArrayLike, vapour_pa: ArrayLike, pressure_pa: ArrayLi
     for _ in range(20):
         wet = 0.5 * (low + high)
         saturated = 0.621945 / (pressure / saturation_pa(wet) - 1.0)
-        implied = ((2501.0 - 2.326 * wet) * saturated - 1.006 * (dry - wet)) / (
-            2501.0 + 1.86 * dry - 4.186 * wet
-        )
+        implied = ((2501.0 - 2.326 * wet) * saturated - 1.006 * (dry - wet)) / (2501.0 + 1.86 * dry - 4.186 * wet)
         too_warm = implied > humidity
         low, high = np.where(too_warm, low, wet), np.where(too_warm, wet, high)
     return np.where(np.isnan(humidity), np.nan, 0.5 * (low + high))

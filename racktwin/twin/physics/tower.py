@@ -53,9 +53,7 @@ def latent_share(dry_bulb_c: float, wet_bulb_c: float, slope_kj_per_kg_k: float)
 
     It passes 1 in hot, dry air, which the tower also cools.
     """
-    sensible = _DRY_AIR_KJ_PER_KG_K * (
-        1.0 / slope_kj_per_kg_k - (dry_bulb_c - wet_bulb_c) / _AIR_GAIN_KJ_PER_KG
-    )
+    sensible = _DRY_AIR_KJ_PER_KG_K * (1.0 / slope_kj_per_kg_k - (dry_bulb_c - wet_bulb_c) / _AIR_GAIN_KJ_PER_KG)
     return max(1.0 - sensible, 0.0)
 
 

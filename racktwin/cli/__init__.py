@@ -1,0 +1,39 @@
+"""The `racktwin` command. Each command imports its work when it runs, so `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from racktwin import __version__
+from racktwin.cli import availability, check, demo, drill, evaluate, init, inspect, simulate, train
+from racktwin.errors import RacktwinError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (demo, init, check, inspect, simulate, drill, availability, train, evaluate):
+    app.command(module.__name__.rpartition(".")[2])(module.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"racktwin {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """A digital twin and AI-ops controller for GPU data centers. Start with: racktwin demo"""
+
+
+def main() -> None:
+    """Run a command. A mistake that the user can mend exits with status 2 and no traceback."""
+    try:
+        app(prog_name="racktwin")
+    except RacktwinError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: not enough memory. Shorten the run or use a smaller site.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,44 @@
+"""`racktwin check`."""
+
+import typer
+
+from racktwin.cli import options, output
+
+
+@options.with_inputs
+def command(source: options.Source, inputs: options.Inputs, as_json: options.Json = False) -> None:
+    """Validate a site, and list its design faults. Exits with 1 if it has any."""
+    from racktwin.report.tables import Table, number
+    from racktwin.telemetry import load_scenario
+    from racktwin.twin import check
+
+    scenario = load_scenario(source, default_days=365, **inputs.keywords())
+    output.warn_of_compiling()
+    results = [
+        {**check(site, None if given.origins["weather"].synthetic and not inputs.weather else given), "site": name}
+        for name, (site, given) in scenario.sites.items()
+    ]
+    ok = all(result["ok"] for result in results)
+    if as_json:
+        output.show_json(results[0] if len(results) == 1 else {"ok": ok, "sites": results})
+    for r in () if as_json else results:
+        print(f"{r['site']}: {r['gpus']:,} GPUs in {r['servers']:,} servers and {r['racks']:,} racks.")
+        print(
+            f"IT nameplate {r['nameplate_it_kw']:,.0f} kW. At full load in the hottest hour: "
+            f"IT {r['full_load_it_kw']:,.0f} kW, facility {r['full_load_facility_kw']:,.0f} kW (simulated).\n"
+        )
+        groups = [
+            [
+                g["name"],
+                f"{g['servers']:,} of {g['server']}",
+                number(g["racks"]),
+                number(g["rack_kw"], ".1f"),
+                g["cooling"],
+            ]
+            for g in r["rack_groups"]
+        ]
+        output.show_table(Table(["Group", "Servers", "Racks", "kW a rack", "Cooling"], groups))
+        units = [[u["name"], str(u["needed"]), str(u["installed"]), number(u["unit_kw"])] for u in r["units"]]
+        output.show_table(Table(["Units", "Needed", "Installed", "kW each"], units))
+        print("\n".join(f"{f['level'].capitalize()}: {f['text']}" for f in r["findings"]) or "No design faults found.")
+    raise typer.Exit(0 if ok else 1)

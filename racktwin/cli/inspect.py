@@ -1,0 +1,37 @@
+"""`racktwin inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from racktwin.cli import options, output
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="Jobs, weather, carbon or prices; it may be gzipped.")],
+    kind: Annotated[
+        str | None, typer.Option(help="jobs, weather, carbon or price. By default its content says.")
+    ] = None,
+    tz: options.Tz = None,
+    map: options.Map = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show how an input file is understood."""
+    from racktwin.telemetry import read
+
+    reading = read(file, kind, tz=tz, map=map or ())
+    s = reading.summary()
+    if as_json:
+        return output.show_json(s)
+    from racktwin.report.tables import Table, number
+
+    extras = "".join(f", {s[key]}" for key in ("carbon_basis", "currency") if key in s)
+    print(f"{s['kind']} ({s['format']}{extras}): {s['rows']:,} rows from {s['start']} to {s['end']}\n")
+    rows = [
+        [name, *(number(c[stat], ",.2f") for stat in ("mean", "min", "max")), number(c["missing"])]
+        for name, c in s["columns"].items()
+    ]
+    output.show_table(Table(["Column", "Mean", "Min", "Max", "Missing"], rows))
+    for line in reading.account():
+        print(f"- {line}")

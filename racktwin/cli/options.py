@@ -1,0 +1,78 @@
+"""Arguments and flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Source = Annotated[str, typer.Argument(help="A preset, a site file or a scenario file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Out = Annotated[Path, typer.Option(help="Folder for the results.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of synthetic inputs and of all other chance.")]
+Tz = Annotated[str | None, typer.Option(help="Zone of times that state none, such as Europe/Berlin or +01:00.")]
+Map = Annotated[list[str] | None, typer.Option("--map", help="name=Column[:unit], or a TOML file of such lines.")]
+Set = Annotated[list[str] | None, typer.Option("--set", help="Change a site key, such as power.redundancy=2N.")]
+SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scenario that has several.")]
+
+
+class TaskName(StrEnum):
+    cooling = "cooling"
+
+
+Task = Annotated[TaskName, typer.Argument(help="The control problem.")]
+
+
+def settings(texts: list[str] | None) -> dict[str, Any]:
+    """Parse `--set` flags."""
+    from racktwin.twin.config import parse_setting
+
+    return dict(parse_setting(text) for text in texts or ())
+
+
+@dataclass
+class Inputs:
+    """The INPUTS flags. What is left out is synthetic."""
+
+    jobs: Annotated[list[str] | None, typer.Option(help="Job trace: sacct, SWF, Philly, Alibaba or a table.")] = None
+    load: Annotated[float | None, typer.Option(help="Loop, thin or repeat jobs to this share of capacity.")] = None
+    it_load: Annotated[float | None, typer.Option(help="Hold every GPU at this share of its range, with no jobs.")] = (
+        None
+    )
+    weather: Annotated[list[str] | None, typer.Option(help="EPW, Open-Meteo, a table, or synthetic:REGION.")] = None
+    carbon: Annotated[list[str] | None, typer.Option(help="Electricity Maps, GB API, WattTime or a table.")] = None
+    price: Annotated[list[str] | None, typer.Option(help="A table of electricity prices.")] = None
+    start: Annotated[str | None, typer.Option(help="Start in UTC, such as 2023-06-01. By default the files' own.")] = (
+        None
+    )
+    days: Annotated[float | None, typer.Option(help="Length of the period.")] = None
+    tz: Tz = None
+    map: Map = None
+    set: Set = None
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the flags as arguments of `load_scenario`."""
+        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "set"}
+        return given | {"map": self.map or (), "settings": settings(self.set)}
+
+
+def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer the fields of `Inputs` as flags, and pass them to the command as its `inputs` argument."""
+    flags = inspect.signature(Inputs).parameters
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        command(inputs=Inputs(**{name: given.pop(name) for name in flags}), **given)
+
+    parameters = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for parameter in inspect.signature(command).parameters.values()
+        for flag in (flags.values() if parameter.name == "inputs" else [parameter])
+    ]
+    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered

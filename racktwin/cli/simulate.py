@@ -1,0 +1,50 @@
+"""`racktwin simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from racktwin.cli import options, output
+
+
+@options.with_inputs
+def command(
+    source: options.Source,
+    inputs: options.Inputs,
+    policy: Annotated[
+        str, typer.Option(help="default, constant (the best constant setpoints) or a policy's folder.")
+    ] = "default",
+    faults: Annotated[
+        bool | None, typer.Option(help="Turn random server and plant failures on or off. By default the site says.")
+    ] = None,
+    step: Annotated[float, typer.Option(help="Seconds between readings and between a policy's actions.")] = 300.0,
+    site: options.SiteName = None,
+    out: options.Out = Path("runs/simulate"),
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Run a site over its inputs, and write series, summary and report."""
+    from racktwin.report import tables
+    from racktwin.studies import run_scenario, save_runs
+    from racktwin.telemetry import load_scenario
+
+    keywords = inputs.keywords()
+    keywords["settings"] = ({} if faults is None else {"faults.servers": faults, "faults.plant": faults}) | keywords[
+        "settings"
+    ]
+    scenario = load_scenario(source, seed=seed, **keywords).choose(site)
+    with output.stages() as stage:
+        runs = run_scenario(scenario, policy=policy, step_s=step, seed=seed, progress=stage("Simulating"))
+    result = save_runs(runs, out)
+    if as_json:
+        return output.show_json(result)
+    print(f"{result['site']}, simulated from {result['start']} to {result['end']}\n")
+    output.show_cards(tables.headlines(result) + tables.reliability(result))
+    if len(runs) > 1:
+        output.show_table(tables.runs_table({name: run.summary for name, run in runs.items()}))
+    for name, run in runs.items():
+        output.show_inputs(
+            {f"{name} {key}" if len(runs) > 1 else key: origin for key, origin in run.summary["inputs"].items()}
+        )
+    output.show_ending(result)

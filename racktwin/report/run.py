@@ -1,0 +1,156 @@
+"""The report of a simulation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from racktwin.report import tables
+from racktwin.report.page import Page
+from racktwin.report.plots import Panel, bars, rack_map, time_plot
+from racktwin.report.tables import Table, energy, number
+from racktwin.twin import Run
+
+_MOST_TEAMS = 20
+
+
+def _where_power_goes(s: dict[str, Any]) -> dict[str, dict[str, float]]:
+    hosts_kwh = s["it_kwh"] - s["gpu_kwh"] - s["server_fan_kwh"] - s["server_supply_kwh"] - s["shared_it_kwh"]
+    return {
+        "IT": {
+            "GPUs": s["gpu_kwh"],
+            "CPUs and memory": hosts_kwh,
+            "Network and storage": s["shared_it_kwh"],
+            "Server power supplies": s["server_supply_kwh"],
+            "Server fans": s["server_fan_kwh"],
+        },
+        "Cooling": {
+            "Chillers": s["chiller_kwh"],
+            "Facility pumps": s["pump_kwh"],
+            "CDU pumps": s["cdu_kwh"],
+            "Tower fans": s["tower_kwh"],
+            "CRAH fans": s["crah_kwh"],
+        },
+        "Power chain": {"UPS losses": s["ups_loss_kwh"], "Distribution losses": s["distribution_loss_kwh"]},
+        "Other": {"Lights, heaters and the rest": s["other_kwh"]},
+    }
+
+
+def _teams(run: Run) -> Table:
+    teams = run.teams.set_index("team")
+    small = teams[teams["jobs"] > 0].index[_MOST_TEAMS:]
+    if len(small):
+        teams.loc[f"{len(small):,} other teams"] = teams.loc[small].sum()
+        teams = teams.drop(small)
+    teams.loc["Total"] = teams.sum()
+    rows = [
+        [
+            str(team),
+            number(t["jobs"]),
+            number(t["gpu_hours"]),
+            *(number(t[key]) for key in ("it_kwh", "overhead_kwh", "facility_kwh", "co2e_kg", "cost")),
+        ]
+        for team, t in teams.iterrows()
+    ]
+    return Table(
+        [
+            "Team",
+            "Jobs",
+            "GPU-hours",
+            "Servers kWh",
+            "Overhead kWh",
+            "Total kWh",
+            "CO2e kg",
+            f"Cost ({run.inputs.currency})",
+        ],
+        rows,
+    )
+
+
+def _describe(run: Run) -> str:
+    synthetic = [name for name, origin in run.inputs.origins.items() if origin.synthetic]
+    period = f"{run.inputs.start:%d %B %Y} to {run.inputs.end:%d %B %Y}"
+    what = run.site.description or f"{run.summary['gpus']:,} GPUs"
+    return f"{what}. Simulated from {period}." + (f" Synthetic inputs: {', '.join(synthetic)}." if synthetic else "")
+
+
+def add_run(page: Page, run: Run) -> None:
+    """Add one site's figures, plots and inputs to a page."""
+    s, series = run.summary, run.series
+    page.warnings(s["warnings"])
+    page.cards(tables.headlines(s))
+    page.cards(tables.reliability(s))
+    heat_kwh = max(s["free_cooling_kwh"] + s["chilled_kwh"] + s["reused_kwh"], 1e-9)
+    text = f"Economisers removed {s['free_cooling_kwh'] / heat_kwh:.0%} of the heat without a chiller."
+    text += f" {energy(s['reused_kwh'])} of heat was reused (ERF {s['erf']:.2f})." if s["reused_kwh"] else ""
+    page.section("Where the power goes", text, bars(_where_power_goes(s), "kWh"))
+    water = {"Chilled water": "chilled_water_c"} | (
+        {"Coolant to the racks": "coolant_c"} if series["coolant_c"].any() else {}
+    )
+    panels = [
+        Panel(
+            "kW",
+            {"IT": "it_kw", "Cooling": "cooling_kw", "Power chain": "power_loss_kw", "Other": "other_kw"},
+            stacked=True,
+        ),
+        Panel(
+            "kW",
+            {
+                "Chillers": "chiller_kw",
+                "Facility pumps": "pump_kw",
+                "CDU pumps": "cdu_kw",
+                "Tower fans": "tower_kw",
+                "CRAH fans": "crah_kw",
+            },
+            stacked=True,
+        ),
+        Panel("°C outdoors", {"Wet bulb": "wet_bulb_c", "Dry bulb": "dry_bulb_c"}),
+        Panel("°C indoors", {"Hottest inlet": "max_inlet_c", "Hottest GPU": "max_gpu_c", **water}),
+    ]
+    page.section(
+        "Power and temperature", "Drag across a plot to zoom; double-click to return.", time_plot(series, panels)
+    )
+    page.section("Racks", "Mean and hottest GPU refer to each server's hottest one.", rack_map(run.racks))
+    if len(run.jobs):
+        gpus = {"In use": "gpus_busy", "Wanted by waiting jobs": "gpus_queued"}
+        text = (
+            f"{s['jobs_carried_in']:,} jobs were running at the start; "
+            f"{s['jobs_running']:,} were running and {s['jobs_queued']:,} waiting at the end."
+        )
+        page.section(
+            "The queue", text, time_plot(series, [Panel("GPUs", gpus), Panel("jobs", {"Waiting": "jobs_queued"})])
+        )
+    grid = [
+        Panel("g CO2e/kWh", {"Carbon intensity": "carbon_g_per_kwh"}),
+        Panel(f"{s['currency']}/MWh", {"Price": "price_per_mwh"}),
+    ]
+    page.section("The grid", plot=time_plot(series, grid))
+    text = "Overhead is cooling, power losses, network and storage, shared out in each step by server energy."
+    page.section("Energy and carbon by team", text, table=_teams(run))
+    if run.events:
+        page.section("Events", table=tables.timeline_table(run.events))
+    page.section(
+        "Inputs",
+        f"Energy in and heat out agree to {s['energy_balance_error']:.0e}.",
+        table=tables.inputs_table(s["inputs"]),
+    )
+
+
+def run_report(runs: Run | Mapping[str, Run], policy: str = "") -> str:
+    """Return the report of one run, or of several side by side and then each in full."""
+    named = {runs.site.name: runs} if isinstance(runs, Run) else runs
+    control = f" Cooling is run by the policy '{policy}'." if policy else ""
+    if len(named) == 1:
+        ((name, run),) = named.items()
+        page = Page(name, _describe(run) + control)
+        add_run(page, run)
+        return page.html()
+    page = Page(", ".join(named), f"{len(named)} simulated sites.{control}")
+    page.section("Side by side", table=tables.runs_table({name: run.summary for name, run in named.items()}))
+    add_runs(page, named)
+    return page.html()
+
+
+def add_runs(page: Page, runs: Mapping[str, Run]) -> None:
+    """Add each site under a heading of its own."""
+    for name, run in runs.items():
+        page.heading(name, _describe(run))
+        add_run(page, run)

@@ -1,0 +1,123 @@
+"""Availability by Monte Carlo, with an interval that stays honest when outages are few or none."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from racktwin.errors import ConfigError
+from racktwin.twin import meter
+from racktwin.twin.blank import YEAR_S, blank_world, records
+from racktwin.twin.design import Design
+from racktwin.twin.engine import codes, monte_carlo
+from racktwin.twin.engine.state import TALLY
+from racktwin.twin.faults import Fault, plan
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.simulation import Progress
+from racktwin.twin.site import Site
+from racktwin.twin.site_file import load_site
+from racktwin.twin.twin import Twin
+
+MAX_YEARS = 10_000_000
+COMPARED_IT_LOAD = 0.7
+_HOW = ("{} failure", "{} common cause", "{} maintenance", "{} out of fuel")
+
+
+def downtime_interval(total_s: float, squares_s2: float, unseen_s: float) -> tuple[float, float]:
+    """Return a 95% interval for a sum of outages that arrive at random (Fay and Feuer, Stat Med 1997).
+
+    The upper end allows for one more outage of length `unseen_s`, so it is above zero even when
+    none was seen.
+    """
+    low = stats.gamma.ppf(0.025, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    total_s, squares_s2 = total_s + unseen_s, squares_s2 + unseen_s**2
+    high = stats.gamma.ppf(0.975, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    return float(low), float(high)
+
+
+def _maintenance(design: Design) -> NDArray:
+    """Take each unit out once a year, one after another, with the spare time shared evenly between them."""
+    rates = design.site.faults.units
+    work = [
+        (name, 3600.0 * rates[codes.UNIT_KINDS[bank.kind]].maintenance_hours)
+        for bank in design.banks
+        for name in bank.unit_names
+    ]
+    work = [(name, length_s) for name, length_s in work if length_s > 0]
+    pause_s = (YEAR_S - sum(length_s for _, length_s in work)) / (len(work) + 1)
+    if pause_s <= 0:
+        raise ConfigError("The units' maintenance_hours add up to more than a year. Lower them under [faults.units].")
+    starts_s = np.cumsum([0.0, *(length_s + pause_s for _, length_s in work)]) + pause_s
+    return plan(
+        design, (Fault(name, at_s, length_s / 60.0) for (name, length_s), at_s in zip(work, starts_s, strict=False))
+    )
+
+
+def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str, Any]:
+    """Return the share of time for which the site can power and cool its whole nameplate load."""
+    if not 1 <= years <= MAX_YEARS or seed < 0:
+        raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
+    design = Design(site)
+    world = blank_world(design, Inputs.build(1), record=False)
+    sites, units = world["site"].reshape(1), world["unit"]
+    sites["plant_faults"], sites["seed"] = 1, seed
+    if years * YEAR_S * units["failures_per_s"].sum() > 1e9:
+        raise ConfigError(f"At these failure rates {years:,} years hold over a billion events. Use fewer years.")
+    never = dict.fromkeys(("dark_s", "hot_s", "fuel_out_s"), math.inf)
+    dual = all(racks.dual_corded for racks in site.racks)
+    tallies = records(TALLY, [{**never, "fuel_s": 3600.0 * site.power.fuel_hours, "dual_corded": dual}])
+    monte_carlo.run_years(sites, tallies, units, world["side"], _maintenance(design), YEAR_S, years)
+
+    tally, span_s = tallies[0], years * YEAR_S
+    down_s, planned_s = tally.downtime_s.sum(), tally.downtime_s[monte_carlo.MAINTENANCE :: 4].sum()
+    unseen_s = max(tally.longest_s, units["repair_s"][units["failures_per_s"] > 0].max(initial=0.0))
+    least_s, most_s = downtime_interval(tally.downtime_s.reshape(-1, 4)[:, [0, 1, 3]].sum(), tally.squares_s2, unseen_s)
+    causes = [
+        {
+            "cause": _HOW[cause % 4].format(codes.UNIT_KINDS[cause // 4]),
+            "outages": int(tally.outages[cause]),
+            "minutes_per_year": float(tally.downtime_s[cause] / 60.0 / years),
+        }
+        for cause in np.argsort(-tally.downtime_s, kind="stable")
+        if tally.outages[cause]
+    ]
+    return {
+        "site": site.name,
+        "figures": "simulated",
+        "power": site.power.redundancy,
+        "cooling": site.cooling.redundancy,
+        "years": years,
+        "availability": float(1.0 - down_s / span_s),
+        "interval": [float(max(1.0 - (planned_s + most_s) / span_s, 0.0)), float(1.0 - (planned_s + least_s) / span_s)],
+        "downtime_minutes_per_year": float(down_s / 60.0 / years),
+        "planned_minutes_per_year": float(planned_s / 60.0 / years),
+        "outages": int(tally.outages.sum()),
+        "downtime_by_cause": causes,
+        "mains_losses": int(tally.calls),
+        "mains_losses_carried": int(tally.calls - tally.calls_failed),
+        "units": {
+            kind: count for at, kind in enumerate(codes.UNIT_KINDS) if (count := int((units["kind"] == at).sum()))
+        },
+    }
+
+
+def compare_redundancy(
+    site: Site, years: int = 100_000, *, seed: int = 0, progress: Progress | None = None
+) -> list[dict[str, Any]]:
+    """Return the availability of the site with power and cooling both N, N+1 and 2N, and what each loses."""
+    compared = []
+    for redundancy in ("N", "N+1", "2N"):
+        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy})
+        hour = meter.totals(
+            Twin(
+                load_site(variant, {"faults.plant": False, "faults.servers": False}),
+                Inputs.build(1, it_load=COMPARED_IT_LOAD),
+            ).step(3600.0)
+        )
+        losses = {"power_loss_kw": hour["power_loss_kwh"], "pue": hour["facility_kwh"] / hour["it_kwh"]}
+        compared.append({"redundancy": redundancy, **availability(variant, years, seed=seed), **losses})
+        if progress:
+            progress(len(compared) / 3)
+    return compared
