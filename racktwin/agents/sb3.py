@@ -10,14 +10,16 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from racktwin.envs.episodes import Episodes
+from racktwin.envs.gym_envs import TwinVectorEnv
 
 __all__ = ["TwinVecEnv"]
 
 
 class TwinVecEnv(VecEnv):
-    """All of a batch's worlds in this process. As SB3 expects, an ended episode restarts in the same step."""
+    """Wraps what `gymnasium.make_vec` returns. As SB3 expects, an ended episode restarts in the same step."""
 
-    def __init__(self, episodes: Episodes) -> None:
+    def __init__(self, batch: Episodes | TwinVectorEnv) -> None:
+        episodes = batch if isinstance(batch, Episodes) else batch.episodes
         self.episodes, self.render_mode = episodes, None
         self._actions = np.zeros(0)
         super().__init__(episodes.twin.worlds, episodes.task.observation_space, episodes.task.action_space)

@@ -21,12 +21,11 @@ def command(
     from racktwin.report import availability_report, tables
     from racktwin.studies.outputs import save
     from racktwin.telemetry import load_scenario
-    from racktwin.twin import availability, compare_redundancy
+    from racktwin.twin import compare_redundancy
 
     built, _ = load_scenario(source, it_load=0.0, settings=options.settings(set)).choose(site).only()
     with output.stages() as stage:
-        summary = availability(built, years, seed=seed)
-        summary["compared"] = compare_redundancy(built, years, seed=seed, progress=stage("Comparing designs"))
+        summary = compare_redundancy(built, years, seed=seed, progress=stage("Comparing designs"))
     result = save(out, summary, availability_report(summary))
     if as_json:
         return output.show_json(result)

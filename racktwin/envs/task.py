@@ -102,13 +102,22 @@ class Task:
         controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
         controls[:, self._controls] = self._middle + self._half * np.minimum(np.maximum(given, -1.0), 1.0)
 
-    def to_action(self, **controls: float) -> NDArray[np.float64]:
-        """Return the action that sets these controls, and the others to the site's design values."""
+    def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
+        """Return the action that sets these controls, and the others to the site's design values.
+
+        A control may be an array with a value for each world, which gives a row for each.
+        """
         names = [scale.name for scale in self.actions]
         for name in controls.keys() - set(names):
             raise ConfigError(f"{name!r} is not an action. {suggest(name, names)}")
-        values = np.array([controls.get(name, getattr(self.site.setpoints, name)) for name in names])
+        wanted = (controls.get(name, getattr(self.site.setpoints, name)) for name in names)
+        values = np.stack(np.broadcast_arrays(*wanted), axis=-1)
         return (values - self._middle) / self._half
+
+    def named(self, observations: NDArray) -> dict[str, NDArray]:
+        """Return observations by name, in their own units."""
+        middle, half = _middles(self.observations)
+        return {scale.name: middle[at] + half[at] * observations[..., at] for at, scale in enumerate(self.observations)}
 
     def to_controls(self, action: ArrayLike) -> dict[str, float]:
         """Return the controls that an action sets, in their own units."""

@@ -65,7 +65,7 @@ def each_report(s: dict[str, Any]) -> str:
 
 
 def availability_report(s: dict[str, Any]) -> str:
-    """Return the report of `availability`, whose summary here also holds `compared`."""
+    """Return the report of `compare_redundancy`."""
     page = Page(
         f"Availability of {s['site']}",
         f"{s['years']:,} simulated years. The site is up while it can power and cool its whole nameplate load.",

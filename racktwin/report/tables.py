@@ -15,9 +15,8 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         """Return, for each column, whether it holds figures and so aligns to the right."""
-        return [
-            all(re.fullmatch(r"[-+\d\u2013].{0,24}|", row[at]) for row in self.rows) for at in range(len(self.columns))
-        ]
+        cells = ([row[at] for row in self.rows if row[at]] for at in range(len(self.columns)))
+        return [bool(column) and all(re.fullmatch(r"[-+\d\u2013].{0,24}", cell) for cell in column) for column in cells]
 
 
 def number(value: float | None, spec: str = ",.0f", unit: str = "") -> str:
@@ -208,7 +207,7 @@ def availability_table(s: Summary) -> Table:
             f"{r['interval'][0]:.5%} to {r['interval'][1]:.5%}",
             number(r["downtime_minutes_per_year"], ",.1f"),
             number(r["planned_minutes_per_year"], ",.1f"),
-            number(r.get("power_loss_kw"), ",.1f"),
+            number(r["power_loss_kw"], ",.1f"),
             number(sum(r["units"].values())),
         ]
         for name, r in [

@@ -26,6 +26,7 @@ class Region:
     daily_swing_k: float
     weather_sd_k: float
     wet_depression_k: float
+    wettest_c: float
     carbon_g: float
     carbon_swing: float
     cleanest_utc_h: float
@@ -36,12 +37,12 @@ class Region:
 
 
 REGIONS = {
-    "pjm": Region(-5, 13.6, 11.5, 9.5, 3.9, 3.4, 392, 0.035, 8, 23, 0.984, 36, "USD"),
-    "texas": Region(-6, 20.2, 11.0, 10.0, 4.3, 5.0, 381, 0.08, 13, 70, 0.977, 56, "USD"),
-    "germany": Region(1, 12.1, 9.0, 8.0, 3.6, 3.0, 367, 0.15, 11, 119, 0.994, 95, "EUR"),
-    "california": Region(-8, 15.0, 5.5, 10.5, 2.7, 3.3, 261, 0.24, 19, 30, 0.959, 62, "USD"),
-    "ontario": Region(-5, 8.9, 13.0, 7.0, 3.8, 2.4, 73, 0.28, 8, 25, 0.972, 29, "CAD"),
-    "singapore": Region(8, 27.2, 0.7, 4.0, 0.8, 2.2, 488, 0.02, 4, 5, 0.769, 248, "SGD"),
+    "pjm": Region(-5, 13.6, 11.5, 9.5, 3.9, 3.4, 26.5, 392, 0.035, 8, 23, 0.984, 36, "USD"),
+    "texas": Region(-6, 20.2, 11.0, 10.0, 4.3, 5.0, 27.8, 381, 0.08, 13, 70, 0.977, 56, "USD"),
+    "germany": Region(1, 12.1, 9.0, 8.0, 3.6, 3.0, 23, 367, 0.15, 11, 119, 0.994, 95, "EUR"),
+    "california": Region(-8, 15.0, 5.5, 10.5, 2.7, 3.3, 21, 261, 0.24, 19, 30, 0.959, 62, "USD"),
+    "ontario": Region(-5, 8.9, 13.0, 7.0, 3.8, 2.4, 24.5, 73, 0.28, 8, 25, 0.972, 29, "CAD"),
+    "singapore": Region(8, 27.2, 0.7, 4.0, 0.8, 2.2, 27.2, 488, 0.02, 4, 5, 0.769, 248, "SGD"),
 }
 DEFAULT_REGION = "pjm"
 
@@ -72,7 +73,7 @@ def _hours(start: pd.Timestamp, end: pd.Timestamp) -> pd.DatetimeIndex:
 def _noise(hours: pd.DatetimeIndex, seed: int, stream: str, memory: float) -> Floats:
     """Return first-order autoregressive noise of unit variance, run in from the year before."""
     years = range(hours[0].year - 1, hours[-1].year + 1)
-    lengths = [24 * pd.Timestamp(year, 12, 31).dayofyear for year in years]
+    lengths = [24 * pd.Timestamp(year, 12, 31).day_of_year for year in years]
     shocks = [
         np.random.default_rng([seed, year, *stream.encode()]).normal(size=n)
         for year, n in zip(years, lengths, strict=True)
@@ -87,14 +88,14 @@ def _wave(position: pd.Index, peak: float, period: float) -> Floats:
 def weather(start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION) -> pd.DataFrame:
     """Return hourly weather for the whole years that hold a span."""
     where, hours = region(place), _hours(start, end)
-    season, day = _wave(hours.dayofyear, 202, 365.25), _wave(hours.hour, 15 - where.utc_offset_h, 24)
+    season, day = _wave(hours.day_of_year, 202, 365.25), _wave(hours.hour, 15 - where.utc_offset_h, 24)
     fronts = where.weather_sd_k * (1.0 - 0.25 * season) * _noise(hours, seed, f"air {place}", 0.985)
     dry = where.mean_c + where.season_k * season + 0.5 * where.daily_swing_k * day + fronts
     dryness = (1.0 + 0.55 * day) * np.exp(0.3 * _noise(hours, seed, f"damp {place}", 0.97) - 0.045)
     warmth = np.clip(1.0 + 0.045 * (dry - where.mean_c), 0.1, None)
-    return pd.DataFrame(
-        {"time": hours, "dry_bulb_c": dry, "wet_bulb_c": dry - where.wet_depression_k * dryness * warmth}
-    )
+    # The hottest days are dry ones: the wet bulb levels off at the region's own ceiling.
+    wet = -0.7 * np.logaddexp((where.wet_depression_k * dryness * warmth - dry) / 0.7, -where.wettest_c / 0.7)
+    return pd.DataFrame({"time": hours, "dry_bulb_c": dry, "wet_bulb_c": wet})
 
 
 def carbon(start: pd.Timestamp, end: pd.Timestamp, seed: int = 0, place: str = DEFAULT_REGION) -> pd.DataFrame:
@@ -122,7 +123,7 @@ def inference_shape(
     hours = _hours(start, end)
     if hourly is not None:
         return pd.DataFrame({"time": hours, "demand": np.asarray(hourly)[hours.hour] / np.mean(hourly)})
-    week = np.where(hours.dayofweek >= 5, 0.85, 1.06)
+    week = np.where(hours.day_of_week >= 5, 0.85, 1.06)
     noise = 1.0 + 0.05 * np.clip(_noise(hours, seed, "demand", 0.9), -2.5, 2.5)
     return pd.DataFrame({"time": hours, "demand": (1.0 + 0.45 * _wave(hours.hour, 17, 24)) * week * noise})
 

@@ -95,6 +95,8 @@ class Server(Entry):
     def _in_order(self) -> Self:
         if self.host_busy_w < self.host_idle_w:
             raise ValueError("host_busy_w must not be below host_idle_w.")
+        if self.host_busy_w + self.fan_w >= 1000.0 * self.nameplate_kw:
+            raise ValueError("nameplate_kw must lie above host_busy_w and fan_w together.")
         return self
 
 

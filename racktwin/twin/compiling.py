@@ -70,7 +70,7 @@ def _internal(function: F, **options: Any) -> F:
         def widened(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             # Numba would compile the function again for each integer constant and width it meets.
             plain = (numba.types.unliteral(arg) for arg in args)
-            return resolve(tuple(numba.int64 if isinstance(a, numba.types.Integer) else a for a in plain), keywords)
+            return resolve(tuple(numba.int64 if getattr(a, "signed", False) else a for a in plain), keywords)
 
         dispatcher.get_call_template = widened
     return cast(F, dispatcher)

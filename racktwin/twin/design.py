@@ -107,9 +107,11 @@ class Design:
         for group in groups:
             to_air = 1.0 - group.spec.to_liquid
             past_door = 1.0 - cooling.door_effectiveness * group.spec.rear_door
-            liquid_w += group.nameplate_w * group.spec.to_liquid
-            door_w += group.nameplate_w * to_air * (1.0 - past_door)
-            coil_w += group.nameplate_w * to_air * past_door
+            # The nameplate is the air-cooled server's, and cold plates do away with most of its fans.
+            heat_w = group.nameplate_w - group.spec.servers * group.server.fan_w * group.spec.to_liquid
+            liquid_w += heat_w * group.spec.to_liquid
+            door_w += heat_w * to_air * (1.0 - past_door)
+            coil_w += heat_w * to_air * past_door
             cfm = group.spec.servers * group.server.airflow_cfm * to_air * past_door
             air_w_per_k += cfm * M3_PER_S_PER_CFM * AIR_J_PER_M3_K
         if spec.crah_m3_per_s is not None:
@@ -159,6 +161,9 @@ class Design:
         approach_k = spec.approach_k or (3.9 if wet else 7.0)
         adiabatic = _ADIABATIC_SHARE if spec.rejection == "adiabatic" else 0.0
         fields: Fields = {"present": 1, "design_pump_w": _pump_w(flow, spec.pump_kpa)}
+        if which == codes.COLD:
+            # Rear doors have a loop of their own, mixed to stay above the dew point, with pumps like a CDU's.
+            fields["design_pump_w"] += cooling.cdu_pump_share * sum(hall["door_heat_w"] for hall in self.halls)
         load_w, compressor_w, condenser = design_w + fields["design_pump_w"], 0.0, None
         if spec.chiller != "none":
             chiller = self.site.find("chillers", spec.chiller)

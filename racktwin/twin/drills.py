@@ -76,6 +76,13 @@ def _outcome(total: dict[str, float]) -> str:
     return "inlets too warm" if total["overheat_c_h"] > 0 else "rode through"
 
 
+def _load_lost_kw(twin: Twin, total: dict[str, float], before: Any) -> float:
+    """Return the most load that was off at once, for lack of power or of cooling."""
+    servers_kw = (before["it_kwh"] - before["shared_it_kwh"]) * 3600.0 / before["seconds"]
+    off = max(total["max_servers_down"] - before["servers_down"], 0.0)
+    return float(max(total["lost_kw"], servers_kw * off / max(twin.design.layout.servers - before["servers_down"], 1)))
+
+
 def _seconds(twin: Twin, count: int) -> tuple[NDArray, float]:
     stored_kwh = float(twin.stored_heat_kwh()[0])
     readings = twin.run(count, 1.0)[0]
@@ -113,8 +120,9 @@ def drill(
         "failed": list(fail),
         "outcome": _outcome(total),
         "it_kw_before": float(readings["it_kwh"][SHOWN_BEFORE_S - 1] * 3600.0),
-        "load_lost_kw": total["lost_kw"],
-        "first_load_lost_s": first("load_lost"),
+        "load_lost_kw": _load_lost_kw(twin, total, readings[SHOWN_BEFORE_S - 1]),
+        "unpowered_kw": total["lost_kw"],
+        "first_unpowered_s": first("load_lost"),
         "first_throttle_s": first("throttling"),
         "first_shutdown_s": first("thermal_shutdown"),
         "lowest_battery_share": float(readings["battery_share"].min()),
@@ -153,10 +161,11 @@ def drill_each(
         faults = [*inputs.faults, *([Fault(maintained, at_s - LEAD_IN_S)] if maintained else []), Fault(failed, at_s)]
         twin.state = twin.state._replace(planned=plan(twin.design, faults))
         twin.reset(start_s=at_s - LEAD_IN_S)
+        before = twin.readings.copy()
         total = meter.totals(np.concatenate([twin.step(LEAD_IN_S).copy(), twin.step(60.0 * minutes)]))
         effects = {
             "outcome": _outcome(total),
-            "load_lost_kw": total["lost_kw"],
+            "load_lost_kw": _load_lost_kw(twin, total, before[0]),
             "max_gpu_c": total["max_gpu_c"],
             "max_inlet_c": total["max_inlet_c"],
         }

@@ -103,21 +103,21 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
     }
 
 
+def _with_losses(site: Site, years: int, seed: int) -> dict[str, Any]:
+    sound = load_site(site, {"faults.plant": False, "faults.servers": False})
+    hour = meter.totals(Twin(sound, Inputs.build(1, it_load=COMPARED_IT_LOAD)).step(3600.0))
+    losses = {"power_loss_kw": hour["power_loss_kwh"], "pue": hour["facility_kwh"] / hour["it_kwh"]}
+    return availability(site, years, seed=seed) | losses
+
+
 def compare_redundancy(
     site: Site, years: int = 100_000, *, seed: int = 0, progress: Progress | None = None
-) -> list[dict[str, Any]]:
-    """Return the availability of the site with power and cooling both N, N+1 and 2N, and what each loses."""
-    compared = []
-    for redundancy in ("N", "N+1", "2N"):
-        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy})
-        hour = meter.totals(
-            Twin(
-                load_site(variant, {"faults.plant": False, "faults.servers": False}),
-                Inputs.build(1, it_load=COMPARED_IT_LOAD),
-            ).step(3600.0)
-        )
-        losses = {"power_loss_kw": hour["power_loss_kwh"], "pue": hour["facility_kwh"] / hour["it_kwh"]}
-        compared.append({"redundancy": redundancy, **availability(variant, years, seed=seed), **losses})
+) -> dict[str, Any]:
+    """Return `availability` with the site's power loss, and under `compared` the same for all N, N+1 and 2N."""
+    summary = _with_losses(site, years, seed) | {"compared": []}
+    for done, redundancy in enumerate(("N", "N+1", "2N"), 1):
         if progress:
-            progress(len(compared) / 3)
-    return compared
+            progress(done / 4)
+        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy})
+        summary["compared"].append({"redundancy": redundancy, **_with_losses(variant, years, seed)})
+    return summary

@@ -69,6 +69,7 @@ def meter_step(site: Record, meter: Record, halls: Record, loops: Record, sides:
 
     meter.peak_kw = max(meter.peak_kw, _facility_w(site) / 1000.0)
     meter.lost_kw = max(meter.lost_kw, site.lost_w / 1000.0)
+    meter.max_servers_down = max(meter.max_servers_down, site.down)
     meter.max_gpu_c = max(meter.max_gpu_c, site.max_gpu_c)
     meter.max_inlet_c = max(meter.max_inlet_c, site.max_inlet_c)
 

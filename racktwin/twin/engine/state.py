@@ -32,7 +32,7 @@ METER = _record(
     gpu_hours work_gpu_h throttled_gpu_h checkpoint_gpu_h lost_gpu_h stalled_gpu_h overheated_gpu_h
     served_gpu_h unserved_gpu_h delay_job_h completion_s
     jobs_submitted jobs_finished jobs_too_big jobs_stopped jobs_preempted server_failures thermal_shutdowns
-    peak_kw lost_kw max_gpu_c max_inlet_c
+    peak_kw lost_kw max_servers_down max_gpu_c max_inlet_c
     dry_bulb_c wet_bulb_c carbon_g_per_kwh price_per_mwh inlet_c chilled_water_c facility_liquid_c coolant_c
     battery_share jobs_queued gpus_queued gpus_busy servers_asleep servers_down"""
 )

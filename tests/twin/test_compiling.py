@@ -1,0 +1,47 @@
+"""The kernel cache, tried on a copy of the package with a small kernel of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+PROBE = """
+from racktwin.twin.compiling import entry
+from racktwin.twin.physics.electrical import diesel_l_per_h
+
+@entry
+def litres():
+    return diesel_l_per_h(0.0, 1000.0)
+"""
+
+
+@pytest.fixture
+def run_probe(tmp_path):
+    shutil.copytree(ROOT / "racktwin", tmp_path / "racktwin", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "probe.py").write_text(PROBE)
+
+    def run(cache):
+        code = "from probe import litres; print(litres(), sum(litres.stats.cache_hits.values()))"
+        env = {**os.environ, "RACKTWIN_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True).stdout.split()
+
+    return run
+
+
+def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(run_probe, tmp_path):
+    assert run_probe(tmp_path / "cache") == ["0.232", "0"]
+    assert run_probe(tmp_path / "cache") == ["0.232", "1"]
+
+    physics = tmp_path / "racktwin/twin/physics/electrical.py"
+    physics.write_text(physics.read_text().replace("0.232", "0.5"))
+
+    assert run_probe(tmp_path / "cache") == ["0.5", "0"]
+    assert not list((tmp_path / "racktwin").rglob("*.nb[ci]"))
+
+
+def test_kernels_run_where_nothing_can_be_cached(run_probe, tmp_path):
+    assert run_probe(tmp_path / "probe.py" / "not-a-folder") == ["0.232", "0"]
