@@ -4,8 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("seeded", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("search", deadline=None, max_examples=3000, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "search", deadline=None, max_examples=3000, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 

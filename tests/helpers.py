@@ -17,7 +17,7 @@ def small_site(servers=4, gpus=8, **settings):
     return Site.model_validate(overridden(table, dotted(settings)))
 
 
-def preset(name, **settings):
+def preset(name, /, **settings):
     return load_site(name, dotted(settings))
 
 

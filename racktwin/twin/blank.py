@@ -160,6 +160,8 @@ def blank_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArr
     layout = design.layout
     server = np.zeros(layout.servers, state.SERVER_RECORD)
     server["pool"], server["pod"] = layout.per_server([group.pool for group in layout.groups]), layout.pod_of
+    for at, (first, end) in enumerate(layout.runs()):
+        server["group"][first:end] = at
     ledger = np.zeros(len(inputs.jobs) + 2 if record else 0, state.LEDGER)
     ledger["start_s"] = ledger["end_s"] = np.nan
     return {

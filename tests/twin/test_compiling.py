@@ -27,7 +27,9 @@ def run_probe(tmp_path):
     def run(cache):
         code = "from probe import litres; print(litres(), sum(litres.stats.cache_hits.values()))"
         env = {**os.environ, "RACKTWIN_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
-        return subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True).stdout.split()
+        return subprocess.run(
+            [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True
+        ).stdout.split()
 
     return run
 

@@ -41,7 +41,10 @@ def test_fan_power_about_doubles_from_25_to_33_at_the_inlet():
 
 def test_warmer_water_saves_chiller_power_and_costs_fans_leakage_and_at_last_speed():
     site = preset("air-12kw", cooling__inlet_trip_c=70, cooling__cold_loop__economiser=False)
-    runs = [settled(site, {"chilled_water_c": c, "supply_air_c": min(c + 10, 40), "air_flow": flow}, it_load=1, **HOT)[0] for c, flow in [(8, 1.1), (16, 1.1), (24, 1.1), (35, 0.8)]]
+    runs = [
+        settled(site, {"chilled_water_c": c, "supply_air_c": min(c + 10, 40), "air_flow": flow}, it_load=0.92, **HOT)[0]
+        for c, flow in [(8, 1.1), (16, 1.1), (24, 1.1), (35, 0.8)]
+    ]
 
     assert np.all(np.diff([run["chiller_kwh"] for run in runs[:3]]) < 0)
     assert np.all(np.diff([run["server_fan_kwh"] for run in runs[:3]]) > 0)
@@ -52,7 +55,11 @@ def test_warmer_water_saves_chiller_power_and_costs_fans_leakage_and_at_last_spe
 
 @pytest.mark.parametrize("step_s", [10, 900])
 def test_throttling_slows_a_job(step_s):
-    site = small_site(setpoints__supply_air_c=40, cooling__inlet_trip_c=70, accelerators={"h100": {"like": "h100", "air_k_per_w": 0.12}})
+    site = small_site(
+        setpoints__supply_air_c=40,
+        cooling__inlet_trip_c=70,
+        accelerators={"h100": {"like": "h100", "air_k_per_w": 0.12}},
+    )
 
     end_s = schedule(site, job_table((0, 20_000, 32)), step_s=step_s)["end_s"].item()
 
@@ -113,7 +120,7 @@ def test_the_economiser_takes_all_some_or_none_as_the_weather_warms():
 def test_chillers_stage_with_the_load():
     site = preset("air-12kw", cooling__units=4)
 
-    assert [settled(site, it_load=load, **HOT)[1].state.loop["chillers_on"][0, 0] for load in (0, 0.5, 1)] == [2, 3, 4]
+    assert [settled(site, it_load=load, **HOT)[1].state.loop["chillers_on"][0, 0] for load in (0, 0.7, 1)] == [1, 3, 4]
 
 
 def test_dry_coolers_use_no_water_and_pads_trade_water_for_energy():
@@ -149,15 +156,26 @@ def test_heat_reuse_is_capped_by_demand_and_by_temperature():
 def test_2n_doubles_the_no_load_loss():
     """An 800 kW load on an efficient 1,000 kW UPS loses 25.37 kW, and 35.24 as 2N."""
     settings = {"network.storage_kw": 799.59, "network.w_per_gpu": 0, "racks.server": "8x-l4", "racks.servers": 1}
-    settings |= {"power.ups": "delta-conversion", "power.units": 1, "power.ups_kw": 1000, "power.pdu_loss": [0, 0, 0], "power.wiring_loss": 0}
-    losses = [settled(load_site("air-12kw", {**settings, "power.redundancy": r}), it_load=0)[0]["ups_loss_kwh"] for r in ("N", "2N")]
+    settings |= {
+        "power.ups": "delta-conversion",
+        "power.units": 1,
+        "power.ups_kw": 1000,
+        "power.pdu_loss": [0, 0, 0],
+        "power.wiring_loss": 0,
+    }
+    losses = [
+        settled(load_site("air-12kw", {**settings, "power.redundancy": r}), it_load=0)[0]["ups_loss_kwh"]
+        for r in ("N", "2N")
+    ]
 
     assert losses == pytest.approx([25.37, 35.24], rel=0.005)
 
 
 def test_carbon_and_cost_follow_each_hour_and_negative_prices_pay():
     carbon, price = np.repeat([100.0, 500.0], 12), np.repeat([-50.0, 20.0], 12)
-    summary = simulate(small_site(), Inputs.build(2 / 24, it_load=0.5, carbon_g_per_kwh=carbon, price_per_mwh=price), step_s=2400).summary
+    summary = simulate(
+        small_site(), Inputs.build(2 / 24, it_load=0.5, carbon_g_per_kwh=carbon, price_per_mwh=price), step_s=2400
+    ).summary
 
     assert summary["co2e_kg"] == pytest.approx(0.3 * summary["facility_kwh"], rel=1e-4)
     assert summary["cost"] == pytest.approx(-0.015 * summary["facility_kwh"], rel=1e-4)

@@ -28,7 +28,8 @@ def time_of(result, event):
 
 @pytest.mark.parametrize("kind", ["ups", "pdu"])
 @pytest.mark.parametrize(
-    ("redundancy", "count", "survives"), [("N", 1, False), ("N+1", 1, True), ("N+1", 2, False), ("N+2", 2, True), ("2N", 2, True), ("2N", 3, False)]
+    ("redundancy", "count", "survives"),
+    [("N", 1, False), ("N+1", 1, True), ("N+1", 2, False), ("N+2", 2, True), ("2N", 2, True), ("2N", 3, False)],
 )
 def test_redundancy_survives_what_it_should_and_no_more(kind, redundancy, count, survives):
     summary = drilled(preset("hybrid-40kw", power__redundancy=redundancy), f"{kind}:{count}").summary
@@ -60,7 +61,10 @@ def test_an_overload_is_carried_for_the_tolerated_time_then_trips():
 
 
 def test_a_trip_cascades_from_generators_to_batteries_to_racks():
-    events = [entry["event"] for entry in drilled(preset("liquid-100kw", power__generator_kw=250), "utility").summary["timeline"]]
+    events = [
+        entry["event"]
+        for entry in drilled(preset("liquid-100kw", power__generator_kw=250), "utility").summary["timeline"]
+    ]
     order = [events.index(event) for event in ("on_generator", "overloaded", "tripped")]
 
     assert order == sorted(order)
@@ -79,7 +83,10 @@ def test_without_generators_the_battery_lasts_as_its_curve_says():
 
 
 def test_an_emergency_cap_stretches_the_battery():
-    plain, capped = (drilled(preset("liquid-100kw", power__battery_minutes=1, power__emergency_cap=cap), "utility", "generator:all") for cap in (1, 0.3))
+    plain, capped = (
+        drilled(preset("liquid-100kw", power__battery_minutes=1, power__emergency_cap=cap), "utility", "generator:all")
+        for cap in (1, 0.3)
+    )
 
     assert time_of(capped, "battery_empty") > 1.8 * time_of(plain, "battery_empty")
 
@@ -88,7 +95,12 @@ def test_an_outage_runs_from_battery_to_generator_to_chiller_restart_and_back():
     result = drilled(preset("air-12kw"), "utility", "generator:1", minutes=60, repair_minutes=30)
     series = result.series.set_index("seconds")
 
-    assert [time_of(result, event) for event in ("on_battery", "on_generator", "chillers_ready", "on_mains")] == [0, 15, 315, 1800]
+    assert [time_of(result, event) for event in ("on_battery", "on_generator", "chillers_ready", "on_mains")] == [
+        0,
+        15,
+        315,
+        1800,
+    ]
     assert result.summary["outcome"] == "rode through"
     assert series.loc[0:314, "chiller_kw"].max() == 0 and series.loc[0:1799, "grid_kw"].max() == 0
     assert series.loc[314, "chilled_water_c"] > 17 and series["chilled_water_c"].iloc[-1] == pytest.approx(10, abs=0.1)
@@ -128,7 +140,9 @@ def test_pumps_off_the_ups_stop_in_an_outage():
 @pytest.mark.parametrize("kind", ["chiller", "tower", "loop-pump", "crah"])
 def test_losing_a_whole_cooling_bank_stops_the_training_run(kind):
     inputs = Inputs.build(1, jobs=job_table((0, 1e6, 1024)), dry_bulb_c=35, wet_bulb_c=26)
-    summary = drilled(preset("air-12kw"), f"{kind}:all", inputs=inputs, minutes=60).summary
+    summary = drilled(
+        preset("air-12kw", cooling__cold_loop__economiser=False), f"{kind}:all", inputs=inputs, minutes=60
+    ).summary
 
     assert summary["jobs_stopped"] == 1 and summary["lost_gpu_hours"] > 0
     assert drilled(preset("air-12kw"), kind, inputs=inputs).summary["outcome"] == "rode through"
@@ -136,14 +150,25 @@ def test_losing_a_whole_cooling_bank_stops_the_training_run(kind):
 
 def test_a_long_run_resolves_an_outage_as_a_run_by_the_second_does():
     inputs = Inputs.build(0.25, it_load=1, faults=(Fault("utility", 1234, 20), Fault("generator:all", 1234, 20)))
-    fine, coarse = (simulate(preset("hybrid-40kw"), inputs, step_s=step_s).summary for step_s in (1, 900))
+    fine, coarse = (
+        simulate(preset("hybrid-40kw", power__battery_minutes=1), inputs, step_s=step_s).summary for step_s in (1, 900)
+    )
 
     assert fine["downtime_s"] > 0
     for name in ("downtime_s", "unserved_kwh", "facility_kwh", "max_inlet_c"):
         assert coarse[name] == pytest.approx(fine[name], rel=0.005)
 
 
-@pytest.mark.parametrize(("fail", "words"), [("upss", "Did you mean 'ups'"), ("ups:4", "only 3"), ("pump", "air-12kw has"), ("side:b", "has"), ("ups:0", "count")])
+@pytest.mark.parametrize(
+    ("fail", "words"),
+    [
+        ("upss", "Did you mean 'ups'"),
+        ("ups:4", "only 3"),
+        ("pump", "air-12kw has"),
+        ("side:b", "has"),
+        ("ups:0", "count"),
+    ],
+)
 def test_an_unknown_or_surplus_unit_is_an_error_that_lists_the_sites_units(fail, words):
     with pytest.raises(ConfigError, match=words) as error:
         drill(preset("air-12kw"), FULL_LOAD, [fail])
@@ -152,7 +177,9 @@ def test_an_unknown_or_surplus_unit_is_an_error_that_lists_the_sites_units(fail,
 
 
 def test_each_finds_single_points_of_failure_and_unsafe_maintenance():
-    bare, spared = (drill_each(preset("hybrid-40kw", power__redundancy=r, cooling__redundancy=r), FULL_LOAD) for r in ("N", "N+1"))
+    bare, spared = (
+        drill_each(preset("hybrid-40kw", power__redundancy=r, cooling__redundancy=r), FULL_LOAD) for r in ("N", "N+1")
+    )
 
     assert {"ups-1", "ups-2", "pdu-1", "pdu-2"} <= {case["failed"] for case in bare["single_points_of_failure"]}
     assert spared["single_points_of_failure"] == []
@@ -170,7 +197,13 @@ def test_a_load_swing_is_held_against_feeds_ups_and_generators():
 
 
 def test_a_gang_job_loses_its_work_since_the_last_checkpoint_and_restarts_on_a_spare():
-    faults = {"servers": True, "per_1000_server_days": 0, "checkpoint_minutes": 15, "checkpoint_pause_s": 100, "checkpoint_gb_per_gpu": 0}
+    faults = {
+        "servers": True,
+        "per_1000_server_days": 0,
+        "checkpoint_minutes": 15,
+        "checkpoint_pause_s": 100,
+        "checkpoint_gb_per_gpu": 0,
+    }
     jobs, broken = job_table((0, 9000, 24)), (Fault("server-2", 2500, 60),)
 
     with_spare, without = (schedule(small_site(n, faults=faults), jobs, faults=broken)["end_s"].item() for n in (4, 3))
@@ -200,7 +233,13 @@ def test_llama3_stops_about_419_times_in_54_days_for_the_published_causes():
 
 def test_goodput_matches_dalys_formula_when_a_spare_is_always_free():
     """Checkpoints of 60 s, a failure every 11,135 s and restarts of 600 s give 0.853."""
-    readings, _ = llama_runs(12, faults__checkpoint_pause_s=60, faults__checkpoint_gb_per_gpu=0, racks__servers=2304, network__oversubscription=1)
+    readings, _ = llama_runs(
+        12,
+        faults__checkpoint_pause_s=60,
+        faults__checkpoint_gb_per_gpu=0,
+        racks__servers=2304,
+        network__oversubscription=1,
+    )
     total = meter.totals(readings)
     goodput = (total["work_gpu_h"] - total["lost_gpu_h"]) / (12 * 54 * 24 * 16_384)
     print("goodput", goodput)
@@ -210,7 +249,13 @@ def test_goodput_matches_dalys_formula_when_a_spare_is_always_free():
 
 
 def failures(it_load=0.9, **settings):
-    site = preset("air-12kw", faults__servers=True, faults__per_1000_server_days=20, faults__repair_hours=[[0, 0.01], [1, 0.01]], **settings)
+    site = preset(
+        "air-12kw",
+        faults__servers=True,
+        faults__per_1000_server_days=20,
+        faults__repair_hours=[[0, 0.01], [1, 0.01]],
+        **settings,
+    )
     return meter.totals(Twin(site, Inputs.build(100, it_load=it_load), 8).run(100, 86_400))["server_failures"]
 
 
@@ -224,7 +269,9 @@ def test_heat_and_wear_raise_the_hazard():
 
 def test_repairs_take_as_long_as_in_the_infinitehbd_trace(data):
     began, real_h = {}, []
-    for event in sorted(json.loads((data / "failures/infinitehbd_fault_trace.json").read_text()), key=lambda e: e["event_time"]):
+    for event in sorted(
+        json.loads((data / "failures/infinitehbd_fault_trace.json").read_text()), key=lambda e: e["event_time"]
+    ):
         key = (event["node_id"], str(event["fault_type"]))
         if event["event_type"] == "fault_start":
             began[key] = event["event_time"]

@@ -62,14 +62,22 @@ def test_backfill_matches_a_textbook_implementation(seed, servers, gpus, scale):
     submits = np.cumsum(rng.exponential((sizes * durations).mean() / nodes / 0.85, 400))
     jobs = job_table(*zip(submits, durations, sizes, durations * rng.uniform(1, 3, 400), strict=True))
 
-    starts_s = schedule(small_site(servers, gpus, scheduler__backfill_depth=400), jobs.assign(gpus=sizes * scale), days=2)["start_s"]
+    starts_s = schedule(
+        small_site(servers, gpus, scheduler__backfill_depth=400), jobs.assign(gpus=sizes * scale), days=2
+    )["start_s"]
 
     assert starts_s.tolist() == pytest.approx(textbook_easy(jobs, nodes), abs=0.002)
 
 
 def test_waits_match_erlang_c():
     rng, count, servers, offered = np.random.default_rng(1), 400_000, 8, 6.0
-    jobs = pd.DataFrame({"submit_s": np.cumsum(rng.exponential(60 / offered, count)), "duration_s": rng.exponential(60, count), "gpus": 1})
+    jobs = pd.DataFrame(
+        {
+            "submit_s": np.cumsum(rng.exponential(60 / offered, count)),
+            "duration_s": rng.exponential(60, count),
+            "gpus": 1,
+        }
+    )
     queued = offered**servers / math.factorial(servers) * servers / (servers - offered)
     chance = queued / (queued + sum(offered**k / math.factorial(k) for k in range(servers)))
 
@@ -136,7 +144,9 @@ def test_a_cap_slows_only_jobs_that_want_more_and_holds_their_draw():
     jobs = job_table((0, 10_000, 8), (0, 10_000, 8), gpu_util=[(500 - 70) / 630, (300 - 70) / 630])
     site = small_site(2, scheduler__gpu_cap_w=350)
 
-    assert schedule(site, jobs)["end_s"].tolist() == pytest.approx([10_000 / 0.854, 10_000], rel=0.02)  # measured: 0.854
+    assert schedule(site, jobs)["end_s"].tolist() == pytest.approx(
+        [10_000 / 0.854, 10_000], rel=0.02
+    )  # measured: 0.854
     twin = Twin(site, Inputs.build(1, jobs=job_table((0, 1e5, 16))))
     twin.set(supply_air_c=35)
     assert twin.run(12)["gpu_kwh"].max() * 12 <= 16 * 0.350 * (1 + 1e-6)

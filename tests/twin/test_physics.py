@@ -17,9 +17,9 @@ def near(value):
 
 
 def test_air_and_coolant_rise():
-    assert 10_200 / (1105 * heat.M3_PER_S_PER_CFM * heat.AIR_J_PER_M3_K) == near(16.2)
+    assert near(16.2) == 10_200 / (1105 * heat.M3_PER_S_PER_CFM * heat.AIR_J_PER_M3_K)
     assert 20 + heat.recirculation_rise_k(0.1, 15) == near(21.67)
-    assert 115e3 / (170 / 60e3 * heat.GLYCOL_J_PER_M3_K) == near(10.15)
+    assert near(10.15) == 115e3 / (170 / 60e3 * heat.GLYCOL_J_PER_M3_K)
 
 
 @pytest.mark.parametrize(("dt_s", "expected_c"), [(10, 45.49), (900, 54.5)])
@@ -62,7 +62,9 @@ def test_cdu_temperatures():
 
 def test_exchanger_matches_integration_along_its_length():
     def outlet_miss(cold_out_c):
-        along = solve_ivp(lambda _, t: [-3e3 * (t[0] - t[1]) / 1e3, -3e3 * (t[0] - t[1]) / 2.5e3], (0, 1), [50, cold_out_c], rtol=1e-9)
+        along = solve_ivp(
+            lambda _, t: [-3e3 * (t[0] - t[1]) / 1e3, -3e3 * (t[0] - t[1]) / 2.5e3], (0, 1), [50, cold_out_c], rtol=1e-9
+        )
         return along.y[1, -1] - 20
 
     heat_w = 2.5e3 * (brentq(outlet_miss, 20, 50) - 20)
@@ -151,7 +153,9 @@ def speed_rmse(name, caps_w, demand_w, speeds):
 @pytest.mark.parametrize(("name", "heavy_w"), [("v100", 200), ("a40", 240)])
 def test_cap_curve_matches_zeus(data, name, heavy_w):
     rows = pd.read_csv(data / f"gpu-power/zeus_summary_power_{name}.csv")
-    by_cap = rows.pivot_table(["time_per_epoch", "average_power"], ["dataset", "network", "batch_size", "optimizer"], "power_limit").dropna()
+    by_cap = rows.pivot_table(
+        ["time_per_epoch", "average_power"], ["dataset", "network", "batch_size", "optimizer"], "power_limit"
+    ).dropna()
     heavy = by_cap[by_cap["average_power"].iloc[:, -1] >= heavy_w]
     speeds = heavy["time_per_epoch"].rdiv(heavy["time_per_epoch"].iloc[:, -1], axis=0).mean()
 

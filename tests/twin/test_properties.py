@@ -40,31 +40,58 @@ def sites(draw, **tables):
     for n in range(len(halls) + draw(st.integers(0, 2))):
         server = draw(st.sampled_from(list(built_in().servers)))
         liquid = built_in().servers[server].needs_liquid or draw(st.booleans())
-        racks.append({
-            "hall": halls[n % len(halls)]["name"], "server": server, "servers": draw(st.integers(1, 40)),
-            "per_rack": draw(st.integers(1, 12)), "cooling": "liquid" if liquid else "air", "rear_door": draw(st.booleans()),
-            "dual_corded": draw(st.booleans()),
-        })  # fmt: skip
+        racks.append(
+            {
+                "hall": halls[n % len(halls)]["name"],
+                "server": server,
+                "servers": draw(st.integers(1, 40)),
+                "per_rack": draw(st.integers(1, 12)),
+                "cooling": "liquid" if liquid else "air",
+                "rear_door": draw(st.booleans()),
+                "dual_corded": draw(st.booleans()),
+            }
+        )
     units = st.integers(1, 4)
-    return Site.model_validate({
-        "halls": halls, "racks": racks,
-        "network": {"racks_per_pod": draw(st.none() | st.integers(1, 8)), "oversubscription": 3},
-        "cooling": {"redundancy": draw(REDUNDANCY), "units": draw(units), "cold_loop": draw(loops()), "warm_loop": draw(loops())},
-        "power": {"redundancy": draw(REDUNDANCY), "units": draw(units), "bypass": draw(st.booleans()), "generators": draw(st.booleans()),
-                  "emergency_cap": draw(st.sampled_from([1, 0.4])), "fuel_hours": draw(st.sampled_from([0.2, 48]))},
-        "scheduler": {"placement": draw(st.sampled_from(codes.PLACEMENTS)), "queue": draw(st.sampled_from(["fifo", "backfill"]))},
-        **tables,
-    })  # fmt: skip
+    return Site.model_validate(
+        {
+            "halls": halls,
+            "racks": racks,
+            "network": {"racks_per_pod": draw(st.none() | st.integers(1, 8)), "oversubscription": 3},
+            "cooling": {
+                "redundancy": draw(REDUNDANCY),
+                "units": draw(units),
+                "cold_loop": draw(loops()),
+                "warm_loop": draw(loops()),
+            },
+            "power": {
+                "redundancy": draw(REDUNDANCY),
+                "units": draw(units),
+                "bypass": draw(st.booleans()),
+                "generators": draw(st.booleans()),
+                "emergency_cap": draw(st.sampled_from([1, 0.4])),
+                "fuel_hours": draw(st.sampled_from([0.2, 48])),
+            },
+            "scheduler": {
+                "placement": draw(st.sampled_from(codes.PLACEMENTS)),
+                "queue": draw(st.sampled_from(["fifo", "backfill"])),
+            },
+            **tables,
+        }
+    )
 
 
 def busy_day(site, seed, **extra):
     rng, gpus = np.random.default_rng(seed), Design(site).layout.gpus
     count, day = 30 + 2 * gpus, np.linspace(0, 2 * np.pi, 288)
-    jobs = pd.DataFrame({
-        "submit_s": rng.uniform(-20_000, 86_400, count), "duration_s": rng.lognormal(8, 1.5, count).round(-1),
-        "gpus": rng.choice([0.1, 0.35, 0.5, 1, 1, 1, 2, 3, 4, 8, 12, 32], count), "gpu_util": rng.random(count),
-        "kind": rng.choice(codes.JOB_KINDS, count),
-    })  # fmt: skip
+    jobs = pd.DataFrame(
+        {
+            "submit_s": rng.uniform(-20_000, 86_400, count),
+            "duration_s": rng.lognormal(8, 1.5, count).round(-1),
+            "gpus": rng.choice([0.1, 0.35, 0.5, 1, 1, 1, 2, 3, 4, 8, 12, 32], count),
+            "gpu_util": rng.random(count),
+            "kind": rng.choice(codes.JOB_KINDS, count),
+        }
+    )
     dry = rng.uniform(-15, 30) + 6 * np.sin(day)
     first_pool = sum(g.spec.servers * g.server.gpus for g in Design(site).layout.pools[0])
     demand = first_pool * rng.choice([0, 0.2]) * (1 + np.sin(day))
@@ -90,7 +117,11 @@ def assert_no_gpu_given_twice(twin):
     assert (held[batch] == state.server["milli"][0][batch]).all()
 
 
-@given(sites(faults={"servers": True, "plant": True, "per_1000_server_days": 100}), SEEDS, st.sampled_from([60.0, 300.0, 900.0]))
+@given(
+    sites(faults={"servers": True, "plant": True, "per_1000_server_days": 100}),
+    SEEDS,
+    st.sampled_from([60.0, 300.0, 900.0]),
+)
 def test_under_any_controls_and_faults_energy_balances_and_gpus_are_given_once(site, seed, step_s):
     rng, design = np.random.default_rng(seed), Design(site)
     kinds = rng.choice([bank.name for bank in design.banks] + ["utility", "server"], 3)
@@ -101,7 +132,14 @@ def test_under_any_controls_and_faults_energy_balances_and_gpus_are_given_once(s
     for step in range(90):
         if step % 6 == 0:
             controls = {name: rng.uniform(low, high) for name, (low, high) in CONTROL_RANGES.items() if high < np.inf}
-            twin.set(**controls | {"placement": rng.integers(3), "backfill": rng.integers(2), "sleep_after_s": rng.choice([0, 600, np.inf])})
+            twin.set(
+                **controls
+                | {
+                    "placement": rng.integers(3),
+                    "backfill": rng.integers(2),
+                    "sleep_after_s": rng.choice([0, 600, np.inf]),
+                }
+            )
         stored_kwh = twin.stored_heat_kwh().item()
         readings = twin.step(step_s)
         total = meter.totals(readings)
@@ -110,15 +148,25 @@ def test_under_any_controls_and_faults_energy_balances_and_gpus_are_given_once(s
         assert np.isfinite(meter.as_matrix(readings)).all()
         assert meter.balance_error(total, twin.stored_heat_kwh().item() - stored_kwh) < 1e-6
         assert total["seconds"] == pytest.approx(step_s)
-        assert min(total[name] for name in ("it_kwh", "chiller_kwh", "tower_kwh", "water_l", "power_loss_kwh", "idle_kwh")) >= 0
-        assert -30 < twin.gpu_c.min() and twin.gpu_c.max() < 130
+        assert (
+            min(total[name] for name in ("it_kwh", "chiller_kwh", "tower_kwh", "water_l", "power_loss_kwh", "idle_kwh"))
+            >= 0
+        )
+        assert twin.gpu_c.min() > -30 and twin.gpu_c.max() < 130
         if step % 10 == 9:
             assert_no_gpu_given_twice(twin)
     ledger = twin.state.ledger[0]
     assert (ledger["it_kwh"] + ledger["overhead_kwh"]).sum() == pytest.approx(facility_kwh, rel=1e-6)
 
 
-@given(sites(cooling={}), st.floats(0, 1), st.floats(-20, 38), st.sampled_from([1.0, 60.0, 300.0, 900.0]), st.floats(0.6, 1.2), st.floats(15, 36))
+@given(
+    sites(cooling={}),
+    st.floats(0, 1),
+    st.floats(-20, 38),
+    st.sampled_from([1.0, 60.0, 300.0, 900.0]),
+    st.floats(0.6, 1.2),
+    st.floats(15, 36),
+)
 def test_no_temperature_oscillates_under_a_steady_load(site, it_load, dry_bulb_c, step_s, air_flow, supply_air_c):
     """Throttling is included. Shutdown is not, since servers that stop and restart do cycle."""
     site = site.model_copy(update={"cooling": site.cooling.model_copy(update={"inlet_trip_c": 70.0})})
@@ -139,7 +187,7 @@ def test_one_minute_and_fifteen_minute_steps_agree(site, seed):
 
     for name in ("facility_kwh", "it_kwh"):
         assert coarse.summary[name] == pytest.approx(fine.summary[name], rel=0.01)
-    # Coolest-first reads temperatures, which are only as fresh as the step.
+    # Coolest-first compares inlets, which differ a little with the step.
     if site.scheduler.placement != "coolest" and fine.summary["throttled_gpu_hours"] == 0:
         np.testing.assert_allclose(coarse.jobs["wait_s"], fine.jobs["wait_s"], atol=1e-3)
 

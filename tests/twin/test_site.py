@@ -9,11 +9,18 @@ from tests.helpers import ROOT, preset, settled, small_site
 MINIMAL = '[[racks]]\nserver = "8x-h100"\nservers = 4\nper_rack = 1\n'
 
 
-@pytest.mark.parametrize(("name", "racks", "rack_kw", "gpus"), list(zip(PRESETS, (128, 32, 13, 1056), (10.2, 40.8, 102, 20.4), (1024, 1024, 1024, 16_896), strict=True)))
+@pytest.mark.parametrize(
+    ("name", "racks", "rack_kw", "gpus"),
+    list(zip(PRESETS, (128, 32, 13, 1056), (10.2, 40.8, 102, 20.4), (1024, 1024, 1024, 16_896), strict=True)),
+)
 def test_presets_are_as_specified_and_have_no_faults(name, racks, rack_kw, gpus):
     result = check(load_site(name))
 
-    assert (result["racks"], result["rack_groups"][0]["rack_kw"], result["gpus"]) == (racks, pytest.approx(rack_kw), gpus)
+    assert (result["racks"], result["rack_groups"][0]["rack_kw"], result["gpus"]) == (
+        racks,
+        pytest.approx(rack_kw),
+        gpus,
+    )
     assert result["ok"]
 
 
@@ -24,7 +31,9 @@ def test_examples_have_no_faults(name):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_printed_preset_loads_as_the_preset(write, encoding):
-    assert load_site(write(preset_text("hybrid-40kw").replace("\n", "\r\n"), "site.toml", encoding)) == load_site("hybrid-40kw")
+    assert load_site(write(preset_text("hybrid-40kw").replace("\n", "\r\n"), "site.toml", encoding)) == load_site(
+        "hybrid-40kw"
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +66,10 @@ def test_a_newer_format_is_refused_by_name(write):
 
 
 def test_users_extend_the_catalogue_by_file(write):
-    write('[accelerators.frugal]\nlike = "h100"\ntdp_w = 400\n[servers.ours]\nlike = "8x-h100"\naccelerator = "frugal"\n', "ours.toml")
+    write(
+        '[accelerators.frugal]\nlike = "h100"\ntdp_w = 400\n[servers.ours]\nlike = "8x-h100"\naccelerator = "frugal"\n',
+        "ours.toml",
+    )
     site = load_site(write('catalogues = ["ours.toml"]\n' + MINIMAL.replace("8x-h100", "ours"), "site.toml"))
 
     assert settled(site, it_load=1)[0]["gpu_kwh"] == pytest.approx(32 * 0.4, rel=0.02)
@@ -102,7 +114,10 @@ def test_check_finds_design_faults(name, settings, level, words):
 
 def test_check_takes_the_hottest_hour_from_the_weather():
     loop = {"chiller": "air-cooled", "rejection": "dry-cooler"}
-    site = preset("air-12kw", cooling={"design_dry_bulb_c": 10, "design_wet_bulb_c": 8, "cold_loop": {**loop, "capacity_kw": 1200}})
+    site = preset(
+        "air-12kw",
+        cooling={"design_dry_bulb_c": 10, "design_wet_bulb_c": 8, "cold_loop": {**loop, "capacity_kw": 1200}},
+    )
     weather = Inputs.build(2 / 288, dry_bulb_c=[10, 46], wet_bulb_c=[8, 22])
 
     assert check(site)["ok"]

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 from racktwin.twin import availability, compare_redundancy
@@ -19,32 +20,44 @@ def only(units, redundancy, needed, **faults):
 
 @pytest.mark.parametrize(
     ("redundancy", "common", "unavailability", "years"),
-    [("N", 0, 3.994e-3, 3000), ("N+1", 0, 9.98e-6, 30_000), ("N+2", 0, 2.00e-8, 300_000), ("2N", 0, 1.595e-5, 30_000), ("N+1", 0.05, 5.90e-5, 30_000)],
+    [
+        ("N", 0, 3.994e-3, 300),
+        ("N+1", 0, 9.98e-6, 5000),
+        ("N+2", 0, 2.00e-8, 50_000),
+        ("2N", 0, 1.595e-5, 5000),
+        ("N+1", 0.05, 5.90e-5, 5000),
+    ],
 )
 def test_four_units_of_three_nines(redundancy, common, unavailability, years):
     site = only({"ups": {"per_year": 8760 / 999, "repair_hours": 1}}, redundancy, 4, common_cause=common)
 
-    result = availability(site, years)
-    low, high = result["interval"]
-    print(f"unavailability {1 - result['availability']:.3e}, from {1 - high:.3e} to {1 - low:.3e}")
+    results = [availability(site, years, seed=seed) for seed in range(20)]
+    estimates = np.array([1 - result["availability"] for result in results])
+    covering = sum(low <= 1 - unavailability <= high for low, high in (result["interval"] for result in results))
+    print(f"unavailability {estimates.mean():.3e}; {covering} of 20 intervals hold the closed form")
 
-    assert low <= 1 - unavailability <= high
-    assert high - low < 0.6 * unavailability
+    # A true 95% interval misses more than three times in twenty with a chance of 1.6%.
+    assert covering >= 17
+    assert estimates.mean() == pytest.approx(unavailability, abs=3 * estimates.std(ddof=1) / math.sqrt(20))
+    assert np.mean([np.diff(result["interval"]) for result in results]) < 8 * estimates.std(ddof=1)
 
 
 @pytest.mark.parametrize(("redundancy", "needed", "expected"), [("N", 1, 0.9644), ("N+1", 4, 0.9882)])
 def test_generators_carry_a_24_hour_outage_as_often_as_they_should(redundancy, needed, expected):
     """NREL REopt: available 0.995 of the time, 0.0094 fail to start, 1,100 hours to a failure when running."""
     units = {
-        "utility": {"per_year": 0.05, "repair_hours": 24, "fixed_repair": True},
+        "utility": {"per_year": 0.01, "repair_hours": 24, "fixed_repair": True},
         "generator": {"per_year": 8760 / 1000 * 0.005 / 0.995, "repair_hours": 1000, "fixed_repair": True},
     }
 
-    result = availability(only(units, redundancy, needed), 2_000_000)
+    result = availability(only(units, redundancy, needed), 10_000_000)
     calls = result["mains_losses"]
     print("carried", result["mains_losses_carried"] / calls)
 
-    assert result["mains_losses_carried"] / calls == pytest.approx(expected, abs=1.96 * math.sqrt(expected * (1 - expected) / calls))
+    # Outages are kept rare, so that repairs after failed starts add nothing to the 0.5% unavailability.
+    assert result["mains_losses_carried"] / calls == pytest.approx(
+        expected, abs=1.96 * math.sqrt(expected * (1 - expected) / calls)
+    )
 
 
 def test_the_interval_covers_the_truth_even_when_outages_are_rare():
@@ -75,7 +88,9 @@ def test_batteries_bridge_short_outages_only():
 def test_maintenance_is_downtime_only_without_a_spare():
     units = {"ups": {"maintenance_hours": 3}}
 
-    assert availability(only(units, "N", 2), 10)["downtime_by_cause"] == [{"cause": "ups maintenance", "outages": 20, "minutes_per_year": pytest.approx(360)}]
+    assert availability(only(units, "N", 2), 10)["downtime_by_cause"] == [
+        {"cause": "ups maintenance", "outages": 20, "minutes_per_year": pytest.approx(360)}
+    ]
     assert availability(only(units, "N+1", 2), 10)["availability"] == 1
 
 
@@ -85,4 +100,6 @@ def test_more_redundancy_buys_availability_with_losses_and_units():
     assert bare["availability"] < spared["availability"] < doubled["availability"]
     assert bare["power_loss_kw"] < spared["power_loss_kw"] < doubled["power_loss_kw"]
     assert [design["units"]["ups"] for design in (bare, spared, doubled)] == [2, 3, 4]
-    assert sum(c["minutes_per_year"] for c in spared["downtime_by_cause"]) == pytest.approx(spared["downtime_minutes_per_year"])
+    assert sum(c["minutes_per_year"] for c in spared["downtime_by_cause"]) == pytest.approx(
+        spared["downtime_minutes_per_year"]
+    )

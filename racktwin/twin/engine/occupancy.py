@@ -89,9 +89,9 @@ def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) 
     _set_load(server, HOTTEST_W, float(hottest_w), late_s)
     _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
     _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli / WHOLE, late_s)
-    if server.touches == 0:
+    if not server.touched:
         server.next_touched, site.touched = site.touched, s
-    server.touches = 2
+    server.touched = 1
 
     if server.state != AWAKE:
         free, largest_part = 0, 0
@@ -113,19 +113,24 @@ def refresh(w: World, s: int) -> None:
 
 @inlined
 def publish_loads(w: World, dt_s: float) -> None:
-    """Write the mean load over the step that just ended, for servers whose load changed in it or the last."""
-    s, w.site.touched = w.site.touched, -1
-    per_s = 1.0 / dt_s
+    """Write the mean load over the step that just ended, for the servers whose load changed in it."""
+    s, per_s = w.site.touched, 1.0 / dt_s
     while s >= 0:
         server = w.server[s]
         for row in range(LOADS):
             w.load[row, s] = max(server.load[row] - server.late[row] * per_s, 0.0)
-            server.late[row] = 0.0
-        following = server.next_touched
-        server.touches -= 1
-        if server.touches > 0:
-            server.next_touched, w.site.touched = w.site.touched, s
-        s = following
+        s = server.next_touched
+
+
+@inlined
+def settle_loads(w: World) -> None:
+    """Once the step is solved and metered, replace those means with the loads that now hold."""
+    s, w.site.touched = w.site.touched, -1
+    while s >= 0:
+        server = w.server[s]
+        for row in range(LOADS):
+            w.load[row, s], server.late[row] = server.load[row], 0.0
+        s, server.touched = server.next_touched, 0
 
 
 @inlined

@@ -30,8 +30,6 @@ RESTART_MARGIN_K = 15.0
 @inlined
 def _throttled_speed(w: World, s: int) -> float:
     throttle, pool = w.bench[THROTTLE, s], w.pool[w.server[s].pool]
-    if throttle >= 1.0:
-        return 1.0
     hottest_w = w.load[HOTTEST_W, s]
     allowed_w = pool.idle_w + max(throttle, DEEPEST_THROTTLE) * hottest_w
     return capped_speed(allowed_w, pool.idle_w + hottest_w, pool.stall_w, pool.exponent)
@@ -47,13 +45,15 @@ def slow_jobs(w: World, dt_s: float) -> None:
     if (site.throttling > 0) != (site.was_throttling > 0):
         log(w, THROTTLING if site.throttling else THROTTLING_ENDS, site.throttling, site.max_gpu_c)
     site.was_throttling = site.throttling
+    for s in range(len(w.server)):
+        w.scratch[s].key = _throttled_speed(w, s) if w.bench[THROTTLE, s] < 1.0 else 1.0
     for r in range(site.runs_used):
         run = w.run[r]
         if run.job < 0:
             continue
-        throttle, at = 1.0, run.share
+        throttle, at = w.scratch[run.server].key, run.share if run.milli > WHOLE else -1
         while at >= 0:
-            throttle = min(throttle, _throttled_speed(w, w.share[at].server))
+            throttle = min(throttle, w.scratch[w.share[at].server].key)
             at = w.share[at].next
         if throttle == run.throttle:
             continue
@@ -72,8 +72,8 @@ def slow_jobs(w: World, dt_s: float) -> None:
         schedule_end(w, r)
     forget_due(site)
     for s in range(len(w.server)):
-        if w.server[s].state == SERVING:
-            undone_gpu_h = (1.0 - _throttled_speed(w, s)) * w.server[s].serving_gpus * dt_s / 3600.0
+        if w.scratch[s].key < 1.0 and w.server[s].state == SERVING:
+            undone_gpu_h = (1.0 - w.scratch[s].key) * w.server[s].serving_gpus * dt_s / 3600.0
             meter.throttled_gpu_h += undone_gpu_h
             meter.served_gpu_h -= undone_gpu_h
             meter.unserved_gpu_h += undone_gpu_h if site.it_load < 0.0 else 0.0
@@ -89,16 +89,13 @@ def trip_and_restart(w: World, dt_s: float) -> None:
         for s in range(group.first, group.end):
             server = w.server[s]
             inlet_c = hall.seen_inlet_c + hall.spread_k * w.bench[WARMTH, s]
-            if server.off_for & OVERHEATED:
+            too_hot = w.bench[THROTTLE, s] < 0.0 or inlet_c >= site.inlet_trip_c
+            if site.overheated and server.off_for & OVERHEATED:
                 w.meter.overheated_gpu_h += group.gpus * dt_s / 3600.0
                 if max(w.chip[GPU_C, s] - group.shutdown_c, inlet_c - site.inlet_trip_c) < -RESTART_MARGIN_K:
                     site.overheated -= 1
                     switch_on(w, s, OVERHEATED)
-            elif (
-                server.state != OFF
-                and server.state != ASLEEP
-                and (w.bench[THROTTLE, s] < 0.0 or inlet_c >= site.inlet_trip_c)
-            ):
+            elif too_hot and server.state != OFF and server.state != ASLEEP:
                 tripped += 1
                 switch_off(w, s, s + 1, OVERHEATED)
     site.overheated += tripped

@@ -11,13 +11,14 @@ from racktwin.twin.engine.codes import (
     ASLEEP,
     AWAKE,
     COOLEST,
+    DYNAMIC_W,
     FIRST_PART_ROW,
-    GPU_C,
     INDEX_ROWS,
     MAX_GPUS,
     PACKED,
     PART_STEP,
     WAKING,
+    WARMTH,
     WHOLE,
 )
 from racktwin.twin.engine.occupancy import next_in_row
@@ -72,6 +73,18 @@ def _select(scratch: Record, length: int, wanted: int) -> None:
             high = right
 
 
+@kernel
+def _settling_c(w: World, s: int) -> float:
+    """Return the mean GPU temperature that a server's inlet and present load lead to.
+
+    The temperature itself is only as fresh as the step, and would send a whole step's jobs to one server.
+    """
+    group = w.group[w.server[s].group]
+    hall = w.hall[group.hall]
+    inlet_c = hall.coolant_c if group.liquid else hall.inlet_c + hall.spread_k * w.bench[WARMTH, s]
+    return inlet_c + group.chip_k_per_w * (group.idle_w + w.server[s].load[DYNAMIC_W] / group.gpus)
+
+
 @inlined
 def _choose_between(w: World, pool: Record, servers: int, each: int, first: int, end: int, guarded: bool) -> bool:
     site, found, spare = w.site, 0, w.site.reserved_spare
@@ -85,7 +98,7 @@ def _choose_between(w: World, pool: Record, servers: int, each: int, first: int,
                 w.scratch[found].server = s
                 found += 1
                 if site.placement == COOLEST:
-                    w.scratch[found - 1].key = w.chip[GPU_C, s]
+                    w.scratch[found - 1].key = _settling_c(w, s)
                 elif found == servers:
                     return True
             s = next_in_row(w, row, s + 1, end)

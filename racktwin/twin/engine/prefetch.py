@@ -43,7 +43,10 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
     """Request what the four worlds after `i` are likely to read first."""
     if i + 4 >= len(b.site):
         return
-    _fetch_lines(b.site[i + 4], 8)
+    _fetch_lines(b.site[i + 4], 16)
+    _fetch_lines(b.meter[i + 2, 0], 9)
+    _fetch_lines(b.group[i + 2, 0], 10)
+    _fetch_lines(b.loop[i + 2, 0], 20)
 
     site = b.site[i + 3]
     _fetch_lines(b.due[i + 3, 0], 4)
@@ -60,9 +63,8 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
             _fetch_lines(b.run[i + 2, b.due[i + 2, at].run], 3)
 
     site = b.site[i + 1]
-    for s in (site.touched, site.top_serving):
-        if s >= 0:
-            _fetch_lines(b.server[i + 1, s], 5)
+    if site.top_serving >= 0:
+        _fetch_lines(b.server[i + 1, site.top_serving], 5)
     for at in range(min(site.due_length, _SOONEST)):
         if b.due[i + 1, at].time_s <= site.now_s + step_s:
             run = b.run[i + 1, b.due[i + 1, at].run]

@@ -106,13 +106,14 @@ SERVER_RECORD = _record(
     next_touched="i4",
     next_serving="i4",
     pool="i2",
+    group="i2",
     state="i1",
     off_for="i1",
     holds="i1",
     free="i1",
     part_row="i1",
     later="i1",
-    touches="i1",
+    touched="i1",
 )
 """The scheduler's side of a server, in four cache lines.
 

@@ -6,7 +6,7 @@ from racktwin.twin.compiling import Record, entry, inlined, pasted
 from racktwin.twin.engine.codes import COLD, GPU_C, MEAN_C, WARM
 from racktwin.twin.engine.failures import draw_next_failure
 from racktwin.twin.engine.metering import charge_jobs, meter_step
-from racktwin.twin.engine.occupancy import publish_loads, refresh
+from racktwin.twin.engine.occupancy import publish_loads, refresh, settle_loads
 from racktwin.twin.engine.outages import apply_unit_events, bear_strain, is_strained
 from racktwin.twin.engine.overheating import slow_jobs, trip_and_restart
 from racktwin.twin.engine.power import generator_l_per_s
@@ -106,6 +106,7 @@ def _advance(w: World, end_s: float) -> None:
         meter_step(site, w.meter, w.hall, w.loop, w.side, dt_s)
         if site.throttling or site.was_throttling:
             slow_jobs(w, dt_s)
+        settle_loads(w)
         if site.throttling or site.overheated or site.max_inlet_c >= site.inlet_trip_c:
             trip_and_restart(w, dt_s)
 

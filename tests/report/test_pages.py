@@ -1,0 +1,67 @@
+"""The reports in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from racktwin.agents import Constant, evaluate
+from racktwin.envs import CoolingTask
+from racktwin.report import drill_report, evaluation_report, run_report
+from racktwin.twin import Inputs, drill, simulate
+from tests.helpers import job_table, preset
+
+HOSTILE = "<img src=x onerror=alert(1)></script>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def show(browser, write):
+    """Open a report, and fail afterwards if it raised an error, ran a stranger's script or fetched anything."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("pageerror", trouble.append)
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
+
+    def show(html):
+        page.goto(write(html, "report.html").as_uri())
+        page.wait_for_selector(".js-plotly-plot .main-svg")
+        return page
+
+    yield show
+    assert trouble == []
+
+
+def test_a_runs_report_draws_everything_and_keeps_names_as_text(show):
+    site = preset("hybrid-40kw", name=HOSTILE, racks__name=HOSTILE)
+    run = simulate(site, Inputs.build(1, jobs=job_table((0, 9000, 512), (100, 9000, 1024), team=[HOSTILE, "b"])))
+
+    page = show(run_report(run))
+    page.get_by_text("Mean kW").click()
+
+    assert page.locator(".js-plotly-plot").count() == 5
+    assert page.locator("h1").inner_text() == HOSTILE and page.get_by_role("cell", name=HOSTILE).count() == 1
+    assert page.locator(".card", has_text="PUE").locator("b").inner_text() == f"{run.summary['pue']:.3f}"
+    assert page.get_by_text(f"{run.racks['mean_kw'].iloc[0]:.1f}", exact=True).count() > 0
+
+
+def test_a_drills_report_has_its_timeline(show):
+    page = show(drill_report(drill(preset("air-12kw"), Inputs.build(1, it_load=1), ["utility"], minutes=10)))
+
+    assert page.get_by_role("row", name="chillers restarted").inner_text().startswith("5.2 min")
+
+
+def test_an_evaluations_report_names_the_winner(show):
+    task = CoolingTask(preset("air-12kw"))
+    warm = Constant(task.to_action(chilled_water_c=14), "warm water")
+
+    page = show(evaluation_report(evaluate(task, Inputs.build(2, it_load=0.7), [warm], episodes=2)))
+
+    assert page.get_by_text("'warm water' beats 'design setpoints'").count() == 1
