@@ -78,14 +78,14 @@ class Episodes:
         self.steps[which] = 0
 
     def step(self, actions: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Act in every world; return the rewards and their terms."""
+        """Act in every world; return the rewards, and a row for each of their terms."""
         self.task.apply(self.twin, actions)
         readings = self.twin.step(self.step_s)
         self.steps += 1
-        terms = self.task.reward_terms(self.twin, self.step_s)
+        rows = self.task.rewards(self.twin, self.step_s)
         if self.reward is None:
-            return terms.sum(axis=1), terms
-        return np.broadcast_to(np.asarray(self.reward(readings), dtype=np.float64), self.steps.shape).copy(), terms
+            return rows[-1], rows[:-1]
+        return np.broadcast_to(np.asarray(self.reward(readings), dtype=np.float64), self.steps.shape).copy(), rows[:-1]
 
     def observe(self) -> NDArray[np.float32]:
         return self.task.observe(self.twin)

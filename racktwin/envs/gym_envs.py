@@ -45,7 +45,7 @@ class TwinEnv(gymnasium.Env):
     def step(self, action: NDArray) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
         episodes = self.episodes
         rewards, terms = episodes.step(np.asarray(action)[None])
-        info = dict(zip(self.task.terms, terms[0].tolist(), strict=True))
+        info = dict(zip(self.task.terms, terms[:, 0].tolist(), strict=True))
         return episodes.observe()[0], rewards.item(), False, episodes.steps.item() >= episodes.length, info
 
     def render(self) -> Any:
@@ -89,7 +89,7 @@ class TwinVectorEnv(VectorEnv):
             observations, info = self.reset()
             return observations, np.zeros(self.num_envs), never, never.copy(), info
         rewards, terms = episodes.step(actions)
-        info = self._masked(dict(zip(self.task.terms, terms.T, strict=True)))
+        info = self._masked(dict(zip(self.task.terms, terms, strict=True)))
         return episodes.observe(), rewards, never, episodes.steps >= episodes.length, info
 
     def _masked(self, info: dict[str, Any]) -> dict[str, Any]:

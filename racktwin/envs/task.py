@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from racktwin.envs import kernels
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import Site, Twin, meter
 from racktwin.twin.engine.state import CONTROL
@@ -65,11 +66,12 @@ class Task:
         self._objective = np.stack(
             [self.weights[term] * _picking(*fields) for term, fields in self.terms.items()], axis=1
         )
-        self._reward = -self._objective
-        self._reward[:, 0] += self.weights[next(iter(self.terms))] * _picking(self.unavoidable)
+        reward = -self._objective
+        reward[:, 0] += self.weights[next(iter(self.terms))] * _picking(self.unavoidable)
+        self._reward = kernels.links(reward)
         self._middle, self._half = _middles(self.actions)
-        first = _CONTROLS.index(self.actions[0].name)
-        self._controls = slice(first, first + len(self.actions))
+        # A task's actions are consecutive controls.
+        self._first_control = _CONTROLS.index(self.actions[0].name)
 
         middle, half = _middles(self.observations)
         names = [scale.name for scale in self.observations]
@@ -78,7 +80,7 @@ class Task:
         columns = [
             _picking(n) if n in meter.FIELDS else per_nameplate * _picking(n.replace("_share", "_kwh")) for n in names
         ]
-        self._observed, self._offset = np.stack(columns, axis=1) / half, middle / half
+        self._observed, self._offset = kernels.links(np.stack(columns, axis=1) / half), middle / half
 
     def default_weights(self) -> dict[str, float]:
         """Return the kWh that one unit of each term stands for."""
@@ -86,21 +88,21 @@ class Task:
 
     def observe(self, twin: Twin) -> NDArray[np.float32]:
         """Return each world's observation, made from the step that has just ended."""
-        readings = twin.state.meter.view(np.float64)
-        values = readings @ self._observed
-        values[:, self._levels :] /= readings[:, :1]
-        values -= self._offset
-        return np.minimum(np.maximum(values, -OBSERVATION_LIMIT), OBSERVATION_LIMIT, dtype=np.float32)
+        out = np.empty((twin.worlds, len(self.observations)), np.float32)
+        kernels.observe(
+            twin.state.meter.view(np.float64), self._observed, self._levels, self._offset, OBSERVATION_LIMIT, out
+        )
+        return out
 
     def apply(self, twin: Twin, actions: ArrayLike) -> None:
         """Set each world's controls. Actions beyond -1 and +1 are clipped."""
-        given = np.asarray(actions)
-        if given.shape != (twin.worlds, len(self.actions)) or math.isnan(given.sum()):
+        given = np.array(actions, np.float64, order="C")
+        controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
+        fits = given.shape == (twin.worlds, len(self.actions))
+        if not (fits and kernels.set_controls(given, self._middle, self._half, self._first_control, controls)):
             raise ConfigError(
                 f"Each world's action is {len(self.actions)} numbers, none NaN. Got shape {given.shape}: {given}."
             )
-        controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
-        controls[:, self._controls] = self._middle + self._half * np.minimum(np.maximum(given, -1.0), 1.0)
 
     def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
         """Return the action that sets these controls, and the others to the site's design values.
@@ -128,9 +130,11 @@ class Task:
         """Return the weighted terms, in kWh, along a last axis. Their sum is the objective; lower is better."""
         return meter.as_matrix(readings) @ self._objective
 
-    def reward_terms(self, twin: Twin, step_s: float) -> NDArray[np.float64]:
-        """Return each world's terms for its last step, negated, in tenths of the nameplate IT energy of a step."""
-        return twin.state.meter.view(np.float64) @ self._reward * (36_000.0 / (self.nameplate_kw * step_s))
+    def rewards(self, twin: Twin, step_s: float) -> NDArray[np.float64]:
+        """Return rows of the last step's negated terms and then their sum, in tenths of nameplate IT energy."""
+        out = np.zeros((len(self.terms) + 1, twin.worlds))
+        kernels.reward(twin.state.meter.view(np.float64), self._reward, 36_000.0 / (self.nameplate_kw * step_s), out)
+        return out
 
 
 def _picking(*names: str) -> NDArray[np.float64]:

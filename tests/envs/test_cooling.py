@@ -14,7 +14,7 @@ from racktwin.twin import Inputs, meter
 from tests.helpers import ROOT
 
 ENV = "racktwin/Cooling-v0"
-RECORDED_RETURN = -129.132
+RECORDED_RETURN = -129.057
 RECORDED_OBSERVATION = [
     0.332,
     0.429,
@@ -27,9 +27,9 @@ RECORDED_OBSERVATION = [
     -0.32,
     -0.765,
     -0.931,
-    -0.774,
+    -0.773,
     0.147,
-    -0.061,
+    -0.06,
 ]
 SHORT = {"days": 5, "episode_days": 0.1}
 

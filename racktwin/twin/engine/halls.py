@@ -17,6 +17,12 @@ _MOST_UNEVEN_RECIRCULATION = 0.3
 
 
 @inlined
+def server_inlet_c(hall: Record, warmth: float) -> float:
+    """Return the inlet temperature of a server with this `Layout.warmth_of`."""
+    return hall.inlet_c + hall.spread_k * warmth
+
+
+@inlined
 def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
     """Start a step: keep the temperatures, and set the flows that the controls fix."""
     hall.inlet_was_c, hall.mass_was_c, hall.coolant_was_c = hall.inlet_c, hall.mass_c, hall.coolant_c

@@ -2,6 +2,7 @@
 
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.codes import COLD, DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W, WARM, WARMTH
+from racktwin.twin.engine.halls import server_inlet_c
 from racktwin.twin.engine.runs import used_joules
 from racktwin.twin.engine.state import World
 from racktwin.twin.physics.electrical import DIESEL_KG_CO2_PER_L
@@ -113,7 +114,7 @@ def charge_jobs(w: World, dt_s: float) -> None:
             busy_s += busy_share * dt_s
             # Seconds of the whole site's use that each nominal GPU joule on this server stands for.
             w.scratch[s].key = busy_share / max(w.load[JOB_W, s], 1e-9)
-            record, inlet_c = w.server_ledger[s], hall.seen_inlet_c + hall.spread_k * w.bench[WARMTH, s]
+            record, inlet_c = w.server_ledger[s], server_inlet_c(hall, w.bench[WARMTH, s])
             record.kwh += power_w * dt_s / J_PER_KWH
             record.gpu_c_s += w.chip[GPU_C, s] * dt_s
             record.inlet_c_s += inlet_c * dt_s

@@ -16,6 +16,7 @@ from racktwin.twin.engine.codes import (
     WHOLE,
 )
 from racktwin.twin.engine.events import log
+from racktwin.twin.engine.halls import server_inlet_c
 from racktwin.twin.engine.lifecycle import switch_off, switch_on
 from racktwin.twin.engine.runs import catch_up, count_run, schedule_end
 from racktwin.twin.engine.servers import DEEPEST_THROTTLE
@@ -88,7 +89,7 @@ def trip_and_restart(w: World, dt_s: float) -> None:
         hall = w.hall[group.hall]
         for s in range(group.first, group.end):
             server = w.server[s]
-            inlet_c = hall.seen_inlet_c + hall.spread_k * w.bench[WARMTH, s]
+            inlet_c = server_inlet_c(hall, w.bench[WARMTH, s])
             too_hot = w.bench[THROTTLE, s] < 0.0 or inlet_c >= site.inlet_trip_c
             if site.overheated and server.off_for & OVERHEATED:
                 w.meter.overheated_gpu_h += group.gpus * dt_s / 3600.0

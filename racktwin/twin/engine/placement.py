@@ -21,6 +21,7 @@ from racktwin.twin.engine.codes import (
     WARMTH,
     WHOLE,
 )
+from racktwin.twin.engine.halls import server_inlet_c
 from racktwin.twin.engine.occupancy import next_in_row
 from racktwin.twin.engine.state import World
 
@@ -81,7 +82,7 @@ def _settling_c(w: World, s: int) -> float:
     """
     group = w.group[w.server[s].group]
     hall = w.hall[group.hall]
-    inlet_c = hall.coolant_c if group.liquid else hall.inlet_c + hall.spread_k * w.bench[WARMTH, s]
+    inlet_c = hall.coolant_c if group.liquid else server_inlet_c(hall, w.bench[WARMTH, s])
     return inlet_c + group.chip_k_per_w * (group.idle_w + w.server[s].load[DYNAMIC_W] / group.gpus)
 
 

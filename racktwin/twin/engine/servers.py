@@ -5,8 +5,6 @@ Fans, leakage and throttling are solved inside the step, so no step length makes
 its GPUs, which sets leakage and stored heat.
 """
 
-import math
-
 import numpy as np
 
 from racktwin.twin.compiling import Record, inlined, kernel, vectorised
@@ -153,7 +151,7 @@ def run_servers(w: World, dt_s: float) -> None:
     if site.throttling:
         for s in range(chip.shape[1]):
             bench[THROTTLE, s] = 1.0
-    site.throttling, site.excess_k, site.max_gpu_c, site.max_inlet_c = 0, 0.0, -math.inf, -math.inf
+    site.throttling, site.excess_k, site.max_gpu_c = 0, 0.0, 0.0
     site.it_w = site.gpu_w = site.fan_w = site.supply_w = site.shared_w = site.idle_w = site.base_w = 0.0
     for h in range(len(halls)):
         hall = halls[h]
@@ -165,8 +163,7 @@ def run_servers(w: World, dt_s: float) -> None:
         if hottest_c > group.throttle_c:
             _throttle_group(w, group, hall)
             hottest_c = _run_group(group, hall, load, chip, bench, dt_s)
-        inlet_c = hall.seen_inlet_c + hall.spread_k * group.warmest
-        site.max_gpu_c, site.max_inlet_c = max(site.max_gpu_c, hottest_c), max(site.max_inlet_c, inlet_c)
+        site.max_gpu_c = max(site.max_gpu_c, hottest_c)
 
         heat_w = group.it_w - group.stored_w
         hall.liquid_w += group.liquid_share * heat_w

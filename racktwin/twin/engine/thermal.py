@@ -5,19 +5,22 @@ step's heat gives a first guess, which is nearly always good; if not, the step i
 Every pass hands heat on exactly, so energy is conserved whether or not the guesses agree.
 """
 
+import math
+
 from racktwin.twin.compiling import Record, inlined, kernel
 from racktwin.twin.engine.codes import COLD, WARM
-from racktwin.twin.engine.halls import exchange_air, exchange_coolant, prepare_hall, set_crah_fans
+from racktwin.twin.engine.halls import exchange_air, exchange_coolant, prepare_hall, server_inlet_c, set_crah_fans
 from racktwin.twin.engine.plant import prepare_loop, run_plant
 from racktwin.twin.engine.power import feed_racks, feed_site
 from racktwin.twin.engine.servers import prepare_group, remember_temperatures, run_servers
 from racktwin.twin.engine.state import World
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
 
-_GUESS_TOLERANCE_K = 0.5
-_THROTTLED_TOLERANCE_K = 0.001
-"""Throttling feeds temperature back on power strongly, so a loose guess would ring."""
-_WATER_TOLERANCE_K = 0.001
+_GUESS_TOLERANCE_K = 1.0
+"""How far the inlets that servers saw may be from the solved ones. Under a steady load the gap dies away."""
+_TIGHT_K, _SHARE_OF_MOVE = 0.001, 0.1
+"""Water, and inlets while throttling, feed back strongly and would ring on a loose guess. Their tolerance
+is a share of how far they moved in the step, so any ringing shrinks."""
 _PASSES = 30
 
 
@@ -40,7 +43,7 @@ def _settle_loop(site: Record, control: Record, halls: Record, loop: Record, whi
     for attempt in range(_PASSES):
         run_plant(loop, site, _hall_heat_w(halls, control, which, guess_c, dt_s), dt_s)
         miss_k = loop.supply_c - guess_c
-        if abs(miss_k) < _WATER_TOLERANCE_K:
+        if abs(miss_k) < max(_TIGHT_K, min(_SHARE_OF_MOVE * abs(loop.supply_c - loop.was_c), 0.2)):
             break
         # Warmer water takes less heat, so the miss falls by at least 1 K for each K guessed.
         slope = min((miss_k - last_miss_k) / (guess_c - last_c), -1.0) if attempt > 0 else -1.0
@@ -93,11 +96,16 @@ def solve_step(w: World, dt_s: float) -> None:
         for which in range(1 + warm.present):
             _settle_loop(site, control, halls, loops[which], which, dt_s)
 
-        miss_k = 0.0
+        miss_k = moved_k = 0.0
         for h in range(len(halls)):
+            moved_k = max(
+                moved_k, abs(halls[h].inlet_c - halls[h].inlet_was_c), abs(halls[h].coolant_c - halls[h].coolant_was_c)
+            )
             for gap_k in (halls[h].inlet_c - halls[h].seen_inlet_c, halls[h].coolant_c - halls[h].seen_coolant_c):
                 miss_k = gap_k if abs(gap_k) > abs(miss_k) else miss_k
-        if abs(miss_k) < (_THROTTLED_TOLERANCE_K if site.throttling else _GUESS_TOLERANCE_K):
+        if abs(miss_k) < _GUESS_TOLERANCE_K and (
+            not site.throttling or abs(miss_k) < max(_TIGHT_K, _SHARE_OF_MOVE * moved_k)
+        ):
             break
         if miss_k * last_miss_k < 0.0:
             stride /= 1.0 - miss_k / last_miss_k
@@ -107,6 +115,9 @@ def solve_step(w: World, dt_s: float) -> None:
             hall.seen_inlet_c += stride * (hall.inlet_c - hall.seen_inlet_c)
             hall.seen_coolant_c += stride * (hall.coolant_c - hall.seen_coolant_c)
 
+    site.max_inlet_c = -math.inf
+    for g in range(len(groups)):
+        site.max_inlet_c = max(site.max_inlet_c, server_inlet_c(halls[groups[g].hall], groups[g].warmest))
     for loop in (cold, warm):
         site.plant_w += loop.compressor_w + loop.fan_w + loop.condenser_pump_w + loop.heat_pump_w
     feed_site(site, sides, dt_s)
