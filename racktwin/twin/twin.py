@@ -16,6 +16,7 @@ from racktwin.twin.engine.step import run_worlds
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site import Site
 
+_LINE = 64
 CONTROL_RANGES = {
     "supply_air_c": (10.0, 40.0), "chilled_water_c": (4.0, 35.0), "liquid_supply_c": (10.0, 50.0),
     "air_flow": (0.5, 2.0), "chilled_flow": (0.2, 1.0), "liquid_flow": (0.2, 1.0), "tower_effort": (0.2, 1.0),
@@ -39,12 +40,12 @@ class Twin:
         layout = self.design.layout
         self._blank = blank_world(self.design, inputs, record)
         self._all = np.arange(worlds)
+        sizes = {name: ((worlds, *array.shape), array.dtype) for name, array in self._blank.items()}
+        sizes |= {
+            name: ((worlds, n), np.dtype(dtype)) for name, (n, dtype) in work_space(self.design, inputs, record).items()
+        }
         self.state = World(
-            **{name: np.zeros((worlds, *array.shape), array.dtype) for name, array in self._blank.items()},
-            **{
-                name: np.zeros((worlds, n), dtype)
-                for name, (n, dtype) in work_space(self.design, inputs, record).items()
-            },
+            **_in_one_block(sizes),
             meter=np.zeros((worlds, 1), METER),
             scratch=np.zeros(layout.servers, SCRATCH),
             bench=np.vstack([layout.warmth_of, np.zeros((3, layout.servers))]),
@@ -138,6 +139,17 @@ class Twin:
         for group in state.group[0]:
             joules += group.gpus * group.chip_j_per_k * state.chip[:, codes.MEAN_C, group.first : group.end].sum(axis=1)
         return joules / 3.6e6
+
+
+def _in_one_block(sizes: dict[str, tuple[tuple[int, ...], np.dtype]]) -> dict[str, NDArray]:
+    """Return zeroed arrays that start on cache lines, in one allocation that can use huge pages."""
+    lengths = [math.prod(shape) * dtype.itemsize for shape, dtype in sizes.values()]
+    block, arrays, at = np.zeros(sum(lengths) + _LINE * len(sizes), np.uint8), {}, 0
+    for (name, (shape, dtype)), length in zip(sizes.items(), lengths, strict=True):
+        at += -(block.ctypes.data + at) % _LINE
+        arrays[name] = block[at : at + length].view(dtype).reshape(shape)
+        at += length
+    return arrays
 
 
 def _check_step(step_s: float) -> None:

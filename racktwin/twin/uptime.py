@@ -114,7 +114,7 @@ def compare_redundancy(
     site: Site, years: int = 100_000, *, seed: int = 0, progress: Progress | None = None
 ) -> dict[str, Any]:
     """Return `availability` with the site's power loss, and under `compared` the same for all N, N+1 and 2N."""
-    summary = _with_losses(site, years, seed) | {"compared": []}
+    summary: dict[str, Any] = _with_losses(site, years, seed) | {"compared": []}
     for done, redundancy in enumerate(("N", "N+1", "2N"), 1):
         if progress:
             progress(done / 4)

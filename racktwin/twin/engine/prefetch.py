@@ -11,6 +11,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from racktwin.twin.compiling import inlined
+from racktwin.twin.engine.codes import MAX_GPUS
+from racktwin.twin.engine.occupancy import lowest_bit
 from racktwin.twin.engine.state import World
 
 _LINE = 64
@@ -21,13 +23,13 @@ _SOONEST = 7
 @intrinsic
 def _fetch(typing_context: Any, record: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte, word = cgutils.voidptr_t, ir.IntType(32)
+        byte, word, start = cgutils.voidptr_t, ir.IntType(32), arguments[0]
+        if isinstance(record, types.Array):
+            start = context.make_array(record)(context, builder, start).data
         hint = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(ir.VoidType(), [byte, word, word, word]), "llvm.prefetch.p0"
         )
-        builder.call(
-            hint, [builder.gep(builder.bitcast(arguments[0], byte), [arguments[1]]), word(0), word(3), word(1)]
-        )
+        builder.call(hint, [builder.gep(builder.bitcast(start, byte), [arguments[1]]), word(0), word(3), word(1)])
 
     return types.void(record, types.intp), generate
 
@@ -62,11 +64,23 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
         if b.due[i + 2, at].time_s <= site.now_s + step_s:
             _fetch_lines(b.run[i + 2, b.due[i + 2, at].run], 3)
 
+    _fetch_lines(b.pool[i + 2], 4)
+    _fetch_lines(b.index[i + 2], 3)
+
     site = b.site[i + 1]
+    for row in range(1, MAX_GPUS + 1):
+        # The fullest servers that have room are where packed placement starts jobs.
+        for word in range(min(b.index.shape[2], 2)):
+            if b.index[i + 1, row, word] != 0 and (row < 4 or row == MAX_GPUS):
+                _fetch_lines(b.server[i + 1, 64 * word + lowest_bit(b.index[i + 1, row, word])], 4)
+                break
+    # Enough for 128 servers; on a larger site the processor has time to notice the stream itself.
+    _fetch_lines(b.chip[i + 1], 32)
+    _fetch_lines(b.load[i + 1], 64)
     if site.top_serving >= 0:
-        _fetch_lines(b.server[i + 1, site.top_serving], 5)
+        _fetch_lines(b.server[i + 1, site.top_serving], 4)
     for at in range(min(site.due_length, _SOONEST)):
         if b.due[i + 1, at].time_s <= site.now_s + step_s:
             run = b.run[i + 1, b.due[i + 1, at].run]
-            _fetch_lines(b.server[i + 1, run.server], 5)
+            _fetch_lines(b.server[i + 1, run.server], 4)
             _fetch_lines(b.share[i + 1, run.share], 1)

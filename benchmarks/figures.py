@@ -1,0 +1,59 @@
+"""The measured results in docs/results.md: the three designs, and the cooling agent, on real weather.
+
+    RACKTWIN_DATA=... python benchmarks/figures.py
+
+It takes about ten minutes. The folder holds weather/open-meteo_ZONE_YEAR.json and jobs/philly.csv.gz.
+"""
+
+import os
+from pathlib import Path
+
+from racktwin.agents import evaluate, train
+from racktwin.envs import CoolingTask
+from racktwin.envs.episodes import load_period
+from racktwin.report import tables
+from racktwin.studies.rivals import constant_for
+from racktwin.telemetry import load_scenario
+from racktwin.twin import PRESETS, simulate
+
+DATA = Path(os.environ["RACKTWIN_DATA"])
+ZONES = {"Toronto": "CA-ON", "Frankfurt": "DE-LU", "Dallas": "US-TEX-ERCO", "Singapore": "SG"}
+GOOD_LIQUID = Path(__file__).parent.parent / "examples/good-liquid.toml"
+
+
+def weather(city, year):
+    return DATA / f"weather/open-meteo_{ZONES[city]}_{year}.json"
+
+
+def show(table):
+    for row in (table.columns, ["-"] * len(table.columns), *table.rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def designs():
+    rows = []
+    for source in (*PRESETS[:3], GOOD_LIQUID):
+        options = {"it_load": 0.8, "start": "2023-01-01", "days": 365}
+        years = [
+            simulate(*load_scenario(source, weather=weather(city, 2023), **options).only()).summary for city in ZONES
+        ]
+        rows.append([years[0]["site"], *(f"{s['facility_kwh'] / 1e3:,.0f} ({s['pue']:.3f})" for s in years)])
+    show(tables.Table(["MWh (PUE)", *ZONES], rows))
+
+
+def agent(preset):
+    jobs = {"jobs": DATA / "jobs/philly.csv.gz", "load": 0.7}
+    site, training = load_period(preset, "train", weather=weather("Dallas", 2022), **jobs)
+    _, test = load_period(preset, "test", weather=weather("Dallas", 2023), **jobs)
+    task = CoolingTask(site)
+    network = train(task, training)
+    summary = evaluate(task, test, [constant_for(task, test, [network])[0], network]).summary
+    print(f"{preset}, trained in {network.record['seconds']:.0f} s: {summary['verdict']}\n")
+    show(tables.policies_table(summary))
+
+
+if __name__ == "__main__":
+    designs()
+    for name in PRESETS[:3]:
+        agent(name)
