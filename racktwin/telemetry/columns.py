@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
+from racktwin.telemetry.reading import MOST_UNREADABLE
 from racktwin.telemetry.tables import Table
 from racktwin.telemetry.times import Times, parse_times
 from racktwin.telemetry.values import as_text, clock_seconds, numbers
@@ -121,6 +122,8 @@ class Columns:
         for alias in NAMES[name].split():
             for spelled, column in reversed(by_plain.items()):
                 bare = plain(re.sub(r"[(\[].*[)\]]", "", column))
+                if bare == name != spelled:
+                    return column, spelled.removeprefix(f"{name}_")
                 unit = spelled.removeprefix(alias).strip("_")
                 if spelled.startswith(alias) and (
                     bare == alias or (spelled.startswith(f"{alias}_") and unit in (units or ()))
@@ -150,9 +153,18 @@ class Columns:
         return as_text(self.table.cells[found[0]])
 
     def raw_numbers(self, name: str, column: str) -> pd.Series:
-        """Return a column's numbers as they stand, and note its use."""
-        self.used[name] = column
-        return numbers(self.table.cells[column], self.table.decimal_comma, self.where(column))
+        """Return a column's numbers as they stand. A few cells that are no numbers count as missing."""
+        self.used[name], cells = column, self.table.cells[column]
+        values = numbers(cells, self.table.decimal_comma, self.where(column))
+        wrong = as_text(cells[values.isna()]).loc[lambda text: text != ""]
+        if len(wrong) > MOST_UNREADABLE * len(cells):
+            raise InputError(
+                f"{self.where(column)}, line {wrong.index[0]}: {wrong.iloc[0]!r} is not a number, "
+                f"nor are {len(wrong) - 1} others."
+            )
+        if len(wrong):
+            self.notes.append(f"{len(wrong)} cells of {column!r} are not numbers (first on line {wrong.index[0]})")
+        return values
 
     def number(self, name: str, units: Units | None = None) -> tuple[pd.Series, bool] | None:
         """Return a column in Racktwin's unit, and whether the file stated its unit.

@@ -37,11 +37,11 @@ def has_column(columns: Columns, name: str) -> bool:
 
 def _series(columns: Columns, kind: str, form: str, name: str, values: pd.Series) -> Reading:
     column = columns.used[name]
-    times = columns.times("time", fallback_tz="UTC" if column == name else None)
+    times = columns.times("time", fallback_tz="UTC" if plain(column) == name else None)
     if times is None:
         raise columns.missing("time")
     frame = pd.DataFrame({"time": times.utc, name: values})
-    reading = Reading(
+    return Reading(
         columns.table.path,
         kind,
         form,
@@ -51,10 +51,6 @@ def _series(columns: Columns, kind: str, form: str, name: str, values: pd.Series
         columns.notes,
         relative=times.relative,
     )
-    reading.skip_bad(
-        values.isna() & (as_text(columns.table.cells[column]) != "") & times.utc.notna(), f"{column!r} is not a number"
-    )
-    return reading
 
 
 def read_carbon_table(columns: Columns, form: str = "table") -> Reading:

@@ -15,6 +15,8 @@ UTC_TYPE = "datetime64[us, UTC]"
 _OFFSET = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?\s*(?:[AaPp][Mm]\s*)?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)$"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)"
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SERIAL_DAYS = (25_569, 73_050)
+"""1970 to 2099, as spreadsheets count days."""
 DATE_ORDERS = ("dmy", "mdy")
 
 
@@ -108,7 +110,7 @@ def parse_times(
 ) -> Times:
     """Parse a column of times. `tz` places those that have no offset; without it they are refused.
 
-    `unit` is an epoch unit or a date order. `events` are independent times, not a regular series.
+    `unit` is an epoch unit, a date order or `serial`. `events` are independent times, not a regular series.
     """
     notes: tuple[str, ...] = ()
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
@@ -118,7 +120,16 @@ def parse_times(
     numeric = text.str.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")
     compact = text.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?")
     if 2 * numeric.sum() > given.sum() and not compact[given].all():
-        return _from_numbers(numbers(text.where(numeric, ""), None, where), unit)
+        values = numbers(text.where(numeric, ""), None, where)
+        if unit != "serial":
+            if unit not in _PER_SECOND and values.dropna().between(*_SERIAL_DAYS).all():
+                raise InputError(
+                    f"{where}: is {values.dropna().iloc[0]:g} a spreadsheet's day number, or seconds? "
+                    f"Say so after the column's name: --map NAME='{cells.name}:serial' or ':s'."
+                )
+            return _from_numbers(values, unit)
+        moments = pd.to_datetime(values.where(values.between(*_SERIAL_DAYS)), unit="D", origin="1899-12-30")
+        text = as_text(moments.dt.round("s"))
     text, notes = _year_first(text.rename(cells.name), unit, where)
     parsed = _parse(text)
     naive = parsed.notna() & ~text.str.contains(_OFFSET)

@@ -26,7 +26,8 @@ def numbers(cells: pd.Series, decimal_comma: bool | None, where: str) -> pd.Seri
     if pd.api.types.is_numeric_dtype(cells):
         return cells.astype(float).replace([np.inf, -np.inf], np.nan)
     text = as_text(cells).str.replace("[\\s\u00a0\u202f'\u2019$€£%]", "", regex=True).str.replace("\u2212", "-")
-    text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+    text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
+    text = text if "".join(text).isascii() else text.str.normalize("NFKC")
     if text.str.contains(",", regex=False).any() or decimal_comma:
         dot, comma = text.str.fullmatch(_DOT), text.str.fullmatch(_COMMA)
         only_dot, only_comma = dot & ~comma, comma & ~dot

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
-from racktwin.telemetry.columns import CELSIUS, PASCAL, SHARE, Columns
+from racktwin.telemetry.columns import CELSIUS, PASCAL, SHARE, Columns, plain
 from racktwin.telemetry.reading import Reading, finish_series
 from racktwin.telemetry.tables import Table, from_frame
 from racktwin.telemetry.times import UTC_TYPE
@@ -76,7 +76,7 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
     dry = _temperature(columns, "dry_bulb_c")
     if dry is None:
         raise columns.missing("dry_bulb_c")
-    times = columns.times("time", fallback_tz="UTC" if columns.used["dry_bulb_c"] == "dry_bulb_c" else None)
+    times = columns.times("time", fallback_tz="UTC" if plain(columns.used["dry_bulb_c"]) == "dry_bulb_c" else None)
     if times is None:
         raise columns.missing("time")
     frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": _wet_bulb(columns, dry, pressure_pa)})

@@ -110,16 +110,12 @@ class Twin:
                 raise ConfigError(f"{name} must lie from {low:g} to {high:g}, not {values}.")
             self.state.control[name] = values
 
-    def step(self, step_s: float = 300.0, worlds: NDArray[np.int64] | None = None) -> NDArray:
-        """Advance every world, or those listed, and return `readings`."""
+    def step(self, step_s: float = 300.0) -> NDArray:
+        """Advance every world, and return `readings`."""
         _check_step(step_s)
-        if worlds is None:
-            self.state.meter.view(np.float64).fill(0.0)
-        else:
-            worlds = self._all[worlds]
-            self.state.meter.view(np.float64)[worlds] = 0.0
-        run_worlds(self.state, self._all if worlds is None else worlds, float(step_s))
-        return self.state.meter[:, 0]
+        self.state.meter.view(np.float64).fill(0.0)
+        run_worlds(self.state, self._all, float(step_s))
+        return self.readings
 
     def run(self, steps: int, step_s: float = 300.0) -> NDArray:
         """Advance every world by many steps under the present controls; return readings by world and step."""

@@ -42,6 +42,7 @@ VARIANTS = {
     "offsets": "time,price "
     "(EUR/MWh)\n2023-03-13T01:00+01:00,1234.5\n2023-03-12T20:00-05:00,-5.25\n2023-03-13T02:00Z,80\n",
     "cents per kWh": "time,Price (EUR ct/kWh)\n2023-03-13 00:00,123.45\n2023-03-13 01:00,-0.525\n2023-03-13 02:00,8\n",
+    "trailing minus": PLAIN.replace("-5.25", "5.25-"),
     "Excel": workbook(),
     "Parquet": pd.read_csv(io.StringIO(PLAIN), parse_dates=["Time"], index_col="Time").to_parquet(),
     "JSON rows": pd.read_csv(io.StringIO(PLAIN)).to_json(orient="records"),
@@ -68,6 +69,7 @@ def test_every_variant_reads_the_same(write, name):
         (PLAIN.replace("-5.25", "-5,25"), "UTC", "line 3: 3 cells under 2"),
         (PLAIN.replace("01:00", "00:00"), "UTC", "another value"),
         ("time\tprice EUR/MWh\n2023-03-13\t1,234\n2023-03-14\t5,678\n", "UTC", "decimal mark"),
+        ("Time,Price (EUR/MWh)\n44998.5,1\n", "UTC", "day number, or seconds.*:serial"),
         ("Time,Price (EUR/MWh)\n", "UTC", "no rows"),
         ("a,b\n1,2\n", "UTC", "cannot tell.*--map"),
         ("", "UTC", "empty"),
@@ -90,6 +92,12 @@ def test_the_map_settles_names_units_and_date_order(write):
 
     assert (row["time"], row["dry_bulb_c"]) == (pd.Timestamp("2023-04-03 10:00Z"), pytest.approx(20))
     assert row["wet_bulb_c"] == pytest.approx(13.78, abs=0.05)
+
+
+def test_spreadsheet_day_numbers_are_read_when_named(write):
+    frame = read(write("Time,Price (EUR/MWh)\n44998.5,1\n"), tz="+01:00", map=["time=Time:serial"]).frame
+
+    assert frame["time"].tolist() == [pd.Timestamp("2023-03-13 11:00Z")]
 
 
 def test_the_hour_that_a_clock_change_repeats_is_taken_in_order(write):
