@@ -59,6 +59,8 @@ def command(
         )
     if (swing and minutes is not None) or ((swing or each) and repair_after is not None):
         raise ConfigError("--swing takes no --minutes, and only a plain --fail takes --repair-after.")
+    if swing and (inputs.jobs or inputs.load is not None or inputs.it_load is not None):
+        raise ConfigError("--swing sets the load itself, so it takes no --jobs, --load or --it-load.")
     from racktwin.report import drill_report, each_report
     from racktwin.studies.drilling import drill_scene
     from racktwin.studies.outputs import save

@@ -17,7 +17,9 @@ def command(
     tune_on: Annotated[
         str | None, typer.Option(help="A scenario of another period, on which to tune the rivals.")
     ] = None,
-    episodes: Annotated[int, typer.Option(help="Episodes, of up to a week each, that do not overlap.")] = 24,
+    episodes: Annotated[
+        int, typer.Option(min=2, max=1000, help="Episodes, of up to a week each, that do not overlap.")
+    ] = 24,
     site: options.SiteName = None,
     out: options.Out = Path("runs/evaluate"),
     seed: options.Seed = 0,

@@ -46,7 +46,7 @@ def _teams(run: Run) -> Table:
             str(team),
             number(t["jobs"]),
             number(t["gpu_hours"]),
-            *(number(t[key]) for key in ("it_kwh", "overhead_kwh", "facility_kwh", "co2e_kg", "cost")),
+            *(number(t[key]) for key in ("server_kwh", "overhead_kwh", "facility_kwh", "co2e_kg", "cost")),
         ]
         for team, t in teams.iterrows()
     ]

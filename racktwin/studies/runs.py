@@ -10,7 +10,7 @@ from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Run, Site, meter, simulate
-from racktwin.twin.simulation import Controller, Progress
+from racktwin.twin.simulation import WASTE, Controller, Progress
 
 
 def _controller(
@@ -73,7 +73,7 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
         elif all(isinstance(value, int | float) for value in values):
             total[key] = sum(values)
     waits = pd.concat([run.jobs["wait_s"] for run in runs.values()]).dropna()
-    wasted = sum(total[f"{name}_gpu_hours"] for name in ("lost", "checkpoint", "throttled", "stalled"))
+    wasted = sum(total[f"{name}_gpu_hours"] for name in WASTE)
     total |= meter.ratios(total) | {
         "site": ", ".join(runs),
         "goodput": meter.share(total["useful_gpu_hours"], total["useful_gpu_hours"] + wasted),

@@ -193,6 +193,19 @@ class Columns:
         scale, offset = units[unit] if units and unit else (1.0, 0.0)
         return self.raw_numbers(name, column) * scale + offset, bool(unit)
 
+    def _stated_zone(self, column: str) -> tuple[str | None, bool]:
+        """Return the zone that the header or a zone column states, and whether they name any at all.
+
+        A name such as CET or EST settles nothing, since people use it both with and without summer time.
+        """
+        if offset := re.search(r"\b(?:UTC|GMT)\s*([-+]\d\d?(?::?\d\d)?)?", column.upper().replace("_", " ")):
+            return offset[1] or "UTC", True
+        labels = re.findall(r"[(\[]([A-Z]{1,4}T|[Ll]ocal[^)]*|\w+/\w+)[)\]]", column)
+        for name, cells in self.table.cells.items():
+            labels += list(as_text(cells).unique()) if plain(name) in ("timezone", "time_zone", "tz") else []
+        exact = len(set(labels)) == 1 and re.fullmatch(r"[A-Z]\w+/[\w/]+|UTC|[-+]\d\d:\d\d", labels[0])
+        return (labels[0] if exact else None), bool(labels)
+
     def times(self, name: str, *, fallback_tz: str | None = None, events: bool = False) -> Times | None:
         """Return a column of times. Its own header outranks `--tz`, which outranks `fallback_tz`."""
         found = self.find(name, {"s": (1, 0), "ms": (1, 0), "utc": (1, 0)})
@@ -207,8 +220,9 @@ class Columns:
                 column
             )
             self.used[name] = f"{date} + {column}"
-        stated = re.search(r"\b(?:UTC|GMT)\s*([-+]\d\d?(?::?\d\d)?)?", column.upper().replace("_", " "))
-        tz = (stated[1] or "UTC") if stated else self.tz or fallback_tz
-        times = parse_times(cells, self.where(column), tz, unit=unit, events=events)
+        stated, named = self._stated_zone(column)
+        times = parse_times(
+            cells, self.where(column), stated or self.tz or (None if named else fallback_tz), unit=unit, events=events
+        )
         self.notes += [note for note in times.notes if note not in self.notes and not (stated and "no zone" in note)]
         return times

@@ -63,6 +63,9 @@ def read_carbon_table(columns: Columns, form: str = "table") -> Reading:
     values, marginal = columns.raw_numbers(name, column), bool(re.search("moer|marginal", text))
     if unit := _CARBON_UNIT.search(text):
         values = values * _GRAMS[unit[1]] / (1.0 if unit[2] == "kwh" else 1e3)
+        columns.notes += (
+            ["every value is below 2 g/kWh; if they are kg, say so with --map"] if 0 < values.max() < 2 else []
+        )
     elif values.max() < 2.0:
         values = values * 1e3
         columns.notes.append("no unit is stated; all values are below 2, so they are read as kg/kWh")

@@ -70,10 +70,16 @@ def read_job_table(columns: Columns) -> Reading:
         frame["gpus"] *= columns.raw_numbers("gpu share", names["gpu_milli"]) / 1000.0
     if limit := columns.number("limit_s", SECONDS):
         frame["limit_s"] = limit[0]
+        if not limit[1] and (frame["duration_s"] / limit[0].where(limit[0] > 0)).median() > 2:
+            column = columns.used["limit_s"]
+            raise InputError(
+                f"{columns.where(column)}: read as seconds, most limits are far below their jobs' durations. "
+                f"Give the unit: --map limit_s='{column}:min'."
+            )
     if util := columns.number("gpu_util", SHARE):
-        in_percent = not util[1] and util[0].max() > 1
+        in_percent = not util[1] and (util[0] > 1.5).mean() > 0.1
         frame["gpu_util"] = util[0] / 100.0 if in_percent else util[0]
-        columns.notes += ["gpu_util passes 1, so it is read as percent"] if in_percent else []
+        columns.notes += ["gpu_util is often above 1, so it is read as percent"] if in_percent else []
     if deadline := columns.times("deadline", fallback_tz="UTC", events=True):
         frame["deadline"] = deadline.utc
     for name in ("id", "team", "site", "kind"):

@@ -9,12 +9,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from racktwin.errors import ConfigError, InputError, suggest
+from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
 from racktwin.telemetry import synthetic, workload
 from racktwin.telemetry.align import on_grid
 from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.scenario_file import FORMAT, ScenarioFile
+from racktwin.telemetry.site_work import share_out
 from racktwin.telemetry.sources import Source
 from racktwin.twin.config import Table, read_toml, validated
 from racktwin.twin.faults import Fault
@@ -94,55 +95,12 @@ def _period(
         return utc(start), spec.days
     days = default_days
     if replayed:
-        frame = jobs.frame
-        origin = pd.Timestamp(0, tz="UTC") if jobs.span is None else frame["submit"].iloc[0].floor("D")
+        placed = workload.shifted(jobs.frame, utc(start), 366 * DAY_S, jobs.readings[0].relative)[0]
         days = min(
-            math.ceil(((frame["submit"] - origin).dt.total_seconds() + frame["duration_s"]).max() / DAY_S + 1e-9), 366
+            math.ceil(np.max((placed["submit_s"] + placed["duration_s"]).to_numpy(), initial=1.0) / DAY_S + 1e-9), 366
         )
     covered = [(last - start).total_seconds() / DAY_S for _, last in spans if last > start]
     return utc(start), min([days, *covered])
-
-
-def _batch_jobs(
-    spec: ScenarioFile, source: Source, layouts: list[Layout], start: pd.Timestamp, run_s: float, seed: int, part: str
-) -> tuple[pd.DataFrame | None, float, Origin]:
-    """Return all sites' jobs, their mean inference demand, and the jobs' origin."""
-    capacity, usual = sum(layout.capacity_gpus for layout in layouts), layouts[0].site.workload
-    largest = max(sum(g.spec.servers * g.server.gpus for g in pool) for layout in layouts for pool in layout.pools)
-    inference = spec.inference.mean_gpus if spec.inference else 0.0
-    if source.readings:
-        trace, notes, load = source.frame, source.account, spec.jobs.load
-    elif usual.training_gpus and spec.jobs.load is None:
-        endless = {"submit_s": -1.0, "duration_s": 1e10, "gpus": usual.training_gpus, "gpu_util": 580 / 630}
-        jobs = pd.DataFrame([{**endless, "kind": "pretrain", "id": "training", "team": "pre-training"}])
-        return (jobs, inference, Origin("synthetic", True, (f"one pre-training job on {usual.training_gpus:,} GPUs",)))
-    else:
-        trace, notes, load = synthetic.jobs(seed, max(largest // 8, 1)), [], spec.jobs.load or usual.load
-        inference = inference if spec.inference else usual.inference_share * min(load, 1.0) * capacity
-    trace, filled = workload.with_defaults(trace, seed)
-    if load is None:
-        jobs, placed = workload.shifted(trace, start, run_s, source.readings[0].relative)
-    elif load * capacity <= inference:
-        return None, inference, Origin("none: inference is the whole load", True)
-    else:
-        trace, dropped = workload.without_lead_in(trace)
-        trace, halved = workload.part_of(trace, part)
-        jobs, placed = workload.looped(trace, start, run_s, load * capacity - inference, largest, seed)
-        placed = [*dropped, *halved, *placed] if source.readings else [f"{load:.0%} of capacity is offered"]
-    notes = [*notes, *(filled if source.readings else []), *placed]
-    return (jobs, inference, Origin(source.name if source.readings else "synthetic", not source.readings, tuple(notes)))
-
-
-def _homes(jobs: pd.DataFrame, names: list[str], shares: np.ndarray) -> np.ndarray:
-    """Return each job's site: the one that it names, or else the next in turn, weighted by capacity."""
-    turn = (np.argsort(np.argsort(jobs["submit_s"].to_numpy(), kind="stable")) * (math.sqrt(5) - 1) / 2) % 1.0
-    homes = np.minimum(np.searchsorted(np.cumsum(shares), turn, side="right"), len(names) - 1)
-    if "site" in jobs and len(names) > 1:
-        asked = jobs["site"].fillna("")
-        for name in set(asked.unique()) - {"", *names}:
-            raise InputError(f"A job asks for the site {name!r}, which the scenario lacks. {suggest(name, names)}")
-        homes = np.where(asked == "", homes, pd.Index(names).get_indexer(asked))
-    return homes
 
 
 def _faults(spec: ScenarioFile, name: str, start: pd.Timestamp) -> tuple[Fault, ...]:
@@ -188,9 +146,9 @@ def load_scenario(
     given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
     table |= {key: value for key, value in given.items() if value is not None}
     table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
-    for entry in table["sites"]:
+    for listed in table["sites"]:
         for kind, paths in zip(SERIES, (weather, carbon, price), strict=True):
-            entry[kind] = _with_files(entry.get(kind, {}), paths, tz, mapping)
+            listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
     spec = validated(ScenarioFile, table, "options")
     if spec.it_load is not None and (jobs or load is not None):
         raise ConfigError("--it-load takes every GPU, so it cannot be combined with --jobs or --load.")
@@ -199,7 +157,9 @@ def load_scenario(
         load_site(source if isinstance(source, Site) else locate(entry.site, folder), {**entry.set, **(settings or {})})
         for entry in spec.sites
     ]
-    no_work = not (spec.jobs.file or spec.jobs.load or spec.inference or sites[0].workload.training_gpus)
+    no_work = not (
+        spec.jobs.file or spec.jobs.load or spec.inference or any(site.workload.training_gpus for site in sites)
+    )
     if spec.it_load is None and no_work:
         spec = spec.model_copy(update={"it_load": default_it_load})
     names = [
@@ -212,23 +172,18 @@ def load_scenario(
         spec, trace, [one for each in sources for one in each.values()], default_start, default_days
     )
     Inputs.cells(length, CELL_S)
-    run_s, layouts = length * DAY_S, [Layout(site) for site in sites]
-    shares = np.array([layout.capacity_gpus for layout in layouts]) / sum(layout.capacity_gpus for layout in layouts)
-
-    all_jobs, inference, origin = (None, 0.0, Origin(f"every GPU held at {spec.it_load or 0:.0%} of its range", True))
-    if spec.it_load is None:
-        all_jobs, inference, origin = _batch_jobs(spec, trace, layouts, begin, run_s, seed, part)
-    homes = None if all_jobs is None else _homes(all_jobs, names, shares)
+    run_s = length * DAY_S
+    works = share_out(spec, trace, names, [Layout(site) for site in sites], begin, run_s, seed, part)
     hourly = spec.inference.hourly if spec.inference else None
     shape = synthetic.inference_shape(begin, begin + pd.Timedelta(seconds=run_s), seed, hourly)
-    demand = inference * on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
+    demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
 
     loaded = {}
-    for at, (name, site, own) in enumerate(zip(names, sites, sources, strict=True)):
+    for entry, name, site, own, work in zip(spec.sites, names, sites, sources, works, strict=True):
         series: dict[str, Any] = {}
-        origins = {"jobs": origin}
-        if inference:
-            origins["inference"] = Origin(f"{inference * shares[at]:,.0f} GPUs on average", hourly is None)
+        origins = {"jobs": work.origin}
+        if work.inference_gpus:
+            origins["inference"] = Origin(f"{work.inference_gpus:,.0f} GPUs on average", hourly is None)
         for kind in SERIES:
             columns, origins[kind] = own[kind].on_grid(begin, run_s, CELL_S, seed)
             series |= columns
@@ -236,10 +191,10 @@ def load_scenario(
             length,
             start=begin,
             cell_s=CELL_S,
-            inference_gpus=demand * shares[at],
+            inference_gpus=demand * work.inference_gpus,
             it_load=spec.it_load,
-            jobs=None if all_jobs is None else all_jobs[homes == at],
-            faults=_faults(spec, spec.sites[at].name or spec.sites[at].site, begin),
+            jobs=work.jobs,
+            faults=_faults(spec, entry.name or entry.site, begin),
             currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
             carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),
             origins=origins,

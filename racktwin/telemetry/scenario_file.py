@@ -32,7 +32,7 @@ class Files(Strict):
     """One input. A file name, or a list of them, may stand for the whole table."""
 
     file: Names = Field(default_factory=list)
-    """Files, or "synthetic:REGION"; where they overlap, the first wins."""
+    """Files, or "synthetic:REGION"; a time or a job that stands in two is taken once."""
     tz: str | None = None
     """Zone of times that state none."""
     map: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = Field(default_factory=list)

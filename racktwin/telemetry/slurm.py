@@ -12,7 +12,10 @@ from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.times import parse_times
 from racktwin.telemetry.values import clock_seconds
 
-EXPORT = "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -o JobID,State,Submit,Start,End,TimelimitRaw,AllocTRES,ReqTRES,Account"
+EXPORT = (
+    "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -o "
+    "JobID,State,Submit,Start,End,ElapsedRaw,TimelimitRaw,AllocTRES,ReqTRES,Account"
+)
 _ADVICE = f"Export it with: {EXPORT}"
 _XDMOD = (
     "jobid jobidraw cluster partition qos account group gid user uid submit eligible start end elapsed exitcode "
@@ -84,6 +87,8 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
         for name in ("submit", "start", "end")
     }
     start, end = parsed["start"].utc, parsed["end"].utc
+    # Without Elapsed, a running job has run at least until the last time that the file mentions.
+    latest = pd.concat([times.utc for times in parsed.values()]).max()
     elapsed = pd.to_numeric(cells.get("elapsedraw", blank), errors="coerce").fillna(
         clock_seconds(cells.get("elapsed", blank))
     )
@@ -93,7 +98,7 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
         {
             "submit": parsed["submit"].utc,
             "gpus": _gpus(cells[tres]),
-            "duration_s": elapsed.fillna((end - start).dt.total_seconds()).astype(float),
+            "duration_s": elapsed.fillna((end.fillna(latest) - start).dt.total_seconds()).astype(float),
             "limit_s": limit.fillna(clock_seconds(cells.get("timelimit", blank))).astype(float),
             "id": ids,
             "team": cells.get("account", cells.get("user", blank)),
@@ -107,7 +112,6 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
         "never started",
     )
     reading.skip(frame["gpus"] == 0, "uses no GPU")
-    reading.skip(frame["duration_s"].isna() & end.isna(), "still running, with no Elapsed")
     running = int((end.isna() & ("end" in cells))[reading.frame.index].sum())
     reading.notes += [f"{running} jobs were still running, and count with their time so far"] if running else []
     return finish_jobs(reading)

@@ -1,6 +1,7 @@
 """One input of a run: the files that hold it, or the synthetic region that stands in for them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -50,13 +51,17 @@ class Source:
     def name(self) -> str:
         return ", ".join(reading.path.name for reading in self.readings) or f"synthetic:{self.region}"
 
-    @property
+    @cached_property
     def frame(self) -> pd.DataFrame:
         """Return the files' rows together, in time order."""
-        joined = pd.concat([reading.frame for reading in self.readings], ignore_index=True)
-        if self.kind == "jobs":
-            return joined.sort_values("submit", kind="stable", ignore_index=True)
-        return joined.drop_duplicates("time").sort_values("time", ignore_index=True)
+        frames = [reading.frame for reading in self.readings]
+        if self.kind != "jobs":
+            return pd.concat(frames).drop_duplicates("time").sort_values("time", ignore_index=True)
+        # Exports of two months both hold a job that spans them, and the later one has more of it.
+        same = ["submit", "gpus", "id" if all("id" in frame for frame in frames) else "duration_s"]
+        joined = pd.concat([frame.assign(repeat=frame.groupby(same).cumcount()) for frame in frames], ignore_index=True)
+        kept = joined.sort_values("duration_s", kind="stable").drop_duplicates([*same, "repeat"], keep="last")
+        return kept.sort_index().sort_values("submit", kind="stable", ignore_index=True).drop(columns="repeat")
 
     @property
     def span(self) -> tuple[pd.Timestamp, pd.Timestamp] | None:
@@ -72,7 +77,9 @@ class Source:
 
     @property
     def account(self) -> list[str]:
-        return list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
+        lines = list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
+        twice = sum(len(reading.frame) for reading in self.readings) - len(self.frame) if self.readings else 0
+        return lines + ([f"{twice:,} rows that stand in two files are taken once"] if twice else [])
 
     def on_grid(
         self, start: pd.Timestamp, run_s: float, cell_s: float, seed: int

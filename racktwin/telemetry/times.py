@@ -118,7 +118,9 @@ def parse_times(
     text = as_text(cells)
     given = text != ""
     numeric = text.str.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")
-    compact = text.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?")
+    compact = text.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d([0-5]\d){0,2})?")
+    if given.any() and compact[given].all():
+        text = (text.str[:8] + "T" + text.str[8:].str.ljust(6, "0")).where(given, "")
     if 2 * numeric.sum() > given.sum() and not compact[given].all():
         values = numbers(text.where(numeric, ""), None, where)
         if unit != "serial":
@@ -136,7 +138,7 @@ def parse_times(
     if naive.any():
         if tz is None:
             raise InputError(
-                f"{where}: times such as {text[naive.idxmax()]!r} have no zone. "
+                f"{where}: times such as {text[naive.idxmax()]!r} have no exact zone. "
                 "Say which clock they follow: --tz UTC, --tz Europe/Berlin or --tz +01:00."
             )
         parsed[naive], changes = _localise(parsed[naive].dt.tz_localize(None), zone(tz), events)

@@ -39,7 +39,14 @@ def _temperature(columns: Columns, name: str) -> pd.Series | None:
 
 def _wet_bulb(columns: Columns, dry: pd.Series, pressure_pa: float) -> pd.Series:
     if (wet := _temperature(columns, "wet_bulb_c")) is not None:
-        return wet
+        too_warm = wet > dry + 1.0
+        if too_warm.mean() > 0.1:
+            raise InputError(
+                f"{columns.table.path}, line {too_warm.idxmax()}: the wet bulb lies above the dry bulb. "
+                "Are they swapped?"
+            )
+        columns.notes += [f"{too_warm.sum()} wet bulbs above the dry bulb count as missing"] if too_warm.any() else []
+        return wet.mask(too_warm)
     if humidity := columns.number("humidity", SHARE):
         share = humidity[0] if humidity[1] or humidity[0].max() <= 1 else humidity[0] / 100.0
         vapour_pa = share.where(share.between(0, 1.1)).to_numpy() * saturation_pa(dry)

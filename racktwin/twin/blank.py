@@ -10,6 +10,7 @@ from racktwin.twin.design import RECHARGE_SHARE, Design, Fields
 from racktwin.twin.engine import codes, state
 from racktwin.twin.inputs import DAY_S, Inputs
 from racktwin.twin.layout import Layout
+from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
 from racktwin.twin.physics.heat import AIR_J_PER_M3_K, M3_PER_S_PER_CFM
 from racktwin.twin.site import Site
 
@@ -73,6 +74,8 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
     k_per_w = gpu.liquid_k_per_w if spec.cooling == "liquid" else gpu.air_k_per_w
     least, supply_w, to_air = math.sqrt(_LEAST_FAN_SPEED), 2000.0 * server.nameplate_kw, 1.0 - spec.to_liquid
     racks = layout.rack_of[end - 1] - layout.rack_of[first] + 1
+    # Network and storage have feeds of their own, sized as a rack's would be.
+    feeds_w = racks * group.breaker_w + layout.shared_w_of[first:end].sum() / CONTINUOUS_SHARE
     return {
         "first": first, "end": end, "gpus": server.gpus, "pool": group.pool, "hall": group.hall,
         "block": layout.block_of[first], "liquid": spec.cooling == "liquid", "liquid_share": spec.to_liquid,
@@ -85,7 +88,7 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
         "supply_fixed_w": server.supply_loss[0] * supply_w, "supply_linear": server.supply_loss[1],
         "supply_square_per_w": server.supply_loss[2] / supply_w,
         "shared_w": layout.shared_w_of[first:end].sum(), "warmest": layout.warmth_of[first:end].max(),
-        "wiring_per_w": layout.site.power.wiring_loss / (racks * group.breaker_w),
+        "wiring_per_w": layout.site.power.wiring_loss / feeds_w,
     }  # fmt: skip
 
 

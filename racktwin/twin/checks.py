@@ -25,7 +25,8 @@ class Finding:
     text: str
 
 
-def _rack_findings(design: Design) -> list[Finding]:
+def rack_findings(design: Design) -> list[Finding]:
+    """Hold each rack against what air and its breaker can carry."""
     findings = []
     for group in design.layout.groups:
         spec, rack_kw = group.spec, group.rack_w / 1000.0
@@ -129,7 +130,7 @@ def _power_findings(design: Design, twin: Twin) -> list[Finding]:
 def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
     """Summarise a site and list its design faults, in the hottest hour of `weather` or else on its design day."""
     design = Design(site)
-    layout, findings = design.layout, _rack_findings(design)
+    layout, findings = design.layout, rack_findings(design)
     hours = [(site.cooling.design_dry_bulb_c, site.cooling.design_wet_bulb_c, "the design day's hottest hour")]
     if weather is not None:
         cells = [

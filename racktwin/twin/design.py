@@ -52,6 +52,8 @@ class Bank:
     needed: int
     installed: int
     rating_w: float
+    duty: float
+    """The nameplate load over what the `needed` units are rated for: 1, unless the site file gives ratings."""
 
     @property
     def unit_names(self) -> list[str]:
@@ -90,10 +92,10 @@ class Design:
         self.banks.sort(key=lambda bank: (bank.kind, bank.place))
         self.unit_names = [name for bank in self.banks for name in bank.unit_names]
 
-    def _cooling_bank(self, kind: int, place: int, where: str, needed: int, total_w: float) -> None:
+    def _cooling_bank(self, kind: int, place: int, where: str, needed: int, total_w: float, duty: float) -> None:
         name = "-".join(filter(None, (where, codes.UNIT_KINDS[kind])))
         installed = _with_spares(needed, self.site.cooling.redundancy, sided=False)
-        self.banks.append(Bank(kind, place, name, needed, installed, total_w / needed))
+        self.banks.append(Bank(kind, place, name, needed, installed, total_w / needed, duty))
 
     def _size_hall(self, h: int) -> Fields:
         layout, cooling, spec = self.layout, self.site.cooling, self.site.halls[h]
@@ -114,15 +116,20 @@ class Design:
             coil_w += heat_w * to_air * past_door
             cfm = group.spec.servers * group.server.airflow_cfm * to_air * past_door
             air_w_per_k += cfm * M3_PER_S_PER_CFM * AIR_J_PER_M3_K
+        drawn_w_per_k = air_w_per_k
         if spec.crah_m3_per_s is not None:
             air_w_per_k = spec.crah_m3_per_s * AIR_J_PER_M3_K
         cdu_heat_w = 1000.0 * spec.cdu_kw if spec.cdu_kw and liquid_w else liquid_w
         fan_w = mover_w(air_w_per_k / AIR_J_PER_M3_K, cooling.crah_pa, _CRAH_FAN_EFFICIENCY)
 
         where = spec.name if len(self.site.halls) > 1 else ""
-        self._cooling_bank(codes.CRAH, h, where, max(cooling.units, math.ceil(coil_w / _CRAH_W)), coil_w)
+        self._cooling_bank(
+            codes.CRAH, h, where, max(cooling.units, math.ceil(coil_w / _CRAH_W)), coil_w, drawn_w_per_k / air_w_per_k
+        )
         for kind in (codes.CDU, codes.PUMP) if liquid_w else ():
-            self._cooling_bank(kind, h, where, max(cooling.units, math.ceil(cdu_heat_w / _CDU_W)), cdu_heat_w)
+            self._cooling_bank(
+                kind, h, where, max(cooling.units, math.ceil(cdu_heat_w / _CDU_W)), cdu_heat_w, liquid_w / cdu_heat_w
+            )
         metal_j_per_k = _METAL_J_PER_KG_K * sum(_RACK_KG * g.racks + _SERVER_KG * g.spec.servers for g in groups)
         contained = 0.04 if spec.containment == "contained" else 0.2
         return {
@@ -157,6 +164,7 @@ class Design:
     def _size_loop(self, which: int, spec: Loop, heat_w: float, setpoint_c: float) -> Fields:
         cooling, where, wet = self.site.cooling, LOOP_NAMES[which], spec.rejection == "tower"
         design_w = 1000.0 * spec.capacity_kw if spec.capacity_kw else heat_w
+        duty = heat_w / design_w
         flow = design_w / (spec.rise_k or (7.0, 10.0)[which])
         approach_k = spec.approach_k or (3.9 if wet else 7.0)
         adiabatic = _ADIABATIC_SHARE if spec.rejection == "adiabatic" else 0.0
@@ -176,15 +184,23 @@ class Design:
             compressor_w = chiller_power_w(curve, load_w, load_w, setpoint_c, condenser_c)
             fields |= {"curve": curve, "chiller_w": unit_w, "condenser_trip_c": max(42.0, condenser_c + 8.0)}
             fields["chiller"] = codes.WATER_COOLED if condenser == "water" else codes.AIR_COOLED
-            self._cooling_bank(codes.CHILLER, which, where, cooling.units, unit_w * cooling.units)
-        tower_w = 1000.0 * spec.tower_kw if spec.tower_kw else load_w + compressor_w * (condenser == "water")
+            self._cooling_bank(
+                codes.CHILLER,
+                which,
+                where,
+                cooling.units,
+                unit_w * cooling.units,
+                duty * load_w / derating / (unit_w * cooling.units),
+            )
+        rejected_w = load_w + compressor_w * (condenser == "water")
+        tower_w = 1000.0 * spec.tower_kw if spec.tower_kw else rejected_w
         fan_w = tower_w * ((0.015 if wet else 0.025) if spec.fan_share is None else spec.fan_share)
         tower_pump_w = _pump_w(tower_w / spec.range_k, spec.tower_pump_kpa)
         self._plant_w += compressor_w
         if spec.economiser or condenser == "water":
-            self._cooling_bank(codes.TOWER, which, where, cooling.units, tower_w)
+            self._cooling_bank(codes.TOWER, which, where, cooling.units, tower_w, duty * rejected_w / tower_w)
             self._plant_w += fan_w + tower_pump_w
-        self._cooling_bank(codes.LOOP_PUMP, which, where, cooling.units, design_w)
+        self._cooling_bank(codes.LOOP_PUMP, which, where, cooling.units, design_w, duty)
         if spec.reuse:
             fields |= {
                 "reuse_w": 1000.0 * spec.reuse.demand_kw,
@@ -239,7 +255,9 @@ class Design:
             if kind != codes.GENERATOR or power.generators:
                 name = codes.UNIT_KINDS[kind] + ("-" + "ab"[a] if power.redundancy == "2N" else "")
                 needed, installed = (1, 1) if kind == codes.UTILITY else (n, _with_spares(n, power.redundancy, True))
-                self.banks.append(Bank(kind, a, name, needed, installed, rating_w[kind]))
+                self.banks.append(
+                    Bank(kind, a, name, needed, installed, rating_w[kind], sized_w[kind] / rating_w[kind])
+                )
         heaters = [power.generator_heater_share, 0.0, 0.0]
         losses = np.array([[0.0] * 3, power.transformer_loss, power.switch_loss, heaters, ups_loss, power.pdu_loss])
         full_w = n * rating_w[codes.GENERATOR]

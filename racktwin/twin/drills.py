@@ -65,7 +65,7 @@ def _setting(site: Site, inputs: Inputs, at_s: float | None, minutes: float) -> 
 
 
 def _outcome(total: dict[str, float]) -> str:
-    if total["lost_kw"] > 0:
+    if total["unpowered_kw"] > 0:
         return "load lost"
     if total["thermal_shutdowns"] > 0:
         return "servers shut down"
@@ -81,6 +81,13 @@ def _load_lost_kw(twin: Twin, total: dict[str, float], before: Any) -> float:
     servers_kw = (before["it_kwh"] - before["shared_it_kwh"]) * 3600.0 / before["seconds"]
     off = max(total["max_servers_down"] - before["servers_down"], 0.0)
     return float(max(total["lost_kw"], servers_kw * off / max(twin.design.layout.servers - before["servers_down"], 1)))
+
+
+def _lead_in(twin: Twin, until_s: float, at_s: float) -> None:
+    """Start half an hour before the drill, or at the inputs' first fault, whose effects may last."""
+    start_s = min([at_s - LEAD_IN_S, *(max(fault.at_s, 0.0) for fault in twin.inputs.faults)])
+    twin.reset(start_s=start_s)
+    twin.step(until_s - start_s)
 
 
 def _seconds(twin: Twin, count: int) -> tuple[NDArray, float]:
@@ -107,8 +114,7 @@ def drill(
     """Fail units together at `at_s`, by default the hottest hour. `fail` is as for `Fault`; times count from then."""
     site, at_s, facts = _setting(site, inputs, at_s, minutes)
     twin = Twin(site, inputs.with_faults(*(Fault(text, at_s, repair_minutes) for text in fail)), record=True)
-    twin.reset(start_s=at_s - LEAD_IN_S)
-    twin.step(LEAD_IN_S - SHOWN_BEFORE_S)
+    _lead_in(twin, at_s - SHOWN_BEFORE_S, at_s)
     readings, error = _seconds(twin, SHOWN_BEFORE_S + math.ceil(60.0 * minutes))
     total, events = meter.totals(readings[SHOWN_BEFORE_S:]), timeline(twin, at_s)
 
@@ -121,7 +127,7 @@ def drill(
         "outcome": _outcome(total),
         "it_kw_before": float(readings["it_kwh"][SHOWN_BEFORE_S - 1] * 3600.0),
         "load_lost_kw": _load_lost_kw(twin, total, readings[SHOWN_BEFORE_S - 1]),
-        "unpowered_kw": total["lost_kw"],
+        "unpowered_kw": total["unpowered_kw"],
         "first_unpowered_s": first("load_lost"),
         "first_throttle_s": first("throttling"),
         "first_shutdown_s": first("thermal_shutdown"),
@@ -158,11 +164,15 @@ def drill_each(
     ]
     results: list[dict[str, Any]] = []
     for done, (maintained, failed) in enumerate(cases):
-        faults = [*inputs.faults, *([Fault(maintained, at_s - LEAD_IN_S)] if maintained else []), Fault(failed, at_s)]
+        faults = [
+            *inputs.faults,
+            *([Fault(maintained, at_s - LEAD_IN_S + 1.0)] if maintained else []),
+            Fault(failed, at_s),
+        ]
         twin.state = twin.state._replace(planned=plan(twin.design, faults))
-        twin.reset(start_s=at_s - LEAD_IN_S)
+        _lead_in(twin, at_s - LEAD_IN_S + 1.0, at_s)
         before = twin.readings.copy()
-        total = meter.totals(np.concatenate([twin.step(LEAD_IN_S).copy(), twin.step(60.0 * minutes)]))
+        total = meter.totals(np.concatenate([twin.step(LEAD_IN_S - 1.0).copy(), twin.step(60.0 * minutes)]))
         effects = {
             "outcome": _outcome(total),
             "load_lost_kw": _load_lost_kw(twin, total, before[0]),

@@ -25,12 +25,14 @@ class Origin:
     source: str
     synthetic: bool = False
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def utc(time: Any) -> pd.Timestamp:
     """Return a time as a UTC timestamp; one without a zone is taken to be UTC."""
     try:
-        stamp = pd.Timestamp(time)
+        # Text must begin with its year: 01/06/2023 could be either of two days.
+        stamp = pd.Timestamp(time) if not isinstance(time, str) or time.strip()[:4].isdecimal() else pd.NaT
     except (ValueError, TypeError):
         stamp = pd.NaT
     if pd.isna(stamp) or not 1900 <= stamp.year <= 2200:

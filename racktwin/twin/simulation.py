@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.twin import meter
+from racktwin.twin.checks import rack_findings
 from racktwin.twin.engine import codes
 from racktwin.twin.engine.state import METER
 from racktwin.twin.inputs import Inputs
@@ -19,7 +20,9 @@ from racktwin.twin.timeline import timeline
 from racktwin.twin.twin import Twin
 
 MAX_STEPS = 5_000_000
-_CHARGES = ["it_kwh", "overhead_kwh", "co2e_kg", "cost"]
+WASTE = ("lost", "checkpoint", "throttled", "stalled", "unserved")
+"""The kinds of GPU-hours that goodput counts against the useful ones."""
+_CHARGES = ["server_kwh", "overhead_kwh", "co2e_kg", "cost"]
 
 Controller = Callable[[Twin], None]
 """Called before each step, to read the twin and set its controls."""
@@ -82,7 +85,7 @@ def _team_table(twin: Twin, jobs: pd.DataFrame, gpu_hours: float) -> pd.DataFram
         .groupby("team")[["jobs", "gpu_hours", *_CHARGES]]
         .sum()
     )
-    teams = teams.sort_values("it_kwh", ascending=False).reset_index()
+    teams = teams.sort_values("server_kwh", ascending=False).reset_index()
     idle, unqueued = twin.state.ledger[0, -2:]
     rows = [{"team": "(idle)", "jobs": 0, "gpu_hours": 0.0, **{name: idle[name] for name in _CHARGES}}]
     if twin.state.site["has_service"][0]:
@@ -97,7 +100,7 @@ def _team_table(twin: Twin, jobs: pd.DataFrame, gpu_hours: float) -> pd.DataFram
             },
         )
     table = pd.DataFrame([*teams.to_dict("records"), *rows])
-    return table.assign(facility_kwh=table["it_kwh"] + table["overhead_kwh"])
+    return table.assign(facility_kwh=table["server_kwh"] + table["overhead_kwh"])
 
 
 def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
@@ -121,7 +124,7 @@ def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
 def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
     states, waits = jobs["state"].value_counts(), jobs["wait_s"].dropna()
     useful = total["work_gpu_h"] - total["lost_gpu_h"] + total["served_gpu_h"]
-    wasted = total["lost_gpu_h"] + total["checkpoint_gpu_h"] + total["throttled_gpu_h"] + total["stalled_gpu_h"]
+    hours = {f"{name}_gpu_hours": round(max(total[f"{name}_gpu_h"], 0.0), 6) for name in WASTE}
     return {
         "jobs_submitted": len(jobs),
         "jobs_carried_in": int((jobs["wait_s"].isna() & (jobs["state"] != "too big")).sum()),
@@ -131,12 +134,8 @@ def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
         "wait_p95_s": float(waits.quantile(0.95)) if len(waits) else 0.0,
         "gpu_hours": total["gpu_hours"],
         "useful_gpu_hours": useful,
-        "goodput": meter.share(useful, useful + wasted),
-        **{
-            f"{name}_gpu_hours": max(total[f"{name}_gpu_h"], 0.0)
-            for name in ("lost", "checkpoint", "throttled", "stalled")
-        },
-        "inference_unserved_gpu_hours": round(total["unserved_gpu_h"], 6),
+        "goodput": meter.share(useful, useful + sum(hours.values())),
+        **hours,
         "unplanned_stops": round(total["jobs_stopped"]),
         "server_failures": round(total["server_failures"]),
         "thermal_shutdowns": round(total["thermal_shutdowns"]),
@@ -150,13 +149,28 @@ def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
         f"{next(iter(big['id']), '')}; the largest wants {big['gpus'].max():,.0f} GPUs). "
         "A job runs on one type of server, and beside the peak of inference.",
         "jobs_queued": f"{summary['jobs_queued']:,} jobs were still waiting at the end; their waits count until then.",
-        "inference_unserved_gpu_hours": f"{summary['inference_unserved_gpu_hours']:,.1f} GPU-hours of inference "
-        "went unserved.",
+        "unserved_gpu_hours": f"{summary['unserved_gpu_hours']:,.1f} GPU-hours of inference or fixed load went "
+        "unserved.",
         "overheat_c_h": f"The site overheated: inlets reached {summary['max_inlet_c']:.1f} °C and GPUs "
         f"{summary['max_gpu_c']:.1f} °C.",
-        "unserved_kwh": f"Racks were without power for {summary['downtime_s'] / 60:,.1f} minutes.",
+        "unserved_kwh": f"Servers were off for lack of power or cooling for {summary['downtime_s'] / 60:,.1f} minutes.",
     }
     return [message for key, message in messages.items() if summary[key] > 0]
+
+
+def _cautions(twin: Twin) -> list[str]:
+    """Return what is doubtful about the site or its inputs, whatever happened in the run."""
+    inputs = twin.inputs
+    idle = [f for f in inputs.faults if f.at_s >= inputs.duration_s or f.at_s + 60.0 * f.minutes <= 0]
+    return [
+        *(finding.text for finding in rack_findings(twin.design) if finding.level == "fault"),
+        *(warning for origin in inputs.origins.values() for warning in origin.warnings),
+        *(
+            f"The fault {f.fail!r} at {inputs.start + pd.Timedelta(seconds=f.at_s):%Y-%m-%d %H:%M} lies outside "
+            "the run."
+            for f in idle
+        ),
+    ]
 
 
 def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
@@ -193,7 +207,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "teams": teams.to_dict("records"),
         "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},
     }
-    summary["warnings"] = _warnings(summary, jobs)
+    summary["warnings"] = _cautions(twin) + _warnings(summary, jobs)
     series = meter.series(readings, inputs.start, twin.design.layout.gpus)
     return Run(twin.site, inputs, summary, series, jobs, teams, _rack_table(twin, seconds), timeline(twin))
 

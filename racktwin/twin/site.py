@@ -63,7 +63,7 @@ class Racks(Strict):
     feed_amps: Positive | None = None
     """Its breaker; by default the least that keeps the nameplate at 80%."""
     dual_corded: bool = True
-    """In a 2N site, either side can carry the rack."""
+    """In a 2N site, either side can carry the rack. Otherwise PDU blocks take the sides in turn."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

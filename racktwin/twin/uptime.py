@@ -10,7 +10,7 @@ from scipy import stats
 from racktwin.errors import ConfigError
 from racktwin.twin import meter
 from racktwin.twin.blank import YEAR_S, blank_world, records
-from racktwin.twin.design import Design
+from racktwin.twin.design import LOOP_NAMES, Bank, Design
 from racktwin.twin.engine import codes, monte_carlo
 from racktwin.twin.engine.state import TALLY
 from racktwin.twin.faults import Fault, plan
@@ -22,6 +22,15 @@ from racktwin.twin.twin import Twin
 
 MAX_YEARS = 10_000_000
 COMPARED_IT_LOAD = 0.7
+_UNRATED = dict.fromkeys(
+    [
+        *(f"power.{kind}_kw" for kind in ("ups", "pdu", "transformer", "generator")),
+        *(f"cooling.{loop}_loop.{part}_kw" for loop in LOOP_NAMES for part in ("capacity", "chiller", "tower")),
+        "halls.crah_m3_per_s",
+        "halls.cdu_kw",
+    ]
+)
+"""The designs that are compared are each sized afresh."""
 _HOW = ("{} failure", "{} common cause", "{} maintenance", "{} out of fuel")
 
 
@@ -55,6 +64,18 @@ def _maintenance(design: Design) -> NDArray:
     )
 
 
+def _required(design: Design, bank: Bank) -> int:
+    """Return the units that carry the nameplate load, at the ratings that the site file gives."""
+    required = math.ceil(bank.needed * bank.duty - 1e-6)
+    if required > (bank.needed if bank.kind == codes.PDU else bank.installed):
+        raise ConfigError(
+            f"{design.site.name}: the nameplate load is {bank.duty:.0%} of the rating of {bank.needed} {bank.name} "
+            "units, which even the spares cannot make good. Raise their rating, or leave it out to have them sized."
+        )
+    # Each PDU feeds a block of its own, so larger ones spare none.
+    return bank.needed if bank.kind == codes.PDU else max(required, 1)
+
+
 def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str, Any]:
     """Return the share of time for which the site can power and cool its whole nameplate load."""
     if not 1 <= years <= MAX_YEARS or seed < 0:
@@ -62,6 +83,7 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
     design = Design(site)
     world = blank_world(design, Inputs.build(1), record=False)
     sites, units = world["site"].reshape(1), world["unit"]
+    units["needed"] = [_required(design, bank) for bank in design.banks for _ in range(bank.installed)]
     sites["plant_faults"], sites["seed"] = 1, seed
     if years * YEAR_S * units["failures_per_s"].sum() > 1e9:
         raise ConfigError(f"At these failure rates {years:,} years hold over a billion events. Use fewer years.")
@@ -118,6 +140,6 @@ def compare_redundancy(
     for done, redundancy in enumerate(("N", "N+1", "2N"), 1):
         if progress:
             progress(done / 4)
-        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy})
+        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy, **_UNRATED})
         summary["compared"].append({"redundancy": redundancy, **_with_losses(variant, years, seed)})
     return summary

@@ -14,7 +14,7 @@ from racktwin.twin import Inputs, meter
 from tests.helpers import ROOT
 
 ENV = "racktwin/Cooling-v0"
-RECORDED_RETURN = -129.057
+RECORDED_RETURN = -128.995
 RECORDED_OBSERVATION = [
     0.332,
     0.429,

@@ -63,6 +63,13 @@ def test_sacct(write):
     assert reading.skipped == {"job step": 1, "never started": 1, "uses no GPU": 1}
 
 
+def test_a_running_job_counts_until_the_last_time_in_the_file(write):
+    text = "JobID|Submit|Start|End|AllocTRES\n1|1700000000|1700000000|Unknown|gres/gpu=8\n"
+    text += "2|1700000100|1700000100|1700000900|gres/gpu=1\n"
+
+    assert read(write(text)).frame["duration_s"].tolist() == [900, 800]
+
+
 def test_a_trace_without_a_zone_is_utc_and_says_so(write):
     assert "times have no zone, and are read as UTC" in read(write(SACCT)).notes
 

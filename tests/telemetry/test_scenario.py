@@ -174,3 +174,41 @@ def test_a_scenario_schedules_faults():
 
     assert (on_generator[0], on_generator[-1]) == (pd.Timestamp("2023-07-12 19:00Z"), pd.Timestamp("2023-07-12 21:55Z"))
     assert run.summary["fuel_l"] > 0 == run.summary["unserved_kwh"]
+
+
+def test_a_fault_outside_the_run_is_a_warning():
+    run = simulate(*load_scenario(ROOT / "examples/outage.toml", start="2023-01-01", days=1).only())
+
+    assert "'utility' at 2023-07-12 19:00 lies outside the run" in run.summary["warnings"][1]
+
+
+def test_a_job_in_two_exports_runs_once_and_in_full(write):
+    head = "id,submit,duration_s,gpus\n"
+    files = [
+        write(head + "1,2023-05-31,100,1\n2,2023-05-31,50,1\n", "may.csv"),
+        write(head + "1,2023-05-31,900,1\n", "june.csv"),
+    ]
+
+    assert sorted(inputs(jobs=files).jobs["duration_s"]) == [50, 900]
+
+
+def test_without_days_a_shifted_trace_runs_whole(write):
+    assert len(inputs(jobs=write(TRACE), start="2023-06-01").jobs) == 14
+
+
+def test_each_site_gets_its_own_synthetic_work_and_a_big_job_a_site_that_holds_it(write):
+    path = write('days = 2\n[[sites]]\nsite = "air-12kw"\n[[sites]]\nsite = "llama3-16k"\n', "two.toml")
+    (_, small), (_, large) = load_scenario(path).sites.values()
+    big = write("submit,duration_s,gpus\n2023-06-05,60,2048\n")
+
+    assert offered_share(small) == pytest.approx(0.7, rel=0.03) and large.jobs["gpus"].tolist() == [16_384]
+    assert [len(given.jobs) for _, given in load_scenario(path, jobs=big).sites.values()] == [0, 1]
+
+
+@pytest.mark.parametrize("racks", [[("8x-h100", 1)], [("8x-h100", 8), ("8x-a100", 200)]])
+def test_the_synthetic_mix_suits_tiny_and_lopsided_sites(racks):
+    settings = {"racks": [{"server": server, "servers": count, "per_rack": 1} for server, count in racks]}
+
+    summary = simulate(*load_scenario("air-12kw", settings=settings).only()).summary
+
+    assert summary["jobs_too_big"] == summary["unserved_gpu_hours"] == 0 < summary["jobs_finished"]

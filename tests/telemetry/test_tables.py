@@ -61,7 +61,7 @@ def test_every_variant_reads_the_same(write, name):
 @pytest.mark.parametrize(
     ("content", "tz", "words"),
     [
-        (PLAIN, None, "have no zone.*--tz"),
+        (PLAIN, None, "no exact zone.*--tz"),
         (PLAIN, "Europe/Berln", "Did you mean 'Europe/Berlin'"),
         (PLAIN.replace("2023-03-13", "03/04/2023"), "UTC", "line 2.*day or the month first.*:dmy"),
         (PLAIN.replace(" (EUR/MWh)", ""), "UTC", "per MWh or per kWh"),
@@ -70,6 +70,9 @@ def test_every_variant_reads_the_same(write, name):
         (PLAIN.replace("01:00", "00:00"), "UTC", "another value"),
         ("time\tprice EUR/MWh\n2023-03-13\t1,234\n2023-03-14\t5,678\n", "UTC", "decimal mark"),
         ("Time,Price (EUR/MWh)\n44998.5,1\n", "UTC", "day number, or seconds.*:serial"),
+        ("Time (CET),price_per_mwh\n2023-06-01 02:00,1\n", None, "--tz"),
+        ("submit,duration_s,gpus,timelimit\n2023-06-01,3600,1,120\n", None, "timelimit:min"),
+        ("time,dry_bulb_c,wet_bulb_c\n2023-06-01,20,25\n", None, "swapped"),
         ("Time,Price (EUR/MWh)\n", "UTC", "no rows"),
         ("a,b\n1,2\n", "UTC", "cannot tell.*--map"),
         ("", "UTC", "empty"),
@@ -98,6 +101,18 @@ def test_spreadsheet_day_numbers_are_read_when_named(write):
     frame = read(write("Time,Price (EUR/MWh)\n44998.5,1\n"), tz="+01:00", map=["time=Time:serial"]).frame
 
     assert frame["time"].tolist() == [pd.Timestamp("2023-03-13 11:00Z")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Time (Europe/Berlin),price_per_mwh\n2023-06-01 02:00,1\n",
+        "time,timezone,price_per_mwh\n2023-06-01 02:00,Europe/Berlin,1\n",
+        "Time (UTC+2),price_per_mwh\n2023060102,1\n",
+    ],
+)
+def test_a_zone_that_the_file_states_outranks_the_flag(write, content):
+    assert read(write(content), tz="Asia/Tokyo").frame["time"].tolist() == [pd.Timestamp("2023-06-01 00:00Z")]
 
 
 def test_the_hour_that_a_clock_change_repeats_is_taken_in_order(write):

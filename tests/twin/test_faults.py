@@ -41,7 +41,8 @@ def test_redundancy_survives_what_it_should_and_no_more(kind, redundancy, count,
 def test_2n_survives_a_whole_side_unless_racks_have_one_cord():
     assert drilled(preset("liquid-100kw"), "side:a").summary["outcome"] == "rode through"
     assert drilled(preset("liquid-100kw"), "side:b").summary["outcome"] == "rode through"
-    assert drilled(preset("liquid-100kw", racks__dual_corded=False), "side:a").summary["outcome"] == "load lost"
+    single = drilled(preset("liquid-100kw", racks__dual_corded=False), "side:a").summary
+    assert single["load_lost_kw"] == pytest.approx(single["it_kw_before"] * 60 / 128, rel=0.01)
 
 
 def test_a_pdu_takes_only_its_own_block():
@@ -108,6 +109,23 @@ def test_an_outage_runs_from_battery_to_generator_to_chiller_restart_and_back():
     # Diesel sets make 3.5 to 4.2 kWh from a litre, and a litre makes 2.7 kg of CO2.
     assert 3.5 < series["generator_kw"].sum() / 3600 / result.summary["fuel_l"] < 4.2
     assert series.loc[0:1799, "co2e_kg"].sum() == pytest.approx(2.7 * result.summary["fuel_l"])
+
+
+def test_a_blackout_counts_as_unserved_whether_heat_or_the_battery_ends_it():
+    dark = (Fault("utility", 3600, 120), Fault("generator:all", 3600, 120))
+    usual, run = (simulate(preset("air-12kw"), FULL_LOAD.with_faults(*faults)).summary for faults in ((), dark))
+
+    assert run["thermal_shutdowns"] >= 128 and run["downtime_s"] > 115 * 60
+    assert run["unserved_kwh"] == pytest.approx(usual["it_kwh"] - run["it_kwh"], rel=0.07)
+    assert run["goodput"] == pytest.approx(run["gpu_hours"] / usual["gpu_hours"], abs=0.002)
+
+
+def test_a_drill_meets_the_site_as_earlier_faults_left_it():
+    result = drill(
+        preset("hybrid-40kw", power__fuel_hours=2), FULL_LOAD.with_faults(Fault("utility")), ["chiller"], at_s=50_000
+    )
+
+    assert result.summary["it_kw_before"] == 0 and result.summary["outcome"] == "load lost"
 
 
 def test_the_tank_runs_dry():

@@ -179,7 +179,7 @@ def test_inference_is_served_first_and_a_preempted_job_keeps_its_work():
     run = simulate(small_site(), Inputs.build(1, jobs=job_table(*[(0, 5000, 8)] * 4), inference_gpus=demand))
     ends_s = sorted((run.jobs["end"] - run.inputs.start).dt.total_seconds())
 
-    assert run.summary["inference_unserved_gpu_hours"] == 0
+    assert run.summary["unserved_gpu_hours"] == 0
     assert run.teams.set_index("team").loc["(inference)", "gpu_hours"] == pytest.approx(20)
     # Three jobs give way at 3600 with 1400 s left. One takes the free server at 5000, one at 6400, one at 7200.
     assert ends_s == [5000, 6400, 7800, 8600]
@@ -200,11 +200,11 @@ def test_a_run_starts_with_earlier_jobs_part_done():
 def test_energy_goes_to_jobs_teams_and_idle_and_adds_up():
     jobs = job_table((0, 3600, 8), (0, 7200, 8), (0, 3600, 8), team=["a", "b", "a"], gpu_util=[1, 1, 0.3])
     run = simulate(small_site(), Inputs.build(0.25, jobs=jobs, inference_gpus=4))
-    teams, per_job = run.teams.set_index("team"), run.jobs["it_kwh"]
+    teams, per_job = run.teams.set_index("team"), run.jobs["server_kwh"]
 
     for column in ("facility_kwh", "co2e_kg", "cost", "gpu_hours"):
         assert teams[column].sum() == pytest.approx(run.summary[column], rel=1e-9)
-    assert teams.loc["(idle)", "it_kwh"] == pytest.approx(run.summary["idle_kwh"], rel=1e-5)
+    assert teams.loc["(idle)", "server_kwh"] == pytest.approx(run.summary["idle_kwh"], rel=1e-5)
     assert per_job[1] == pytest.approx(2 * per_job[0], rel=0.02)
     assert 7.5 < per_job[0] < 9  # a loaded 8-GPU H100 server was measured at 8.2 kW on air
     assert per_job[2] < 0.5 * per_job[0]

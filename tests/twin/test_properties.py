@@ -156,7 +156,7 @@ def test_under_any_controls_and_faults_energy_balances_and_gpus_are_given_once(s
         if step % 10 == 9:
             assert_no_gpu_given_twice(twin)
     ledger = twin.state.ledger[0]
-    assert (ledger["it_kwh"] + ledger["overhead_kwh"]).sum() == pytest.approx(facility_kwh, rel=1e-6)
+    assert (ledger["server_kwh"] + ledger["overhead_kwh"]).sum() == pytest.approx(facility_kwh, rel=1e-6)
 
 
 @given(

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from racktwin.twin import availability, compare_redundancy
+from racktwin.errors import ConfigError
+from racktwin.twin import availability, compare_redundancy, load_site
 from racktwin.twin.site_faults import UNIT_RATES
 from racktwin.twin.uptime import downtime_interval
 from tests.helpers import preset
@@ -103,3 +104,14 @@ def test_more_redundancy_buys_availability_with_losses_and_units():
     assert sum(c["minutes_per_year"] for c in spared["downtime_by_cause"]) == pytest.approx(
         spared["downtime_minutes_per_year"]
     )
+
+
+def test_given_ratings_decide_how_many_units_are_needed():
+    spared = only({"ups": {"per_year": 8760 / 999, "repair_hours": 1}}, "N+1", 2)
+
+    # Three modules of 500 kW are all needed for some 1,400 kW.
+    assert 1 - availability(load_site(spared, {"power.ups_kw": 500}), 3000)["availability"] == pytest.approx(
+        3e-3, rel=0.03
+    )
+    with pytest.raises(ConfigError, match="even the spares"):
+        availability(load_site(spared, {"cooling.cold_loop.chiller_kw": 100}))

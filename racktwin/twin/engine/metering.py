@@ -25,9 +25,24 @@ def _cost_per_s(site: Record) -> float:
     return site.grid_w / J_PER_KWH * site.price_per_mwh / 1000.0
 
 
+@inlined
+def _lost_w(site: Record, groups: Record) -> float:
+    """Return the usual draw of the servers that are off for lack of power or of cooling."""
+    lost_w, amiss = site.unpowered_w, site.throttling or site.overheated or site.waking or site.emergency
+    for g in range(len(groups)):
+        group = groups[g]
+        if not (amiss or site.unpowered_w > 0.0):
+            group.usual_w = group.it_w
+        elif group.sides:
+            lost_w += (group.usual_w - group.shared_w) * group.overheated / (group.end - group.first)
+    return lost_w
+
+
 @kernel
-def meter_step(site: Record, meter: Record, halls: Record, loops: Record, sides: Record, dt_s: float) -> None:
+def meter_step(w: World, dt_s: float) -> None:
     """Add a solved step to the readings."""
+    site, meter, halls, loops, sides = w.site, w.meter, w.hall, w.loop, w.side
+    lost_w = _lost_w(site, w.group)
     kwh = dt_s / J_PER_KWH
     meter.seconds += dt_s
     meter.it_kwh += site.it_w * kwh
@@ -61,15 +76,16 @@ def meter_step(site: Record, meter: Record, halls: Record, loops: Record, sides:
     meter.grid_kwh += site.grid_w * kwh
     meter.generator_kwh += site.generator_w * kwh
     meter.battery_kwh += site.battery_w * kwh
-    meter.unserved_kwh += site.lost_w * kwh
-    meter.downtime_s += dt_s if site.lost_w > 0.0 else 0.0
+    meter.unserved_kwh += lost_w * kwh
+    meter.downtime_s += dt_s if lost_w > 0.0 else 0.0
     meter.fuel_l += site.fuel_l_per_s * dt_s
     meter.co2e_kg += _co2e_kg_per_s(site) * dt_s
     meter.cost += _cost_per_s(site) * dt_s
     meter.overheat_c_h += (max(site.max_inlet_c - site.inlet_limit_c, 0.0) + site.excess_k) * dt_s / 3600.0
 
     meter.peak_kw = max(meter.peak_kw, _facility_w(site) / 1000.0)
-    meter.lost_kw = max(meter.lost_kw, site.lost_w / 1000.0)
+    meter.lost_kw = max(meter.lost_kw, lost_w / 1000.0)
+    meter.unpowered_kw = max(meter.unpowered_kw, site.unpowered_w / 1000.0)
     meter.max_servers_down = max(meter.max_servers_down, site.down)
     meter.max_gpu_c = max(meter.max_gpu_c, site.max_gpu_c)
     meter.max_inlet_c = max(meter.max_inlet_c, site.max_inlet_c)
@@ -87,7 +103,7 @@ def meter_step(site: Record, meter: Record, halls: Record, loops: Record, sides:
 def _charge(w: World, job: int, seconds: float) -> float:
     """Charge an account with so many seconds of the whole site's use, and return them."""
     site, account = w.site, w.ledger[job]
-    account.it_kwh += seconds * (site.it_w - site.shared_w) / J_PER_KWH
+    account.server_kwh += seconds * (site.it_w - site.shared_w) / J_PER_KWH
     account.overhead_kwh += seconds * (_facility_w(site) - site.it_w + site.shared_w) / J_PER_KWH
     account.co2e_kg += seconds * _co2e_kg_per_s(site)
     account.cost += seconds * _cost_per_s(site)

@@ -60,17 +60,17 @@ def _switch_side(site: Record, tally: Record, units: Record, sides: Record, a: i
 @inlined
 def _judge(site: Record, tally: Record, units: Record, sides: Record, cause: int) -> float:
     """Settle whether the site is up after an event; return when a battery, tank or hall next runs out."""
-    powered, next_s = False, math.inf
+    live, next_s = 0, math.inf
     for a in range(len(sides)):
         _switch_side(site, tally, units, sides, a)
-        powered |= sides[a].output != 0 and (a == 0 or tally.dual_corded != 0)
+        live += sides[a].output != 0
         for deadline_s in (tally.dark_s[a], tally.fuel_out_s[a] if sides[a].called else math.inf):
             next_s = min(next_s, deadline_s) if deadline_s > site.now_s else next_s
     if not tally.cooling_short:
         tally.hot_s = math.inf
     elif tally.hot_s == math.inf:
         tally.hot_s = site.now_s + COOLING_RIDE_S
-    down = not powered or site.now_s >= tally.hot_s
+    down = live < (1 if tally.dual_corded else len(sides)) or site.now_s >= tally.hot_s
     if down and not tally.down:
         tally.down_since_s, tally.cause = site.now_s, cause
     elif tally.down and not down:

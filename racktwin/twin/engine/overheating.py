@@ -77,7 +77,6 @@ def slow_jobs(w: World, dt_s: float) -> None:
             undone_gpu_h = (1.0 - w.scratch[s].key) * w.server[s].serving_gpus * dt_s / 3600.0
             meter.throttled_gpu_h += undone_gpu_h
             meter.served_gpu_h -= undone_gpu_h
-            meter.unserved_gpu_h += undone_gpu_h if site.it_load < 0.0 else 0.0
 
 
 @kernel
@@ -95,9 +94,11 @@ def trip_and_restart(w: World, dt_s: float) -> None:
                 w.meter.overheated_gpu_h += group.gpus * dt_s / 3600.0
                 if max(w.chip[GPU_C, s] - group.shutdown_c, inlet_c - site.inlet_trip_c) < -RESTART_MARGIN_K:
                     site.overheated -= 1
+                    group.overheated -= 1
                     switch_on(w, s, OVERHEATED)
             elif too_hot and server.state != OFF and server.state != ASLEEP:
                 tripped += 1
+                group.overheated += 1
                 switch_off(w, s, s + 1, OVERHEATED)
     site.overheated += tripped
     w.meter.thermal_shutdowns += tripped

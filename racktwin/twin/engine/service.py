@@ -96,7 +96,7 @@ def _hold_load(w: World, it_load: float, reload: bool) -> None:
     site = w.site
     if it_load == site.it_load and not reload:
         return
-    site.it_load, site.served_gpus = it_load, 0.0
+    site.it_load, site.served_gpus, site.serving_short_gpus = it_load, 0.0, 0.0
     for p in range(len(w.pool)):
         pool = w.pool[p]
         speed, dynamic_w, headroom_w = capped(site, pool, PRETRAIN, it_load)
@@ -106,6 +106,8 @@ def _hold_load(w: World, it_load: float, reload: bool) -> None:
             if w.server[s].state == SERVING:
                 _load_server(w, s, it_load * pool.gpus, True, dynamic_w / max(it_load, 1e-12), headroom_w)
                 site.served_gpus += it_load * pool.gpus * speed * pool.speed
+            else:
+                site.serving_short_gpus += it_load * pool.gpus * speed * pool.speed
 
 
 @kernel

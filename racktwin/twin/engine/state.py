@@ -32,7 +32,7 @@ METER = _record(
     gpu_hours work_gpu_h throttled_gpu_h checkpoint_gpu_h lost_gpu_h stalled_gpu_h overheated_gpu_h
     served_gpu_h unserved_gpu_h delay_job_h completion_s
     jobs_submitted jobs_finished jobs_too_big jobs_stopped jobs_preempted server_failures thermal_shutdowns
-    peak_kw lost_kw max_servers_down max_gpu_c max_inlet_c
+    peak_kw lost_kw unpowered_kw max_servers_down max_gpu_c max_inlet_c
     dry_bulb_c wet_bulb_c carbon_g_per_kwh price_per_mwh inlet_c chilled_water_c facility_liquid_c coolant_c
     battery_share jobs_queued gpus_queued gpus_busy servers_asleep servers_down"""
 )
@@ -53,7 +53,7 @@ SITE = _record(
     due_until_s timer_s service_s serving_gpus served_gpus serving_short_gpus it_load shadow_s
     cross_pod_speed inference_power_share
     dry_bulb_c wet_bulb_c carbon_g_per_kwh price_per_mwh tower_slope
-    it_w gpu_w fan_w supply_w shared_w idle_w base_w lost_w max_gpu_c max_inlet_c excess_k
+    it_w gpu_w fan_w supply_w shared_w idle_w base_w unpowered_w max_gpu_c max_inlet_c excess_k
     lighting_w ups_cooling_w plant_w indoor_loss_w ups_loss_w outdoor_loss_w heater_w
     grid_w generator_w battery_w fuel_l_per_s
     inlet_limit_c inlet_trip_c
@@ -89,10 +89,13 @@ GROUP = _record(
     """idle_w chip_k_per_w chip_j_per_k fan_w air_w_per_k fan_low_c fan_slope fan_least board_k_per_w
     supply_fixed_w supply_linear supply_square_per_w throttle_c shutdown_c liquid_share shared_w wiring_per_w warmest
     resistance_k_per_w end_weight mean_weight
-    it_w gpu_w fans_w supply_w unused_w base_w flow_w_per_k stored_w lost_w""",
-    "first end gpus pool hall block liquid rear_door dual_corded sides",
+    it_w gpu_w fans_w supply_w unused_w base_w flow_w_per_k stored_w usual_w""",
+    "first end gpus pool hall block liquid rear_door dual_corded sides overheated",
 )
-"""Alike servers in one hall and on one PDU block. `sides` has a bit for each side that feeds them now."""
+"""Alike servers in one hall and on one PDU block. `sides` has a bit for each side that feeds them now.
+
+`usual_w` is what they last drew with nothing amiss, and so what goes unserved while they are off.
+"""
 
 SERVER_RECORD = _record(
     "ready_s idle_since_s back_s serving_gpus",
@@ -139,7 +142,7 @@ SHARE = _record(server="i4", gpus="i4", next="i4")
 DUE = _record("time_s", "run")
 USAGE = _record("joules", "job server")
 SCRATCH = _record("key", "server")
-LEDGER = _record("start_s end_s gpu_hours it_kwh overhead_kwh co2e_kg cost", "state stops")
+LEDGER = _record("start_s end_s gpu_hours server_kwh overhead_kwh co2e_kg cost", "state stops")
 SERVER_LEDGER = _record("kwh gpu_c_s max_gpu_c inlet_c_s max_inlet_c")
 LOGGED = _record("time_s value", "what subject")
 

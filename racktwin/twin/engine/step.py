@@ -81,7 +81,9 @@ def _begin(w: World) -> None:
     _read_outside(w, site.now_s, site.now_s)
     for dt_s in (LONGEST_STEP_S, _STEADY_S, _STEADY_S):
         solve_step(w, dt_s)
-    meter_step(site, w.meter, w.hall, w.loop, w.side, _TINY_S)
+    for g in range(len(w.group)):
+        w.group[g].usual_w = w.group[g].it_w
+    meter_step(w, _TINY_S)
     site.usage_length = 0
 
 
@@ -103,7 +105,7 @@ def _advance(w: World, end_s: float) -> None:
         site.step_start_s = site.now_s
         if is_strained(site, w.side):
             bear_strain(w, dt_s)
-        meter_step(site, w.meter, w.hall, w.loop, w.side, dt_s)
+        meter_step(w, dt_s)
         if site.throttling or site.was_throttling:
             slow_jobs(w, dt_s)
         settle_loads(w)

@@ -99,22 +99,22 @@ def _switch_side(w: World, a: int) -> None:
 @inlined
 def _feed_groups(w: World) -> None:
     site = w.site
-    was_lost_w, site.lost_w = site.lost_w, 0.0
+    was_w, site.unpowered_w = site.unpowered_w, 0.0
     for g in range(len(w.group)):
         group, sides = w.group[g], 0
-        for a in range(len(w.side) if group.dual_corded else 1):
-            sides |= ((w.side[a].blocks >> group.block) & 1) << a
+        for a in range(len(w.side)):
+            # With one cord each, blocks of racks take the sides in turn.
+            if group.dual_corded or a == group.block % len(w.side):
+                sides |= ((w.side[a].blocks >> group.block) & 1) << a
         if group.sides and not sides:
-            group.lost_w = max(group.it_w, 1.0)
             switch_off(w, group.first, group.end, UNPOWERED)
         elif sides and not group.sides:
-            group.lost_w = 0.0
             for s in range(group.first, group.end):
                 switch_on(w, s, UNPOWERED)
         group.sides = sides
-        site.lost_w += group.lost_w
-    if site.lost_w != was_lost_w:
-        log(w, RACKS_DARK if site.lost_w > was_lost_w else RACKS_LIVE, 0, abs(site.lost_w - was_lost_w) / 1000.0)
+        site.unpowered_w += 0.0 if sides else max(group.usual_w, 1.0)
+    if site.unpowered_w != was_w:
+        log(w, RACKS_DARK if site.unpowered_w > was_w else RACKS_LIVE, 0, abs(site.unpowered_w - was_w) / 1000.0)
 
 
 @inlined
