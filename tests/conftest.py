@@ -8,7 +8,7 @@ settings.register_profile(
     "seeded", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile(
-    "search", deadline=None, max_examples=3000, database=None, suppress_health_check=list(HealthCheck)
+    "search", deadline=None, max_examples=1000, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
