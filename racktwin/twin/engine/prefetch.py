@@ -45,10 +45,7 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
     """Request what the four worlds after `i` are likely to read first."""
     if i + 4 >= len(b.site):
         return
-    _fetch_lines(b.site[i + 4], 16)
-    _fetch_lines(b.meter[i + 2, 0], 9)
-    _fetch_lines(b.group[i + 2, 0], 10)
-    _fetch_lines(b.loop[i + 2, 0], 20)
+    _fetch_lines(b.site[i + 4], 7)
 
     site = b.site[i + 3]
     _fetch_lines(b.due[i + 3, 0], 4)
@@ -64,7 +61,6 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
         if b.due[i + 2, at].time_s <= site.now_s + step_s:
             _fetch_lines(b.run[i + 2, b.due[i + 2, at].run], 3)
 
-    _fetch_lines(b.pool[i + 2], 4)
     _fetch_lines(b.index[i + 2], 3)
 
     site = b.site[i + 1]
@@ -74,9 +70,6 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
             if b.index[i + 1, row, word] != 0 and (row < 4 or row == MAX_GPUS):
                 _fetch_lines(b.server[i + 1, 64 * word + lowest_bit(b.index[i + 1, row, word])], 4)
                 break
-    # Enough for 128 servers; on a larger site the processor has time to notice the stream itself.
-    _fetch_lines(b.chip[i + 1], 32)
-    _fetch_lines(b.load[i + 1], 64)
     if site.top_serving >= 0:
         _fetch_lines(b.server[i + 1, site.top_serving], 4)
     for at in range(min(site.due_length, _SOONEST)):
