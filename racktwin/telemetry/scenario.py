@@ -60,7 +60,10 @@ def _table(source: str | Path | Site) -> tuple[Table, Path]:
     if "racks" in table or not {"sites", "jobs", "start", "days"} & set(table):
         return {"sites": [{"site": str(source)}]}, Path()
     check_format(table.get("format", FORMAT), FORMAT, path)
-    return validated(ScenarioFile, table, path).model_dump(), path.parent
+    spec = validated(ScenarioFile, table, path)
+    if spec.it_load is not None and (spec.jobs.file or spec.jobs.load or spec.inference):
+        raise ConfigError(f"{path}: it_load takes every GPU, so it cannot stand beside [jobs] or [inference].")
+    return spec.model_dump(), path.parent
 
 
 def _with_files(entry: Table, paths: Paths, tz: str | None, mapping: list[str]) -> Table:

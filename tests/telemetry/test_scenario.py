@@ -164,6 +164,8 @@ set = { "power.redundancy" = "N" }
 
     assert len(east.jobs) + len(west.jobs) == 14 and set(east.jobs["team"]) == {"t1"}
     assert east.outside["price_per_mwh"].mean() == pytest.approx(50) and west_site.power.redundancy == "N"
+    with pytest.raises(ConfigError, match="cannot stand beside"):
+        load_scenario(write("it_load = 0.5\n" + text, "both.toml"))
     with pytest.raises(ConfigError, match="Did you mean 'weather'"):
         load_scenario(write(text + 'wether = "x"', "typo.toml"))
 
