@@ -132,6 +132,7 @@ def _failure_fields(site: Site) -> Fields:
         "checkpoint_s_per_gpu": faults.checkpoint_gb_per_gpu / site.network.storage_gb_per_s,
         "checkpoint_interval_s": 60.0 * (faults.checkpoint_minutes or 0.0), "restart_s": 60.0 * faults.restart_minutes,
         "generator_no_start": faults.generator_no_start, "switch_no_transfer": faults.switch_no_transfer,
+        "generator_late_s": faults.generator_late_s,
         "generator_failures_per_s": 1.0 / (3600.0 * faults.generator_run_hours),
     }  # fmt: skip
 

@@ -122,6 +122,8 @@ class Faults(Strict):
     """Share of a utility feed's failures that, in a 2N site, take both feeds."""
     generator_no_start: Share = 0.0094
     """Chance that a generator fails to start (NREL REopt)."""
+    generator_late_s: NonNegative = 45
+    """With `plant` on, generators take the load up to this much after `power.generator_start_s`."""
     generator_run_hours: Positive = 1100
     """Mean running time to a failure (NREL REopt)."""
     switch_no_transfer: Share = 0.0013

@@ -128,6 +128,17 @@ def test_a_drill_meets_the_site_as_earlier_faults_left_it():
     assert result.summary["it_kw_before"] == 0 and result.summary["outcome"] == "load lost"
 
 
+def test_by_chance_generators_start_late_or_not_at_all():
+    site = preset(
+        "hybrid-40kw", power__redundancy="N", power__units=1, faults={"plant": True, "generator_no_start": 0.2}
+    )
+    running = Twin(site, FULL_LOAD.with_faults(Fault("utility")), 400).run(90, 1.0)["generator_kwh"] > 0
+    starts_s = running.argmax(axis=1)[running.any(axis=1)]
+
+    assert len(starts_s) / 400 == pytest.approx(0.8, abs=0.06)
+    assert 15 <= starts_s.min() < 18 and 57 < starts_s.max() <= 60
+
+
 def test_the_tank_runs_dry():
     twin = Twin(preset("hybrid-40kw", power__fuel_hours=2), FULL_LOAD.with_faults(Fault("utility")))
     tank_l = twin.state.side["tank_l"].item()

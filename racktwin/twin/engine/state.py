@@ -58,7 +58,7 @@ SITE = _record(
     grid_w generator_w battery_w fuel_l_per_s
     inlet_limit_c inlet_trip_c
     battery_s peukert recharge_share generator_start_s generator_no_start switch_no_transfer
-    generator_failures_per_s chiller_restart_s chillers_ready_s trip_reset_s emergency_cap
+    generator_late_s generator_failures_per_s chiller_restart_s chillers_ready_s trip_reset_s emergency_cap
     unit_event_s changed_s
     failure_s failures_per_server_s age_s wear_per_s heat_reference_c heat_doubling_k
     checkpoint_s checkpoint_s_per_gpu checkpoint_interval_s restart_s""",

@@ -30,10 +30,12 @@ from racktwin.twin.engine.codes import (
     UPS,
     UTILITY,
 )
-from racktwin.twin.engine.events import log
+from racktwin.twin.engine.events import log, uniform
 from racktwin.twin.engine.lifecycle import switch_off, switch_on
 from racktwin.twin.engine.state import World
 from racktwin.twin.engine.units import draw_unit_failure, is_up, refuses_call
+
+_FIRST_START_STREAM = 8
 
 
 @inlined
@@ -50,6 +52,8 @@ def _count_stages(w: World) -> None:
 def _call_generators(w: World, a: int, called: int) -> None:
     site, side = w.site, w.side[a]
     side.called, side.generator_ready_s = called, site.now_s + site.generator_start_s
+    if site.plant_faults:
+        side.generator_ready_s += site.generator_late_s * uniform(site.seed, _FIRST_START_STREAM + a, int(site.now_s))
     for u in range(len(w.unit)):
         unit = w.unit[u]
         if unit.place != a or (unit.kind != GENERATOR and unit.kind != SWITCH) or not is_up(unit):
