@@ -20,7 +20,7 @@ def workbook():
 
 VARIANTS = {
     "plain": PLAIN,
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "mark and CRLF": b"\xef\xbb\xbf" + PLAIN.replace("\n", "\r\n").encode(),
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "Windows-1252": PLAIN.replace("EUR", "€").encode("cp1252"),
@@ -77,7 +77,7 @@ def test_every_variant_reads_the_same(write, name):
         ("a,b\n1,2\n", "UTC", "cannot tell.*--map"),
         ("", "UTC", "empty"),
         (b"\x00\x01\x02", "UTC", "not text"),
-        (gzip.compress(PLAIN.encode())[:-12], "UTC", "cut short"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "UTC", "cut short"),
         ('{"hourly": {"time": [', "UTC", "not valid JSON"),
         ('{"hourly": 3}', "UTC", "not laid out"),
     ],
