@@ -1,7 +1,7 @@
 """Scoring policies on the same episodes, with paired intervals."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,7 @@ def interval(values: NDArray) -> list[float]:
 
 def _score(task: Task, policy: Policy, rollout: Rollout, default: Rollout) -> dict[str, Any]:
     total, usual, count = meter.totals(rollout.totals), meter.totals(default.totals), len(rollout.objective)
-
-    def useful(sums: dict[str, float]) -> float:
-        return sums["work_gpu_h"] - sums["lost_gpu_h"] + sums["served_gpu_h"]
+    work, usual_work = meter.useful_gpu_h(total), meter.useful_gpu_h(usual)
 
     def saving(*names: str) -> float | None:
         before = sum(usual[name] for name in names)
@@ -66,7 +64,7 @@ def _score(task: Task, policy: Policy, rollout: Rollout, default: Rollout) -> di
         "cooling_and_fan_saving": saving("cooling_kwh", "server_fan_kwh"),
         "max_inlet_c": total["max_inlet_c"],
         "max_gpu_c": total["max_gpu_c"],
-        "work_done_share": useful(total) / useful(usual) if useful(usual) > 0 else 1.0,
+        "work_done_share": work / usual_work if usual_work > 0 else 1.0,
         "late_share": 0.0,
         "mean_completion_s": meter.share(total["completion_s"], total["jobs_finished"]) or 0.0,
         "mean_controls": task.to_controls(rollout.actions.mean(axis=(0, 1))),
@@ -145,7 +143,7 @@ def evaluate(
             _score(task, policy, rollout, rollouts[0]) for policy, rollout in zip(everyone, rollouts, strict=True)
         ],
         "verdict": _verdict(everyone, rollouts),
-        "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},
+        "inputs": inputs.described(),
         "warnings": [caution for policy in policies for caution in _cautions(task, inputs, policy)],
     }
     return Evaluation(task, inputs, summary, starts_s, rollouts)

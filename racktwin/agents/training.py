@@ -2,7 +2,6 @@
 
 import copy
 import time
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -84,7 +83,7 @@ def train(
         "weights": task.weights,
         "start": inputs.start.isoformat(),
         "end": inputs.end.isoformat(),
-        "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},
+        "inputs": inputs.described(),
         "best_constant": task.to_controls(constant.action),
         "curve": curve,
     }

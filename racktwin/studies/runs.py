@@ -10,7 +10,7 @@ from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Run, Site, meter, simulate
-from racktwin.twin.simulation import WASTE, Controller, Progress
+from racktwin.twin.simulation import Controller, Progress, service_figures
 
 
 def _controller(
@@ -72,14 +72,10 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
             total[key] = first if len(set(values)) == 1 else None
         elif all(isinstance(value, int | float) for value in values):
             total[key] = sum(values)
-    waits = pd.concat([run.jobs["wait_s"] for run in runs.values()]).dropna()
-    wasted = sum(total[f"{name}_gpu_hours"] for name in WASTE)
+    total |= service_figures(total, pd.concat([run.jobs["wait_s"] for run in runs.values()]))
     total |= meter.ratios(total) | {
         "site": ", ".join(runs),
-        "goodput": meter.share(total["useful_gpu_hours"], total["useful_gpu_hours"] + wasted),
         "peak_kw": float(pd.concat([run.series["facility_kw"] for run in runs.values()], axis=1).sum(axis=1).max()),
-        "wait_mean_s": float(waits.mean()) if len(waits) else 0.0,
-        "wait_p95_s": float(waits.quantile(0.95)) if len(waits) else 0.0,
         "warnings": [f"{name}: {warning}" for name, run in runs.items() for warning in run.summary["warnings"]],
         "sites": summaries,
     }

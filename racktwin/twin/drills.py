@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def _setting(site: Site, inputs: Inputs, at_s: float | None, minutes: float) -> 
     weather = inputs.outside[int(at_s // inputs.cell_s)]
     facts = {"site": site.name, "figures": "simulated", "at": time.isoformat(), "minutes": minutes}
     facts |= {"dry_bulb_c": float(weather.dry_bulb_c), "wet_bulb_c": float(weather.wet_bulb_c)}
-    facts["inputs"] = {name: asdict(origin) for name, origin in inputs.origins.items() if name in ("jobs", "weather")}
+    facts["inputs"] = {name: origin for name, origin in inputs.described().items() if name in ("jobs", "weather")}
     return load_site(site, {"faults.servers": False, "faults.plant": False}), at_s, facts
 
 

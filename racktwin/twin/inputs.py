@@ -1,7 +1,7 @@
 """What the outside world does to a site during a run, on one UTC clock."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -125,6 +125,10 @@ class Inputs:
     @property
     def end(self) -> pd.Timestamp:
         return self.start + pd.Timedelta(seconds=self.duration_s)
+
+    def described(self) -> dict[str, dict[str, Any]]:
+        """Return each input's origin as plain data, for a summary or a record."""
+        return {name: asdict(origin) for name, origin in self.origins.items()}
 
     def with_faults(self, *faults: Fault) -> Self:
         """Return these inputs with further scheduled faults."""

@@ -49,6 +49,11 @@ def totals(readings: NDArray) -> dict[str, float]:
     return {name: figure(total, name) for name in PARTS} | total
 
 
+def useful_gpu_h(total: dict[str, float]) -> float:
+    """Return the work that was done and kept, by jobs and by unqueued load."""
+    return total["work_gpu_h"] - total["lost_gpu_h"] + total["served_gpu_h"]
+
+
 def share(part: float, whole: float) -> float | None:
     """Return a ratio, or None where it is undefined."""
     return part / whole if whole > 1e-9 else None

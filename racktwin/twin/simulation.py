@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from racktwin.twin.timeline import timeline
 from racktwin.twin.twin import Twin
 
 MAX_STEPS = 5_000_000
-WASTE = ("lost", "checkpoint", "throttled", "stalled", "unserved")
+_WASTE = ("lost", "checkpoint", "throttled", "stalled", "unserved")
 """The kinds of GPU-hours that goodput counts against the useful ones."""
 _CHARGES = ["server_kwh", "overhead_kwh", "co2e_kg", "cost"]
 
@@ -121,21 +121,28 @@ def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
     return servers.groupby(["rack", "hall", "group"]).agg(how).reset_index()
 
 
+def service_figures(hours: dict[str, Any], waits_s: pd.Series) -> dict[str, float | None]:
+    """Return goodput and the waits' statistics, from a summary's `_gpu_hours` figures and the jobs' waits."""
+    waits_s, useful = waits_s.dropna(), hours["useful_gpu_hours"]
+    return {
+        "goodput": meter.share(useful, useful + sum(hours[f"{name}_gpu_hours"] for name in _WASTE)),
+        "wait_mean_s": float(waits_s.mean()) if len(waits_s) else 0.0,
+        "wait_p95_s": float(waits_s.quantile(0.95)) if len(waits_s) else 0.0,
+    }
+
+
 def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
-    states, waits = jobs["state"].value_counts(), jobs["wait_s"].dropna()
-    useful = total["work_gpu_h"] - total["lost_gpu_h"] + total["served_gpu_h"]
-    hours = {f"{name}_gpu_hours": round(max(total[f"{name}_gpu_h"], 0.0), 6) for name in WASTE}
+    states = jobs["state"].value_counts()
+    hours = {f"{name}_gpu_hours": round(max(total[f"{name}_gpu_h"], 0.0), 6) for name in _WASTE}
+    hours["useful_gpu_hours"] = meter.useful_gpu_h(total)
     return {
         "jobs_submitted": len(jobs),
         "jobs_carried_in": int((jobs["wait_s"].isna() & (jobs["state"] != "too big")).sum()),
         **{f"jobs_{state.replace(' ', '_')}": int(states[state]) for state in codes.JOB_STATES[1:]},
         "jobs_preempted": round(total["jobs_preempted"]),
-        "wait_mean_s": float(waits.mean()) if len(waits) else 0.0,
-        "wait_p95_s": float(waits.quantile(0.95)) if len(waits) else 0.0,
         "gpu_hours": total["gpu_hours"],
-        "useful_gpu_hours": useful,
-        "goodput": meter.share(useful, useful + sum(hours.values())),
         **hours,
+        **service_figures(hours, jobs["wait_s"]),
         "unplanned_stops": round(total["jobs_stopped"]),
         "server_failures": round(total["server_failures"]),
         "thermal_shutdowns": round(total["thermal_shutdowns"]),
@@ -205,7 +212,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "failures_by_cause": {cause: count for cause, count in causes if count},
         "energy_balance_error": meter.balance_error(total, float(twin.stored_heat_kwh()[0]) - stored_before_kwh),
         "teams": teams.to_dict("records"),
-        "inputs": {name: asdict(origin) for name, origin in inputs.origins.items()},
+        "inputs": inputs.described(),
     }
     summary["warnings"] = _cautions(twin) + _warnings(summary, jobs)
     series = meter.series(readings, inputs.start, twin.design.layout.gpus)
