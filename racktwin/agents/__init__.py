@@ -1,9 +1,23 @@
 """Controllers, their training and their evaluation. Only `train` loads torch."""
 
 from racktwin.agents.evaluation import evaluate
-from racktwin.agents.policies import Constant, Policy, as_controller
-from racktwin.agents.saved import Network, load_policy
+from racktwin.agents.network import Network
+from racktwin.agents.policies import Constant, Policy
+from racktwin.agents.safety import Controller
+from racktwin.agents.saved import load_policy, save_policy, shipped_policy
 from racktwin.agents.training import train
-from racktwin.agents.tuning import best_constant
+from racktwin.agents.tuning import rival, tune
 
-__all__ = ["Constant", "Network", "Policy", "as_controller", "best_constant", "evaluate", "load_policy", "train"]
+__all__ = [
+    "Constant",
+    "Controller",
+    "Network",
+    "Policy",
+    "evaluate",
+    "load_policy",
+    "rival",
+    "save_policy",
+    "shipped_policy",
+    "train",
+    "tune",
+]

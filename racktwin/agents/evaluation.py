@@ -1,4 +1,4 @@
-"""Scoring policies on the same episodes, with paired intervals."""
+"""Scoring policies on the same episodes, as they are and under shifts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
 
-from racktwin.agents.policies import Policy, design_setpoints
-from racktwin.agents.rollouts import Rollout, roll_out, spread_starts
-from racktwin.agents.saved import Network
-from racktwin.envs.episodes import Episodes
+from racktwin.agents import hindsight, scores
+from racktwin.agents.network import Network
+from racktwin.agents.policies import KINDS, Policy, default_policy
+from racktwin.agents.rollouts import Rollout, roll_out, spread_starts, transitions
+from racktwin.agents.shifts import SHIFTS
+from racktwin.envs.episodes import Episodes, Period
+from racktwin.envs.making import episodes_for
+from racktwin.envs.placement import FleetEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
-from racktwin.twin import Inputs, meter
+from racktwin.twin import meter
 from racktwin.twin.inputs import DAY_S
-from racktwin.twin.simulation import Progress
+from racktwin.twin.simulation import Progress, part_of
 
-LONGEST_EPISODE_DAYS = 7.0
-_MEANS = ("facility_kwh", "it_kwh", "cooling_kwh", "server_fan_kwh", "idle_kwh", "water_l", "co2e_kg", "overheat_c_h")
+LONGEST_DAYS = {"cooling": 7.0, "scheduling": 7.0, "placement": 14.0}
+_SHIFTED_EPISODES, _SHIFTED_SHARE = 12, 2 / 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,122 +31,174 @@ class Evaluation:
     """Scores as `racktwin evaluate --json` gives them, and what each policy did in each step."""
 
     task: Task
-    inputs: Inputs
+    period: Period
     summary: dict[str, Any]
     starts_s: NDArray[np.float64]
     rollouts: list[Rollout]
 
-
-def interval(values: NDArray) -> list[float]:
-    """Return Student's 95% interval for the mean."""
-    half = float(stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values)))
-    return [float(values.mean()) - half, float(values.mean()) + half]
-
-
-def _score(task: Task, policy: Policy, rollout: Rollout, default: Rollout) -> dict[str, Any]:
-    total, usual, count = meter.totals(rollout.totals), meter.totals(default.totals), len(rollout.objective)
-    work, usual_work = meter.useful_gpu_h(total), meter.useful_gpu_h(usual)
-
-    def saving(*names: str) -> float | None:
-        before = sum(usual[name] for name in names)
-        return meter.share(before - sum(total[name] for name in names), before)
-
-    assert rollout.actions is not None
-    return {
-        "name": policy.name,
-        "kind": policy.kind,
-        "objective": float(rollout.objective.mean()),
-        "objective_interval": interval(rollout.objective),
-        "objective_terms": dict(
-            zip(task.terms, task.objective_terms(rollout.totals).mean(axis=0).tolist(), strict=True)
-        ),
-        "difference": float((rollout.objective - default.objective).mean()),
-        "difference_interval": interval(rollout.objective - default.objective),
-        **{name: total[name] / count for name in _MEANS},
-        "facility_saving": saving("facility_kwh"),
-        "cooling_and_fan_saving": saving("cooling_kwh", "server_fan_kwh"),
-        "max_inlet_c": total["max_inlet_c"],
-        "max_gpu_c": total["max_gpu_c"],
-        "work_done_share": work / usual_work if usual_work > 0 else 1.0,
-        "late_share": 0.0,
-        "mean_completion_s": meter.share(total["completion_s"], total["jobs_finished"]) or 0.0,
-        "mean_controls": task.to_controls(rollout.actions.mean(axis=(0, 1))),
-    }
+    def transitions(self) -> pd.DataFrame:
+        """Return every policy's steps, for offline RL."""
+        starts = self.period.start + pd.to_timedelta(self.starts_s, unit="s")
+        frames = [transitions(self.task, rollout, starts, self.summary["step_s"]) for rollout in self.rollouts]
+        names = [policy["name"] for policy in self.summary["policies"]][: len(frames)]
+        return pd.concat(frames, keys=names, names=["policy"]).reset_index("policy").reset_index(drop=True)
 
 
-def _verdict(policies: Sequence[Policy], rollouts: list[Rollout]) -> str:
-    order = np.argsort([rollout.objective.mean() for rollout in rollouts], kind="stable")
-    if len(order) < 2:
-        return "There is no other policy to compare with."
-    best, second = (policies[at].name for at in order[:2])
-    lead = rollouts[order[1]].objective - rollouts[order[0]].objective
-    low, high = (100.0 * bound / rollouts[order[1]].objective.mean() for bound in interval(lead))
-    if low > 0:
-        return (
-            f"'{best}' beats '{second}' by {(low + high) / 2:.2f}% of the objective (95% interval {low:.2f} to "
-            f"{high:.2f})."
+def _batch(task: Task, period: Period, count: int, longest_days: float) -> tuple[Episodes, NDArray[np.float64]]:
+    """Return episodes and their starts, such that no job arrives in two of them."""
+    days = min(period.duration_s / DAY_S / max(count, 1), longest_days)
+    if not 2 <= count <= 1000 or days * DAY_S < max(task.step_s, 900.0):
+        raise ConfigError(
+            f"An evaluation needs 2 to 1,000 episodes of at least {max(task.step_s / 60, 15):g} minutes each; "
+            f"{count} do not suit these inputs."
         )
-    return (
-        f"'{best}' and '{second}' are tied: the 95% interval of their difference, {low:.2f} to {high:.2f}%, "
-        "includes zero."
+    batch = episodes_for(task, period, count, episode_days=days)
+    batch.latest_start_s = max(batch.latest_start_s, (count - 1) * batch.arrivals_s)
+    return batch, spread_starts(batch, count)
+
+
+def _run(
+    batch: Episodes, starts_s: NDArray, policies: list[Policy], seed: int, keep: bool, tell: Progress
+) -> tuple[list[scores.Score], list[Rollout]]:
+    rollouts, rows = list[Rollout](), list[scores.Score]()
+    for policy in policies:
+        rollouts.append(roll_out(batch, policy, starts_s, seed + np.arange(batch.worlds), keep))
+        taken = sum(row["name"].partition(" #")[0] == policy.name for row in rows)
+        name = f"{policy.name} #{taken + 1}" if taken else policy.name
+        rows.append(scores.score(batch.task, name, policy.kind, rollouts[-1], rollouts[0]))
+        tell(len(rollouts) / len(policies))
+    return rows, rollouts
+
+
+def _add_bound(batch: FleetEpisodes, starts_s: NDArray, rows: list[scores.Score], rollouts: list[Rollout]) -> None:
+    """Add the hindsight LP, and each policy's share of its saving: as metered, and in the LP's own linear measure."""
+    linear_kg = [hindsight.job_carbon_kg(batch, starts_s, rollout.steps["readings"]) for rollout in rollouts]
+    saved_kg, default = linear_kg[0] - hindsight.least_job_carbon_kg(batch, starts_s), rows[0]
+    carbon_kg = rollouts[0].totals["co2e_kg"] - saved_kg
+    bound = dict.fromkeys(default) | scores.objective_figures(
+        "hindsight LP", "bound", batch.task.weights["carbon"] * carbon_kg, rollouts[0].objective
     )
+    bound |= {
+        "co2e_kg": float(carbon_kg.mean()),
+        "work_done_share": 1.0,
+        "late_share": 0.0,
+        "relaxes": hindsight.RELAXES,
+    }
+    most_kg = default["co2e_kg"] - bound["co2e_kg"]
+    rows.append(bound | {"carbon_saving": meter.share(most_kg, default["co2e_kg"])})
+    for row, kg in zip(rows, [*linear_kg, linear_kg[0] - saved_kg], strict=True):
+        row["share_of_bound"] = meter.share(default["co2e_kg"] - row["co2e_kg"], most_kg)
+        row["linear_share_of_bound"] = meter.share(float((linear_kg[0] - kg).sum()), float(saved_kg.sum()))
+        row["job_carbon_saving"] = meter.share(float((linear_kg[0] - kg).sum()), float(linear_kg[0].sum()))
 
 
-def _cautions(task: Task, inputs: Inputs, policy: Policy) -> list[str]:
-    if not isinstance(policy, Network):
-        return []
-    record, cautions = policy.record, [policy.misfit(task)]
-    overlap = min(pd.Timestamp(record["end"]), inputs.end) - max(pd.Timestamp(record["start"]), inputs.start)
-    weather = inputs.origins.get("weather")
-    same_weather = weather is not None and record["inputs"].get("weather", {}).get("source") == weather.source
-    if same_weather and overlap > pd.Timedelta(0):
+def _shifted(
+    task: Task, period: Period, policies: list[Policy], count: int, seed: int, progress: Progress
+) -> list[dict[str, Any]]:
+    results, wanted = [], [name for name, (tasks, _, _) in SHIFTS.items() if task.name in tasks]
+    for at, name in enumerate(wanted):
+        _, make, meaning = SHIFTS[name]
+        if (shifted := make(task, period)) is not None:
+            batch, starts_s = _batch(
+                task, shifted, min(count, _SHIFTED_EPISODES), _SHIFTED_SHARE * LONGEST_DAYS[task.name]
+            )
+            rows = _run(
+                batch, starts_s, policies, seed, False, part_of(progress, at / len(wanted), (at + 1) / len(wanted))
+            )[0]
+            described = {
+                "name": name,
+                "meaning": meaning,
+                "episodes": batch.worlds,
+                "episode_days": batch.arrivals_s / DAY_S,
+            }
+            results.append(described | {"policies": rows, "verdict": scores.verdict(rows)})
+    return results
+
+
+def overlap_days(record: dict[str, Any], period: Period) -> float:
+    """Return for how long a period has the very weather or carbon of another, given by `start`, `end` and `inputs`."""
+    overlap = min(pd.Timestamp(record["end"]), period.end) - max(pd.Timestamp(record["start"]), period.start)
+    sources = [
+        {
+            (key.split()[-1], name)
+            for key, origin in inputs.items()
+            if key.endswith(("weather", "carbon"))
+            for name in origin["source"].split(", ")
+        }
+        for inputs in (record["inputs"], period.described())
+    ]
+    return max(overlap / pd.Timedelta(days=1), 0.0) if sources[0] & sources[1] else 0.0
+
+
+def _cautions(batch: Episodes, policies: Sequence[Policy]) -> list[str]:
+    cautions = []
+    for network in (policy for policy in policies if isinstance(policy, Network)):
+        cautions += network.misfits()
+        if days := overlap_days(network.record, batch.period):
+            cautions.append(
+                f"{network.name} was trained on {days:.0f} days of these very inputs, so its score flatters it."
+            )
+    if isinstance(batch, FleetEpisodes) and batch.arrivals_s < 3 * DAY_S:
         cautions.append(
-            f"{policy.name} was trained on {overlap / pd.Timedelta(days=1):.0f} days of this very weather, "
-            "so its score flatters it."
+            f"Jobs arrive for only {batch.arrivals_s / 3600:.0f} h of each episode, "
+            "so the sites then empty and savings "
+            "say little about a steady load. Give a longer period, or fewer --episodes."
         )
-    return [caution for caution in cautions if caution]
+    return cautions
 
 
 def evaluate(
     task: Task,
-    inputs: Inputs,
+    period: Period,
     policies: Sequence[Policy] = (),
     *,
-    episodes: int = 24,
+    episodes: int | None = None,
+    shifts: bool = False,
+    bound: bool = True,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Run the design setpoints and each policy through the same episodes, which do not overlap.
+    """Run the default and each policy through the same episodes, which do not overlap: 24, or 12 in a short period.
 
-    Figures are means for one episode. Differences and savings are against the design setpoints.
+    Figures are means for one episode. Differences and savings are against the default. `bound` adds the hindsight LP
+    to placement, and `shifts` scores all policies again under conditions that none was tuned for.
     """
-    days = min(inputs.duration_s / DAY_S / max(episodes, 1), LONGEST_EPISODE_DAYS)
-    if not 2 <= episodes <= 1000 or days * DAY_S < 900:
-        raise ConfigError(
-            f"An evaluation needs 2 to 1,000 episodes of at least 15 minutes each; {episodes} do not suit these inputs."
-        )
-    batch = Episodes(task, inputs, episodes, episode_days=days)
-    starts_s, everyone, rollouts = spread_starts(batch, episodes), [design_setpoints(task), *policies], []
-    for policy in everyone:
-        rollouts.append(roll_out(batch, policy, starts_s, seed + np.arange(episodes), keep=True))
-        if progress:
-            progress(len(rollouts) / len(everyone))
+    for policy in policies:
+        if (
+            not isinstance(getattr(policy, "name", None), str)
+            or getattr(policy, "kind", None) not in KINDS[1:-1]
+            or not hasattr(policy, "act")
+        ):
+            raise ConfigError(
+                f"A policy has a `name`, a `kind` ({', '.join(KINDS[1:-1])}) and `act(observations)`; "
+                f"{policy!r} does not."
+            )
+    longest_days = LONGEST_DAYS[task.name]
+    count = (24 if period.duration_s >= 12 * longest_days * DAY_S else 12) if episodes is None else episodes
+    batch, starts_s = _batch(task, period, count, longest_days)
+    everyone, main_share = [default_policy(task), *policies], 0.6 if shifts else 1.0
+    rows, rollouts = _run(batch, starts_s, everyone, seed, True, part_of(progress, 0.0, main_share))
+    for row, rollout in zip(rows, rollouts, strict=True):
+        row["mean_controls"] = task.to_controls(rollout.steps["actions"].mean(axis=(0, 1)))
+        row["better_than"] = {other["name"]: scores.lead(row, other) for other in rows if other is not row}
+    if bound and isinstance(batch, FleetEpisodes):
+        _add_bound(batch, starts_s, rows, rollouts)
     summary = {
         "task": task.name,
         "env_id": task.env_id,
-        "site": task.site.name,
+        "site": task.title,
         "figures": "simulated",
-        "start": inputs.start.isoformat(),
-        "end": inputs.end.isoformat(),
-        "episodes": episodes,
-        "episode_days": batch.length * batch.step_s / DAY_S,
+        "start": period.start.isoformat(),
+        "end": period.end.isoformat(),
+        "episodes": count,
+        "episode_days": batch.arrivals_s / DAY_S,
         "step_s": batch.step_s,
+        "unit": task.unit,
         "weights": task.weights,
-        "policies": [
-            _score(task, policy, rollout, rollouts[0]) for policy, rollout in zip(everyone, rollouts, strict=True)
-        ],
-        "verdict": _verdict(everyone, rollouts),
-        "inputs": inputs.described(),
-        "warnings": [caution for policy in policies for caution in _cautions(task, inputs, policy)],
+        "policies": rows,
+        "verdict": scores.verdict(rows),
+        "shifts": _shifted(task, period, everyone, count, seed, part_of(progress, main_share, 1.0)) if shifts else [],
+        "inputs": period.described(),
+        "warnings": _cautions(batch, policies),
     }
-    return Evaluation(task, inputs, summary, starts_s, rollouts)
+    return Evaluation(task, period, summary, starts_s, rollouts)

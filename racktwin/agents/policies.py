@@ -6,22 +6,32 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from racktwin.envs.episodes import Episodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
-from racktwin.twin import Twin
-from racktwin.twin.simulation import Controller
+
+KINDS = ("default", "constant", "rule", "optimiser", "learned", "bound")
 
 
 class Policy(Protocol):
-    """Anything that maps a batch of observations to a batch of actions."""
+    """Anything that maps a batch of observations to a batch of actions.
+
+    One that keeps state, or plans on the twin, also has `start(episodes)`, which is called as each batch begins.
+    """
 
     name: str
     kind: str
-    """One of default, constant, rule, optimiser, learned and bound."""
+    """One of default, constant, rule, optimiser and learned."""
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
         """Return one action for each row of observations."""
         ...
+
+
+def start(policy: object, episodes: Episodes) -> None:
+    """Tell a policy that new episodes have begun, if it wants to know."""
+    if hasattr(policy, "start"):
+        policy.start(episodes)
 
 
 @dataclass
@@ -36,21 +46,13 @@ class Constant:
         return np.broadcast_to(self.action, (len(observations), self.action.shape[-1]))
 
 
-def design_setpoints(task: Task) -> Constant:
-    """Return the site file's own setpoints as a policy."""
-    action = task.to_action()
-    for scale, value in zip(task.actions, action, strict=True):
-        if abs(value) > 1 + 1e-9:
+def default_policy(task: Task) -> Constant:
+    """Return what the site does when it is left alone, as a policy."""
+    usual = task.default_controls()
+    for scale in task.actions:
+        if not scale.low - 1e-9 <= usual[scale.name] <= scale.high + 1e-9:
             raise ConfigError(
-                f"setpoints.{scale.name} lies outside the {task.name} task's range, {scale.low:g} to {scale.high:g}."
+                f"The site's {scale.name}, {usual[scale.name]:g}, lies outside the {task.name} task's range, "
+                f"{scale.low:g} to {scale.high:g}."
             )
-    return Constant(action, "design setpoints", "default")
-
-
-def as_controller(task: Task, policy: Policy) -> Controller:
-    """Return a policy in the form that `simulate` takes."""
-
-    def control(twin: Twin) -> None:
-        task.apply(twin, policy.act(task.observe(twin)))
-
-    return control
+    return Constant(task.to_action(), task.default_name, "default")

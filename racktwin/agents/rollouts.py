@@ -1,41 +1,88 @@
 """Running a policy through fixed episodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.agents.policies import Policy
+from racktwin.agents.safety import Guarded
 from racktwin.envs.episodes import Episodes
+from racktwin.envs.placement import FleetEpisodes
+from racktwin.envs.task import Scale, Task
 from racktwin.twin import meter
 from racktwin.twin.engine.state import METER
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """Each episode's meter totals and objective; with `keep`, also its actions and readings by step."""
+    """Each episode's meter totals, objective and share of steps under the safety layer.
+
+    `drained_gpu_h` is the part of its work that an episode left behind. With `keep`, `steps` holds, by episode and
+    step, `observations` (and one after the last step), `actions`, `rewards`, `terms`, `fallbacks`, and `readings`
+    by site.
+    """
 
     totals: NDArray
     objective: NDArray[np.float64]
-    actions: NDArray | None = None
-    readings: NDArray | None = None
+    fallback_share: NDArray[np.float64]
+    drained_gpu_h: NDArray[np.float64]
+    steps: dict[str, NDArray] = field(default_factory=dict)
 
 
 def spread_starts(episodes: Episodes, count: int) -> NDArray[np.float64]:
     """Return starts spread evenly over the inputs, on the grid of steps."""
-    return np.floor(np.linspace(0.0, episodes.latest_start_s, count) / episodes.step_s) * episodes.step_s
+    return np.floor(np.linspace(0.0, episodes.latest_start_s, count) / episodes.step_s + 1e-9) * episodes.step_s
 
 
 def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArray, keep: bool = False) -> Rollout:
-    """Run one episode in each world, from these starts and fault seeds."""
-    episodes.reset(start_s=starts_s, seeds=seeds)
-    totals, actions, readings = np.zeros(len(starts_s), METER), [], []
-    for _ in range(episodes.length):
-        action = policy.act(episodes.observe())
-        episodes.step(action)
-        meter.accumulate(totals, episodes.twin.readings)
+    """Run one episode in each world, from these starts and fault seeds, inside the safety layer."""
+    episodes.reset(starts_s, seeds)
+    guarded, totals, kept = Guarded(episodes.task, policy), np.zeros(episodes.worlds, METER), []
+    guarded.start(episodes)
+    while not episodes.ended:
+        observations = episodes.observe()
+        actions = guarded.act(observations)
+        rewards, terms = episodes.step(actions)
+        meter.accumulate(totals, episodes.readings)
         if keep:
-            actions.append(np.clip(action, -1.0, 1.0))
-            readings.append(episodes.twin.readings.copy())
+            by_site = (
+                episodes.fleet.site_readings if isinstance(episodes, FleetEpisodes) else episodes.readings[:, None]
+            )
+            kept.append(
+                (observations, actions.clip(-1, 1), rewards, terms.T, guarded.taken, meter.as_matrix(by_site).copy())
+            )
+    left = np.zeros_like(totals) if episodes.left_behind is None else episodes.left_behind
+    meter.add_sums(totals, left)
+    names = ("observations", "actions", "rewards", "terms", "fallbacks", "readings")
+    steps = {name: np.stack(values, axis=1) for name, values in zip(names, zip(*kept, strict=True), strict=False)}
+    if keep:
+        steps["observations"] = np.concatenate([steps["observations"], episodes.observe()[:, None]], axis=1)
+        steps["readings"] = steps["readings"].view(METER)[..., 0]
     objective = episodes.task.objective_terms(totals).sum(axis=1)
-    return Rollout(totals, objective, *((np.stack(actions, axis=1), np.stack(readings, axis=1)) if keep else ()))
+    return Rollout(totals, objective, guarded.fallbacks / episodes.length, left["work_gpu_h"], steps)
+
+
+def transitions(task: Task, rollout: Rollout, starts: pd.DatetimeIndex, step_s: float) -> pd.DataFrame:
+    """Return a row for each step, for offline RL. Observations and actions are scaled as the env has them."""
+    steps = rollout.steps
+    episode, step = np.indices(steps["rewards"].shape).reshape(2, -1)
+
+    def columns(prefix: str, scales: tuple[Scale, ...], values: NDArray) -> dict[str, NDArray]:
+        sites = [f"{site}." for site in task.sites] if task.name == "placement" else [""]
+        names = [f"{prefix}.{site}{scale.name}" for site in sites for scale in scales]
+        return dict(zip(names, values.reshape(len(step), -1).T.astype(np.float32), strict=True))
+
+    return pd.DataFrame({
+        "episode": episode,
+        "step": step,
+        "time": starts[episode] + pd.to_timedelta(step * step_s, unit="s"),
+        **columns("observation", task.observations, steps["observations"][:, :-1]),
+        **columns("action", task.actions, steps["actions"]),
+        "reward": steps["rewards"].ravel(),
+        **{f"reward.{term}": steps["terms"][..., at].ravel() for at, term in enumerate(task.terms)},
+        **columns("next", task.observations, steps["observations"][:, 1:]),
+        "truncated": step == step.max(),
+        "fallback": steps["fallbacks"].ravel(),
+    })  # fmt: skip

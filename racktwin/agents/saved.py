@@ -1,8 +1,10 @@
-"""A learned policy, and its folder: weights as safetensors, and all else as JSON. Neither holds code."""
+"""A learned policy's folder: weights as safetensors, and all else as JSON. Neither holds code."""
 
 import hashlib
 import json
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +13,14 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from racktwin import __version__
+from racktwin.agents.network import Layers, Network
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format, staged, to_json
-from racktwin.twin import Site
 
 FORMAT = 1
-
-
-def fingerprint(site: Site) -> str:
-    """Return a hash of what a site is built of, whatever it is called and however it is run."""
-    built = site.model_dump(
-        exclude={"name", "description", "setpoints", "scheduler", "workload", "faults"}, exclude_defaults=True
-    )
-    return hashlib.sha256(json.dumps(built, sort_keys=True).encode()).hexdigest()[:16]
+SHIPPED = Path(__file__).with_name("shipped")
+_RECORD_KEYS = ("site", "site_fingerprints", "weights", "start", "end", "inputs")
 
 
 def _interface(task: Task) -> dict[str, Any]:
@@ -37,80 +33,87 @@ def _interface(task: Task) -> dict[str, Any]:
     }
 
 
-@dataclass
-class Network:
-    """A tanh network that runs in NumPy, with the record of its training."""
+def to_tensors(layers: Layers) -> dict[str, NDArray]:
+    return {
+        f"{at}.{part}": np.ascontiguousarray(v)
+        for at, layer in enumerate(layers)
+        for part, v in zip("wb", layer, strict=True)
+    }
 
-    layers: list[tuple[NDArray, NDArray]]
-    record: dict[str, Any]
-    name: str = "ppo"
-    kind: str = "learned"
 
-    def act(self, observations: NDArray[np.float32]) -> NDArray:
-        values = observations
-        for weight, bias in self.layers[:-1]:
-            values = np.tanh(values @ weight.T + bias)
-        return np.clip(values @ self.layers[-1][0].T + self.layers[-1][1], -1.0, 1.0)
+def to_layers(tensors: dict[str, NDArray]) -> Layers:
+    return [(tensors[f"{at}.w"], tensors[f"{at}.b"]) for at in range(len(tensors) // 2)]
 
-    def misfit(self, task: Task) -> str | None:
-        """Return a warning if the policy was trained on another design than the task's."""
-        if self.record["site_fingerprint"] == fingerprint(task.site):
-            return None
-        return (
-            f"{self.name} was trained on {self.record['site']}, which is built differently from this site. "
-            "Train it here before you trust it."
-        )
 
-    def save(self, folder: str | Path, task: Task) -> None:
-        """Write `weights.safetensors` and `policy.json`."""
-        tensors = {
-            f"{at}.{part}": np.ascontiguousarray(v)
-            for at, layer in enumerate(self.layers)
-            for part, v in zip("wb", layer, strict=True)
-        }
-        weights = safetensors.numpy.save(tensors)
-        described = {
-            "format": FORMAT,
-            "racktwin": __version__,
-            **_interface(task),
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
-        }
-        with staged(Path(folder)) as scratch:
-            (scratch / "weights.safetensors").write_bytes(weights)
-            (scratch / "policy.json").write_text(to_json({**described, "training": self.record}), encoding="utf-8")
+def save_policy(network: Network, folder: str | Path) -> None:
+    """Write `weights.safetensors` and `policy.json`."""
+    weights = safetensors.numpy.save(to_tensors(network.layers))
+    described = {
+        "format": FORMAT,
+        "racktwin": __version__,
+        **_interface(network.task),
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "training": network.record,
+    }
+    with staged(Path(folder)) as scratch:
+        (scratch / "weights.safetensors").write_bytes(weights)
+        (scratch / "policy.json").write_text(to_json(described), encoding="utf-8")
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[dict[str, Any]]:
+    try:
+        described = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
+        check_format(described.get("format"), FORMAT, folder / "policy.json")
+        yield described
+    except OSError as error:
+        raise ConfigError(
+            f"{error.filename}: {error.strerror}. A policy is the folder that `racktwin train` writes."
+        ) from None
+    except ConfigError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        raise ConfigError(f"{folder}: the policy is damaged ({error!r}).") from None
+
+
+def trained_for(folder: str | Path) -> tuple[str, str | None]:
+    """Return the task of a saved policy, and its objective if the task has a choice."""
+    with _reading(Path(folder)) as described:
+        return described["task"], described["training"].get("objective")
 
 
 def load_policy(folder: str | Path, task: Task) -> Network:
     """Load a saved policy, and refuse one that was made for another task or version of it."""
     folder = Path(folder)
-    try:
-        described = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
-        check_format(described.get("format"), FORMAT, folder / "policy.json")
-        weights = (folder / "weights.safetensors").read_bytes()
+    with _reading(folder) as described:
+        if described["task"] != task.name:
+            raise ConfigError(f"{folder}: this policy is for {described['task']}, not for {task.name}.")
         if any(described[key] != value for key, value in _interface(task).items()):
             raise ConfigError(
                 f"{folder}: this policy is for {described['env_id']} as it was scaled then, "
                 f"not for {task.env_id}. Train it again."
             )
+        weights = (folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != described["weights_sha256"]:
             raise ConfigError(
                 f"{folder}: weights.safetensors is not the file that policy.json describes. Copy both again."
             )
-        tensors, record = safetensors.numpy.load(weights), described["training"]
-        layers = [(tensors[f"{at}.w"], tensors[f"{at}.b"]) for at in range(len(tensors) // 2)]
-        for key in ("site", "site_fingerprint", "start", "end", "inputs", "best_constant"):
+        record = described["training"]
+        for key in _RECORD_KEYS:
             record[key]
-    except OSError as error:
-        raise ConfigError(
-            f"{error.filename}: {error.strerror}. A policy is the folder that `racktwin train` writes."
-        ) from None
-    except (
-        json.JSONDecodeError,
-        UnicodeDecodeError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        safetensors.SafetensorError,
-    ) as error:
-        raise ConfigError(f"{folder}: the policy is damaged ({error!r}).") from None
-    return Network(layers, record, folder.resolve().name)
+        for kind in ("constant", "rule", "optimiser"):
+            dict(record["rivals"][kind])
+        return Network(task, to_layers(safetensors.numpy.load(weights)), record, folder.resolve().name)
+
+
+def shipped_policy(task: Task) -> Network | None:
+    """Return the policy that comes with Racktwin for a task's sites.
+
+    Scheduling and placement policies carry over to other designs, with a warning. A cooling policy does not.
+    """
+    networks = [load_policy(folder, task) for folder in sorted(SHIPPED.glob(f"{task.name}-*"))]
+    fitting = [network for network in networks if network.fits_sites]
+    for network in fitting or networks[: task.name != "cooling"]:
+        network.name = "shipped"
+        return network
+    return None

@@ -1,12 +1,10 @@
 """The bridge to stable-baselines3. Importing this loads torch."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
+from gymnasium import spaces
 from numpy.typing import NDArray
-from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from racktwin.envs.episodes import Episodes
@@ -14,38 +12,26 @@ from racktwin.envs.gym_envs import TwinVectorEnv
 
 __all__ = ["TwinVecEnv"]
 
+Step = tuple[NDArray, NDArray, NDArray, list[dict[str, Any]]]
 
-class TwinVecEnv(VecEnv):
-    """Wraps what `gymnasium.make_vec` returns. As SB3 expects, an ended episode restarts in the same step."""
 
-    def __init__(self, batch: Episodes | TwinVectorEnv) -> None:
-        episodes = batch if isinstance(batch, Episodes) else batch.episodes
-        self.episodes, self.render_mode = episodes, None
-        self._actions = np.zeros(0)
-        super().__init__(episodes.twin.worlds, episodes.task.observation_space, episodes.task.action_space)
+class InProcess(VecEnv):
+    """What SB3 asks of a batch that lives in this process, and whose episodes end together."""
 
-    def reset(self) -> NDArray[np.float32]:
-        for world, seed in enumerate(self._seeds):
-            if seed is not None:
-                self.episodes.streams[world] = np.random.default_rng(seed)
-        self._reset_seeds()
-        self.episodes.reset()
-        return self.episodes.observe()
+    def __init__(self, count: int, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.render_mode, self.actions = None, np.zeros(0)
+        super().__init__(count, observation_space, action_space)
 
     def step_async(self, actions: NDArray) -> None:
-        self._actions = actions
+        self.actions = actions
 
-    def step_wait(self) -> tuple[NDArray, NDArray, NDArray, list[dict[str, Any]]]:
-        episodes = self.episodes
-        rewards, _ = episodes.step(self._actions)
-        observations, ended = episodes.observe(), episodes.steps >= episodes.length
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        if ended.any():
-            for world in np.flatnonzero(ended):
-                infos[world] = {"terminal_observation": observations[world], "TimeLimit.truncated": True}
-            episodes.reset(np.flatnonzero(ended))
-            observations = episodes.observe()
-        return observations, rewards.astype(np.float32), ended, infos
+    def outcome(self, observations: NDArray, rewards: NDArray, ended: bool, infos: list[dict[str, Any]]) -> Step:
+        """As SB3 expects, an ended episode restarts in the same step."""
+        if ended:
+            for info, last in zip(infos, observations, strict=True):
+                info.update({"terminal_observation": last, "TimeLimit.truncated": True})
+            observations = np.asarray(self.reset())
+        return observations, rewards.astype(np.float32), np.full(self.num_envs, ended), infos
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -57,23 +43,33 @@ class TwinVecEnv(VecEnv):
         setattr(self, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        result = getattr(self.episodes, method_name)(*args, **kwargs)
+        result = getattr(self, method_name)(*args, **kwargs)
         return [result for _ in self._get_indices(indices)]
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
 
 
-def make_ppo(episodes: Episodes, settings: dict[str, Any], first_action: NDArray, seed: int) -> PPO:
-    """Return a PPO learner whose first policy is a constant action plus noise."""
-    model = PPO("MlpPolicy", TwinVecEnv(episodes), seed=seed, device="cpu", **settings)
-    with torch.no_grad():
-        model.policy.action_net.bias.copy_(torch.as_tensor(first_action))  # type: ignore[operator]
-    return model
+class TwinVecEnv(InProcess):
+    """Wraps what `gymnasium.make_vec` returns. With `terms`, each `info` holds the reward's terms, which is slower."""
 
+    def __init__(self, batch: Episodes | TwinVectorEnv, terms: bool = False) -> None:
+        self.episodes, self.terms = batch if isinstance(batch, Episodes) else batch.episodes, terms
+        super().__init__(self.episodes.worlds, self.episodes.task.observation_space, self.episodes.task.action_space)
 
-def actor_layers(model: PPO) -> list[tuple[NDArray, NDArray]]:
-    """Return copies of the weights that make the policy's mean action."""
-    modules: Sequence[Any] = [*model.policy.mlp_extractor.policy_net, model.policy.action_net]
-    linear = [module for module in modules if isinstance(module, torch.nn.Linear)]
-    return [(module.weight.detach().numpy().copy(), module.bias.detach().numpy().copy()) for module in linear]
+    def reset(self) -> NDArray[np.float32]:
+        for world, seed in enumerate(self._seeds):
+            if seed is not None:
+                self.episodes.streams[world] = np.random.default_rng(seed)
+        self._reset_seeds()
+        self.episodes.reset()
+        return self.episodes.observe()
+
+    def step_wait(self) -> Step:
+        episodes = self.episodes
+        rewards, terms = episodes.step(self.actions)
+        if self.terms:
+            infos = [dict(zip(episodes.task.terms, row, strict=True)) for row in terms.T.tolist()]
+        else:
+            infos = [{} for _ in range(self.num_envs)]
+        return self.outcome(episodes.observe(), rewards, episodes.ended, infos)

@@ -1,90 +1,131 @@
-"""Training a policy with stable-baselines3's PPO."""
+"""Training a policy with stable-baselines3."""
 
-import copy
 import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from racktwin.agents.rollouts import roll_out, spread_starts
-from racktwin.agents.saved import Network, fingerprint
-from racktwin.agents.tuning import best_constant
-from racktwin.envs.episodes import Episodes
+from racktwin.agents.checkpoints import Checkpoint, load_checkpoint
+from racktwin.agents.network import Network, fingerprint
+from racktwin.agents.practice import Practice
+from racktwin.agents.tuning import Tuned, rival, tune_on
+from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
-from racktwin.errors import ConfigError
-from racktwin.twin import Inputs
-from racktwin.twin.config import read_toml
-from racktwin.twin.simulation import Progress
+from racktwin.errors import ConfigError, suggest
+from racktwin.twin.simulation import Progress, part_of
 
-_CHECKS, _VALIDATION_EPISODES = 20, 48
-_TUNING_SHARE = 0.15
+ALGORITHMS = ("ppo", "sac")
+_CHECKS, _TUNING_SHARE = 20, 0.35
 
 
-class _Floored(Episodes):
-    """Training episodes whose worst rewards are compressed. Scores always use the plain objective."""
+def _plan(practice: Practice, period: Period, algorithm: str, steps: int) -> dict[str, Any]:
+    task = practice.task
+    return {
+        "algorithm": algorithm,
+        "settings": {
+            key: value for key, value in practice.settings.items() if key == algorithm or key not in ALGORITHMS
+        },
+        "seed": practice.seed,
+        "planned_steps": steps,
+        "site": task.title,
+        "site_fingerprints": sorted({fingerprint(site) for site in task.sites.values()}),
+        "objective": getattr(task, "objective", None),
+        "pausing": getattr(task, "pausing", False),
+        "weights": task.weights,
+        "unit": task.unit,
+        "start": period.start.isoformat(),
+        "end": period.end.isoformat(),
+        "inputs": period.described(),
+    }
 
-    floor = -np.inf
 
-    def step(self, actions: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        rewards, terms = super().step(actions)
-        return np.maximum(rewards, self.floor) - np.log1p(np.maximum(self.floor - rewards, 0.0)), terms
+def _begin(practice: Practice, plan: dict[str, Any], tuned: Tuned) -> Checkpoint:
+    scores = {kind: practice.judge(rival(practice.task, tuned, kind)) for kind in ("constant", "rule")}
+    record = plan | {"versions": {name: version(name) for name in ("stable-baselines3", "torch")}, "rivals": tuned}
+    record |= {
+        "base": min(scores, key=scores.__getitem__),
+        "rivals_validation": scores,
+        "steps": 0,
+        "seconds": 0.0,
+        "curve": [],
+    }
+    return Checkpoint(record, [], {})
+
+
+def _learn(practice: Practice, state: Checkpoint, path: Path | None, began: float, tell: Progress) -> None:
+    from racktwin.agents.learners import actor_layers, make_learner, restore, state_of
+    from racktwin.agents.lessons import Lessons
+
+    task, settings, record = practice.task, practice.settings, state.record
+    algorithm, done, steps = record["algorithm"], record["steps"], record["planned_steps"]
+    own = dict(settings[algorithm])
+    worlds, first_rate = own.pop("worlds"), own.pop("learning_rate")
+    own.pop("steps")
+    practice.rng = np.random.default_rng([practice.seed, done])
+    lessons = Lessons(practice, rival(task, record["rivals"], record["base"]), worlds)
+    lessons.env_steps = done
+    model = make_learner(algorithm, lessons, own, (practice.seed + done) % 2**32)
+    model.lr_schedule = lambda _: first_rate * max(1.0 - lessons.env_steps / steps, 0.02)
+    if state.learner:
+        restore(model, state.learner)
+    while True:
+        if not record["curve"] or lessons.env_steps > record["steps"]:
+            layers = actor_layers(model)
+            objective = practice.judge(Network(task, layers, record))
+            if all(objective < point["objective"] for point in record["curve"]):
+                state.best, record["best_at_steps"] = layers, lessons.env_steps
+            record["curve"].append({"steps": lessons.env_steps, "objective": objective})
+            record.update(steps=lessons.env_steps, seconds=round(time.monotonic() - began, 1))
+            state.learner = state_of(model)
+            if path:
+                state.save(path)
+        tell(min(lessons.env_steps / steps, 1.0))
+        if lessons.env_steps >= steps:
+            return
+        decisions = min(steps // _CHECKS, steps - lessons.env_steps) * len(task.sites) // settings["repeat"]
+        model.learn(max(decisions, 1), reset_num_timesteps=False, log_interval=None)  # type: ignore[arg-type]
 
 
 def train(
-    task: Task, inputs: Inputs, *, steps: int | None = None, seed: int = 0, progress: Progress | None = None
+    task: Task,
+    period: Period,
+    *,
+    algorithm: str = "ppo",
+    steps: int | None = None,
+    seed: int = 0,
+    rivals: Tuned | None = None,
+    checkpoint: str | Path | None = None,
+    progress: Progress | None = None,
 ) -> Network:
-    """Train from the best constant action, and return the checkpoint that scores best on the training period."""
+    """Tune the rivals unless given, and train a network to correct the better of constant and rule.
+
+    The weights returned are those that did best on held-out episodes. A run with fewer steps than usual tunes less,
+    too. With a `checkpoint` file the run saves its state there as it goes, and goes on from it if it exists.
+    """
     import torch
 
-    from racktwin.agents.sb3 import actor_layers, make_ppo
-
-    began, tell = time.monotonic(), progress or (lambda share: None)
-    settings = read_toml(Path(__file__).with_name("settings.toml"))[task.name]
-    steps = settings["steps"] if steps is None else steps
+    if algorithm not in ALGORITHMS:
+        raise ConfigError(f"{algorithm!r} is not an algorithm. {suggest(algorithm, ALGORITHMS)}")
+    began, practice, path = time.monotonic(), Practice(task, period, seed), Path(checkpoint) if checkpoint else None
+    usual = practice.settings[algorithm]["steps"]
+    steps = usual if steps is None else steps
     if steps < 1:
         raise ConfigError(f"Training needs at least one step, not {steps}.")
-    constant = best_constant(task, inputs, seed=seed, progress=lambda share: tell(_TUNING_SHARE * share))
-    episodes = _Floored(task, inputs, settings["worlds"], episode_days=settings["episode_days"])
-    episodes.floor = settings["reward_floor"]
-    validation = Episodes(task, inputs, _VALIDATION_EPISODES, episode_days=1)
-    starts_s, fault_seeds = (spread_starts(validation, _VALIDATION_EPISODES), seed + np.arange(_VALIDATION_EPISODES))
-    curve: list[dict[str, float]] = []
+    plan = _plan(practice, period, algorithm, steps)
+    if path and path.exists():
+        state = load_checkpoint(path, plan)
+        state.record["resumed_at_steps"] = [*state.record.get("resumed_at_steps", []), state.record["steps"]]
+        began -= state.record["seconds"]
+    else:
+        effort = min(max(steps / usual, 0.01) ** 0.5, 1.0)
+        state = _begin(practice, plan, rivals or tune_on(practice, effort, part_of(progress, 0.0, _TUNING_SHARE)))
     threads = torch.get_num_threads()
     # These networks are too small to gain from threads, and results then repeat exactly.
     torch.set_num_threads(1)
     try:
-        model = make_ppo(episodes, copy.deepcopy(settings["ppo"]), constant.action, seed)
-        model.lr_schedule = lambda _: settings["first_learning_rate"] * max(1.0 - model.num_timesteps / steps, 0.02)
-        while True:
-            network = Network(actor_layers(model), {})
-            objective = float(roll_out(validation, network, starts_s, fault_seeds).objective.mean())
-            if not curve or objective < min(point["objective"] for point in curve):
-                best, best_steps = network, model.num_timesteps
-            curve.append({"steps": model.num_timesteps, "objective": objective})
-            tell(_TUNING_SHARE + (1.0 - _TUNING_SHARE) * min(model.num_timesteps / steps, 1.0))
-            if model.num_timesteps >= steps:
-                break
-            model.learn(max(min(steps // _CHECKS, steps - model.num_timesteps), 1), reset_num_timesteps=False)
+        _learn(practice, state, path, began, part_of(progress, _TUNING_SHARE, 1.0))
     finally:
         torch.set_num_threads(threads)
-    best.record = {
-        "algorithm": "PPO",
-        "versions": {name: version(name) for name in ("stable-baselines3", "torch")},
-        "settings": settings,
-        "seed": seed,
-        "steps": model.num_timesteps,
-        "best_at_steps": best_steps,
-        "seconds": round(time.monotonic() - began, 1),
-        "site": task.site.name,
-        "site_fingerprint": fingerprint(task.site),
-        "weights": task.weights,
-        "start": inputs.start.isoformat(),
-        "end": inputs.end.isoformat(),
-        "inputs": inputs.described(),
-        "best_constant": task.to_controls(constant.action),
-        "curve": curve,
-    }
-    return best
+    return Network(task, state.best, state.record)

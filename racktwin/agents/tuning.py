@@ -1,38 +1,88 @@
-"""The best constant action: the rival that shows whether an agent learned more than a setting."""
+"""The rivals of an agent, and their tuning on its training period."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from racktwin.agents.policies import Constant, design_setpoints
-from racktwin.agents.rollouts import roll_out, spread_starts
-from racktwin.envs.episodes import Episodes
+from racktwin.agents.mpc import CoolingMpc, SchedulingMpc
+from racktwin.agents.policies import Constant, Policy
+from racktwin.agents.practice import Practice
+from racktwin.agents.rolling import RollingLp
+from racktwin.agents.rollouts import roll_out
+from racktwin.agents.rules import RULES
+from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
-from racktwin.twin import Inputs
-from racktwin.twin.checks import hottest_cells
-from racktwin.twin.simulation import Progress
+from racktwin.twin.simulation import Progress, part_of
 
-_CANDIDATES, _ELITE, _EPISODES = 24, 6, 25
+Tuned = dict[str, Any]
+"""Settings by kind of rival: `constant`, `rule` and `optimiser`."""
+Ranges = Mapping[str, tuple[float, float, float]]
+OPTIMISERS: dict[str, Any] = {"cooling": CoolingMpc, "scheduling": SchedulingMpc, "placement": RollingLp}
+_LAST_ROUNDS = 4
 
 
-def best_constant(
-    task: Task, inputs: Inputs, *, seed: int = 0, rounds: int = 30, progress: Progress | None = None
-) -> Constant:
-    """Search for it by the cross-entropy method, on half-days spread over the inputs and their most humid one."""
-    episodes = Episodes(task, inputs, _CANDIDATES * _EPISODES, step_s=min(900.0, inputs.duration_s), episode_days=0.5)
-    humid_s = hottest_cells(inputs)[0] * inputs.cell_s - 0.5 * episodes.length * episodes.step_s
-    starts_s = np.append(spread_starts(episodes, _EPISODES - 1), np.clip(humid_s, 0.0, episodes.latest_start_s))
-    rng, best = np.random.default_rng(seed), design_setpoints(task).action
-    mean, spread = np.zeros(len(best)), np.full(len(best), 0.6)
+def rival(task: Task, tuned: Tuned, kind: str) -> Policy:
+    """Return the constant, the rule or the optimiser with its tuned settings."""
+    if kind == "constant":
+        return Constant(task.to_action(**tuned[kind]), "best constant")
+    if kind == "rule":
+        return RULES[task.name](task, tuned[kind])
+    guide = () if task.name == "placement" else (rival(task, tuned, "rule"),)
+    return OPTIMISERS[task.name](task, *guide, tuned[kind])
+
+
+def _search(practice: Practice, kind: str, ranges: Ranges, effort: float, tell: Progress) -> dict[str, float]:
+    """Search by the cross-entropy method. All candidates of a round meet the same episodes, drawn anew each round."""
+    plan, rng = practice.settings["tuning"], practice.rng
+    # A few settings need only a few candidates and rounds.
+    count, each = min(plan["candidates"], 4 * len(ranges)), plan["episodes"]
+    rounds = max(round(effort * plan["rounds"] * min(len(ranges) / 7, 2.0)), 1)
+    episodes, (low, mean, high) = (
+        practice.episodes(count * each, plan["days"]),
+        np.array(list(ranges.values()), float).T,
+    )
+    spread, means = 0.25 * (high - low), [mean]
+    weights = np.log(count // 3 + 0.5) - np.log(np.arange(1, count // 3 + 1))
+
+    def policy(values: NDArray) -> Policy:
+        return rival(practice.task, {kind: dict(zip(ranges, values.T, strict=True))}, kind)
+
     for done in range(rounds):
-        candidates = np.clip(rng.normal(mean, spread, (_CANDIDATES, len(best))), -1.0, 1.0)
-        candidates[0], candidates[1] = best, mean
-        policy = Constant(candidates.repeat(_EPISODES, axis=0))
-        rollout = roll_out(
-            episodes, policy, np.tile(starts_s, _CANDIDATES), seed + np.tile(np.arange(_EPISODES), _CANDIDATES)
-        )
-        elite = candidates[np.argsort(rollout.objective.reshape(_CANDIDATES, -1).mean(axis=1), kind="stable")[:_ELITE]]
+        steps = rng.normal(size=(count // 2, len(ranges))) * spread
+        candidates = (mean + np.vstack([steps, -steps])).clip(low, high)
+        starts_s, seeds = (np.tile(values, count) for values in practice.draw(episodes, each, plan["days"]))
+        objective = roll_out(episodes, policy(candidates.repeat(each, axis=0)), starts_s, seeds).objective
+        elite = candidates[np.argsort(objective.reshape(count, each).mean(axis=1), kind="stable")[: len(weights)]]
         # Spread is taken about the old mean, so that it stays wide while the search is still travelling.
-        spread = 0.6 * spread + 0.4 * np.sqrt(((elite - mean) ** 2).mean(axis=0))
-        best, mean = elite[0], elite.mean(axis=0)
-        if progress:
-            progress((done + 1) / rounds)
-    return Constant(best, "best constant")
+        spread = 0.7 * spread + 0.3 * np.sqrt(np.average((elite - mean) ** 2, axis=0, weights=weights))
+        mean = np.average(elite, axis=0, weights=weights)
+        means.append(mean)
+        tell((done + 1) / rounds)
+    finalists = [means[0], means[-1], np.mean(means[-_LAST_ROUNDS:], axis=0)]
+    return dict(zip(ranges, min(finalists, key=lambda values: practice.judge(policy(values))).tolist(), strict=True))
+
+
+def tune_on(practice: Practice, effort: float = 1.0, progress: Progress | None = None) -> Tuned:
+    """Tune each rival; see `tune`."""
+    task = practice.task
+    begin = task.default_controls() | practice.settings["tuning"].get("begin", {})
+    constant = {s.name: (s.low, begin[s.name], s.high) for s in task.actions[: task.main_actions]}
+    tuned: Tuned = {
+        "constant": _search(practice, "constant", constant, effort, part_of(progress, 0.0, 0.35)),
+        "rule": _search(practice, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8)),
+    }
+    trials = OPTIMISERS[task.name].trials
+    trials = trials[: max(round(effort * len(trials)), 1)]
+    scores = [
+        practice.judge(rival(task, tuned | {"optimiser": trial}, "optimiser")) for trial in trials if len(trials) > 1
+    ]
+    tuned["optimiser"] = trials[int(np.argmin(scores)) if scores else 0]
+    part_of(progress, 0.0, 1.0)(1.0)
+    return tuned
+
+
+def tune(task: Task, period: Period, *, seed: int = 0, effort: float = 1.0, progress: Progress | None = None) -> Tuned:
+    """Return the settings with which the best constant, the rule and the optimiser do best in a period."""
+    return tune_on(Practice(task, period, seed), effort, progress)

@@ -22,9 +22,16 @@ SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scen
 
 class TaskName(StrEnum):
     cooling = "cooling"
+    scheduling = "scheduling"
+    placement = "placement"
 
 
 Task = Annotated[TaskName, typer.Argument(help="The control problem.")]
+TaskSource = Annotated[
+    str | None, typer.Argument(help="A preset, site file or scenario file. By default hybrid-40kw, or three-sites.")
+]
+Objective = Annotated[str | None, typer.Option(help="What scheduling minimises: energy (the default), carbon or cost.")]
+Pausing = Annotated[bool, typer.Option("--pausing", help="Let placement pause long jobs, and move them.")]
 
 
 def settings(texts: list[str] | None) -> dict[str, Any]:

@@ -13,8 +13,12 @@ def command(
     source: options.Source,
     inputs: options.Inputs,
     policy: Annotated[
-        str, typer.Option(help="default, constant (the best constant setpoints) or a policy's folder.")
-    ] = "default",
+        list[str] | None,
+        typer.Option(
+            help="A policy's folder, or TASK:KIND, where KIND is constant, rule, optimiser or shipped. "
+            "Give one for cooling, one for scheduling, or both."
+        ),
+    ] = None,
     faults: Annotated[
         bool | None, typer.Option(help="Turn random server and plant failures on or off. By default the site says.")
     ] = None,
@@ -35,7 +39,7 @@ def command(
     ]
     scenario = load_scenario(source, seed=seed, **keywords).choose(site)
     with output.stages() as stage:
-        runs = run_scenario(scenario, policy=policy, step_s=step, seed=seed, progress=stage("Simulating"))
+        runs = run_scenario(scenario, policy=policy or (), step_s=step, seed=seed, progress=stage("Simulating"))
     result = save_runs(runs, out)
     if as_json:
         return output.show_json(result)

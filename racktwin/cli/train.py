@@ -1,5 +1,6 @@
 """`racktwin train`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,40 +9,46 @@ import typer
 from racktwin.cli import options, output
 
 
+class Algorithm(StrEnum):
+    ppo = "ppo"
+    sac = "sac"
+
+
 @options.with_inputs
 def command(
     task: options.Task,
     inputs: options.Inputs,
-    source: options.Source = "hybrid-40kw",
-    steps: Annotated[int | None, typer.Option(min=1, help="Env steps. The default takes a few minutes.")] = None,
+    source: options.TaskSource = None,
+    algorithm: Annotated[Algorithm, typer.Option(help="From stable-baselines3.")] = Algorithm.ppo,
+    steps: Annotated[int | None, typer.Option(min=1, help="Env steps. The default takes 3 to 15 minutes.")] = None,
+    objective: options.Objective = None,
+    pausing: options.Pausing = False,
     site: options.SiteName = None,
     out: options.Out = Path("runs/policy"),
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Train a policy with PPO on a year of inputs, and save it."""
-    from racktwin.agents import train
-    from racktwin.envs import CoolingTask
-    from racktwin.envs.episodes import load_period
-    from racktwin.storage import check_writable
+    """Train a policy on a year of inputs, and save it. After a kill, the same command goes on where it was."""
+    from racktwin.envs import load_task
+    from racktwin.studies.policies import train_into
 
-    built, period = load_period(source, "train", site=site, seed=seed, **inputs.keywords())
-    check_writable(out)
-    problem = CoolingTask(built)
+    problem, period = load_task(
+        task, source, "train", site=site, objective=objective, pausing=pausing, seed=seed, **inputs.keywords()
+    )
     with output.stages() as stage:
-        network = train(problem, period, steps=steps, seed=seed, progress=stage("Training"))
-    network.save(out, problem)
-    record = network.record
+        result = train_into(
+            out, problem, period, algorithm=algorithm.value, steps=steps, seed=seed, progress=stage("Training")
+        )
     if as_json:
-        return output.show_json({"task": task.value, "out": str(out), **record})
-    first, best = record["curve"][0]["objective"], min(point["objective"] for point in record["curve"])
+        return output.show_json(result)
+    best, rivals = min(point["objective"] for point in result["curve"]), result["rivals_validation"]
+    resumed = f", resumed at {result['resumed_at_steps'][-1]:,}" if "resumed_at_steps" in result else ""
     print(
-        f"Trained on {record['site']} from {record['start']} to {record['end']}: "
-        f"{record['steps']:,} steps in {record['seconds']:.0f} s."
+        f"Trained on {result['site']} from {result['start']} to {result['end']}: "
+        f"{result['steps']:,} steps in {result['seconds']:.0f} s{resumed}.\n"
+        f"Objective of a held-out episode (simulated): {best:,.0f} {result['unit']}, against {rivals['constant']:,.0f} "
+        f"for the best constant and {rivals['rule']:,.0f} for the tuned rule."
     )
-    print(
-        f"Objective for a day of that period: {best:,.0f} kWh, from {first:,.0f} at the best constant setpoints "
-        "(simulated)."
-    )
-    output.show_inputs(record["inputs"])
-    print(f"Score it on other dates: racktwin evaluate {task.value} {source} --policy {out}")
+    output.show_inputs(result["inputs"])
+    output.show_ending(result)
+    print(f"Score it on other dates: racktwin evaluate {task.value}{f' {source}' if source else ''} --policy {out}")

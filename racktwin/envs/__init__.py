@@ -2,10 +2,18 @@
 
 import gymnasium
 
-from racktwin.envs.cooling import CoolingEnv, CoolingTask, CoolingVectorEnv
+from racktwin.envs.cooling import CoolingTask
+from racktwin.envs.gym_envs import TwinEnv, TwinVectorEnv
+from racktwin.envs.making import TASKS, load_task
+from racktwin.envs.placement import PlacementTask
+from racktwin.envs.scheduling import SchedulingTask
 
-__all__ = ["CoolingEnv", "CoolingTask", "CoolingVectorEnv"]
+__all__ = ["CoolingTask", "PlacementTask", "SchedulingTask", "TwinEnv", "TwinVectorEnv", "load_task"]
 
-gymnasium.register(
-    CoolingTask.env_id, entry_point="racktwin.envs:CoolingEnv", vector_entry_point="racktwin.envs:CoolingVectorEnv"
-)
+for _name, _kind in TASKS.items():
+    gymnasium.register(
+        _kind.env_id,
+        entry_point="racktwin.envs:TwinEnv",
+        vector_entry_point="racktwin.envs:TwinVectorEnv",
+        kwargs={"task": _name},
+    )

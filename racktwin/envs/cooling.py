@@ -1,13 +1,22 @@
 """`racktwin/Cooling-v0`: choose setpoints and flows. Its spaces and reward are described in docs/envs.md."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
-from racktwin.envs.gym_envs import TwinEnv, TwinVectorEnv
-from racktwin.envs.task import Scale, Task
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from racktwin.envs import kernels
+from racktwin.envs.task import OBSERVATION_LIMIT, Scale, SiteTask, picking
+from racktwin.twin import Site, Twin, meter
 
 
-class CoolingTask(Task):
-    """Minimise facility energy and water for the work done, within temperature limits. PUE is never rewarded."""
+class CoolingTask(SiteTask):
+    """Minimise facility energy and water for the work done, within temperature limits. PUE is never rewarded.
+
+    An observation is a level or a maximum of the meter, or, named `_share`, a mean power over the
+    site's nameplate IT power.
+    """
 
     name = "cooling"
     env_id = "racktwin/Cooling-v0"
@@ -42,21 +51,40 @@ class CoolingTask(Task):
         "lost_work": ("throttled_gpu_h", "lost_gpu_h", "overheated_gpu_h"),
         "overheating": ("overheat_c_h",),
     }
-    unavoidable = "base_kwh"
+    default_name = "design setpoints"
+
+    def __init__(self, site: Site, weights: Mapping[str, float] | None = None) -> None:
+        super().__init__(site, weights)
+        names = [scale.name for scale in self.observations]
+        self._levels, per_nameplate = sum(name in meter.FIELDS for name in names), 3600.0 / self.nameplate_kw
+        columns = [
+            picking(n) if n in meter.FIELDS else per_nameplate * picking(n.replace("_share", "_kwh")) for n in names
+        ]
+        self._observed = kernels.links(np.stack(columns, axis=1) / self.seen_half)
+        self._offset = self.seen_middle / self.seen_half
 
     def default_weights(self) -> dict[str, float]:
         """Price lost work above the energy that it saves, and a kelvin too many above a whole plant's power."""
         per_gpu_kw = self.nameplate_kw / self.gpus
         return {"energy": 1.0, "water": 0.01, "lost_work": 2.0 * per_gpu_kw, "overheating": 0.25 * self.nameplate_kw}
 
+    def default_controls(self) -> dict[str, float]:
+        return {scale.name: getattr(self.site.setpoints, scale.name) for scale in self.actions}
 
-class CoolingEnv(TwinEnv):
-    """One site's cooling."""
+    def credits(self) -> dict[str, tuple[str, float]]:
+        return {"energy": ("base_kwh", 1.0)}
 
-    kind = CoolingTask
+    def observe(self, twin: Twin) -> NDArray[np.float32]:
+        out = np.empty((twin.worlds, len(self.observations)), np.float32)
+        readings = twin.state.meter.view(np.float64)
+        kernels.observe(readings, self._observed, self._levels, self._offset, OBSERVATION_LIMIT, out)
+        return out
 
-
-class CoolingVectorEnv(TwinVectorEnv):
-    """Many copies of `CoolingEnv`, stepped in one call."""
-
-    kind = CoolingTask
+    def apply(self, twin: Twin, actions: ArrayLike) -> None:
+        given = np.array(actions, np.float64, order="C")
+        # The cooling actions are the twin's first controls.
+        controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
+        if given.shape != (twin.worlds, len(self.actions)) or not kernels.unscale(
+            given, self.middle, self.half, controls
+        ):
+            raise self.refusal(given)

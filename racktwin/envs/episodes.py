@@ -1,113 +1,154 @@
 """Episodes of a task in a batch of worlds: the core that every kind of env wraps."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.task import Task
+from racktwin.envs.picture import rack_picture
+from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError
-from racktwin.telemetry import load_scenario
-from racktwin.twin import Inputs, Site, Twin
+from racktwin.telemetry import Scenario
+from racktwin.twin import Inputs, Twin, meter
 from racktwin.twin.inputs import DAY_S
 
-Part = Literal["train", "test"]
+Period = Inputs | Scenario
+"""What a task runs on: one site's inputs, or for placement a scenario."""
 Reward = Callable[[NDArray], ArrayLike]
 """A user's reward: from a batch of meter readings to one number for each world."""
-SYNTHETIC_YEARS = {"train": "2022-01-01", "test": "2023-01-01"}
 
 
-def load_period(
-    source: str | Path | Site, part: Part, *, site: str | None = None, **options: Any
-) -> tuple[Site, Inputs]:
-    """Load a site with a year of inputs, or as much as its files cover.
-
-    Training and test take different synthetic years and different halves of a looped job trace.
-    """
-    if part not in SYNTHETIC_YEARS:
-        raise ConfigError(f"part is 'train' or 'test', not {part!r}.")
-    return (
-        load_scenario(source, part=part, default_start=SYNTHETIC_YEARS[part], default_days=365, **options)
-        .choose(site)
-        .only()
-    )
-
-
-class Episodes:
-    """Worlds that each draw episodes from the inputs, with a random stream of their own."""
+class Episodes(ABC):
+    """Worlds that each draw episodes from a period, with a random stream of their own. They begin and end together."""
 
     def __init__(
         self,
         task: Task,
-        inputs: Inputs,
+        period: Period,
         worlds: int = 1,
         *,
-        step_s: float = 300.0,
-        episode_days: float = 2.0,
+        step_s: float | None = None,
+        episode_days: float | None = None,
         reward: Reward | None = None,
     ) -> None:
-        if not (step_s >= 1 and episode_days > 0 and step_s <= inputs.duration_s):
+        step_s = task.step_s if step_s is None else step_s
+        episode_days = task.episode_days if episode_days is None else episode_days
+        if not (step_s >= 1 and episode_days > 0 and step_s <= period.duration_s):
             raise ConfigError("An episode needs a positive length, and a step from 1 s to the length of the inputs.")
-        self.task, self.step_s, self.reward = task, float(step_s), reward
-        self.length = max(int(min(episode_days * DAY_S, inputs.duration_s) / step_s + 1e-9), 1)
-        self.twin = Twin(task.site, inputs, worlds)
-        self.steps = np.zeros(worlds, np.int64)
+        self.task, self.period, self.worlds, self.step_s, self.reward = task, period, worlds, float(step_s), reward
+        self.length = max(int(min(episode_days * DAY_S, period.duration_s) / step_s + 1e-9), 1)
+        self.arrivals_s = self.length * self.step_s
+        self.latest_start_s = max(period.duration_s - self.arrivals_s, 0.0)
         self.streams = [np.random.default_rng() for _ in range(worlds)]
+        self.steps, self.starts_s = 0, np.zeros(worlds)
+        self.left_behind: NDArray | None = None
+        """Once an episode has ended and been drained, the readings of that."""
+        self._last_seen = np.zeros(0, np.float32)
 
     @property
-    def latest_start_s(self) -> float:
-        return max(self.twin.inputs.duration_s - self.length * self.step_s, 0.0)
+    def ended(self) -> bool:
+        return self.steps >= self.length
 
-    def reset(
-        self, worlds: ArrayLike | None = None, start_s: ArrayLike | None = None, seeds: ArrayLike | None = None
-    ) -> None:
+    @property
+    @abstractmethod
+    def readings(self) -> NDArray:
+        """Return each world's meter readings for its last step."""
+
+    @abstractmethod
+    def picture(self, world: int) -> NDArray[np.uint8]:
+        """Return RGB pixels of a world."""
+
+    @abstractmethod
+    def _begin(self, seeds: ArrayLike) -> None: ...
+
+    @abstractmethod
+    def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
+        """Act and step; return the readings as a matrix."""
+
+    @abstractmethod
+    def _observe(self) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def _drain(self) -> NDArray | None:
+        """Finish the work that is left, if the task calls for that, and return its charge as readings."""
+
+    def reset(self, start_s: ArrayLike | None = None, seeds: ArrayLike | None = None) -> None:
         """Begin new episodes; their starts and fault seeds are drawn unless given."""
-        which = np.arange(self.twin.worlds) if worlds is None else np.asarray(worlds)
-        draws = np.array([self.streams[world].random(2) for world in which])
+        draws = np.array([stream.random(2) for stream in self.streams])
         if start_s is None:
             start_s = np.floor(draws[:, 0] * (self.latest_start_s // self.step_s + 1)) * self.step_s
         elif not ((np.asarray(start_s) >= 0) & (np.asarray(start_s) <= self.latest_start_s)).all():
             raise ConfigError(
                 f"start_s must lie from 0 to {self.latest_start_s:g}, so that the inputs cover the episode."
             )
-        self.twin.reset(
-            which, start_s=start_s, seeds=(draws[:, 1] * 2**52).astype(np.uint64) if seeds is None else seeds
-        )
-        self.steps[which] = 0
+        self.steps, self.left_behind = 0, None
+        self.starts_s = np.broadcast_to(start_s, self.worlds).astype(np.float64)
+        self._begin((draws[:, 1] * 2**52).astype(np.uint64) if seeds is None else seeds)
 
     def step(self, actions: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Act in every world; return the rewards, and a row for each of their terms."""
-        self.task.apply(self.twin, actions)
-        readings = self.twin.step(self.step_s)
+        if self.left_behind is not None:
+            raise ConfigError("The episode has ended and its work has been drained. Call reset.")
+        matrix, readings = self._advance(actions), None
         self.steps += 1
-        rows = self.task.rewards(self.twin, self.step_s)
+        if self.steps == self.length:
+            self._last_seen, self.left_behind = self._observe(), self._drain()
+        if self.left_behind is not None:
+            readings = self.readings.copy()
+            meter.add_sums(readings, self.left_behind)
+            matrix = meter.as_matrix(readings)
+        rows = self.task.rewards(matrix, self.step_s)
         if self.reward is None:
             return rows[-1], rows[:-1]
-        return np.broadcast_to(np.asarray(self.reward(readings), dtype=np.float64), self.steps.shape).copy(), rows[:-1]
+        own = np.asarray(self.reward(self.readings if readings is None else readings), dtype=np.float64)
+        return np.broadcast_to(own, self.worlds).copy(), rows[:-1]
 
     def observe(self) -> NDArray[np.float32]:
+        """Return each world's observation."""
+        return self._observe() if self.left_behind is None else self._last_seen
+
+
+def drained(twin: Twin, overhead: float) -> NDArray:
+    """Drain a twin, and charge the work left behind at the site's marginal energy and the period's mean rates."""
+    left, outside = twin.drain(), twin.inputs.outside
+    left["it_kwh"], left["other_kwh"] = left["work_kwh"], (overhead - 1.0) * left["work_kwh"]
+    left["grid_kwh"] = overhead * left["work_kwh"]
+    left["co2e_kg"] = left["grid_kwh"] * outside["carbon_g_per_kwh"].mean() / 1000.0
+    left["cost"] = left["grid_kwh"] * outside["price_per_mwh"].mean() / 1000.0
+    return left
+
+
+class SiteEpisodes(Episodes):
+    """Episodes on one site; `twin` may be one that is already running."""
+
+    task: SiteTask
+
+    def __init__(
+        self, task: SiteTask, inputs: Inputs, worlds: int = 1, twin: Twin | None = None, **options: Any
+    ) -> None:
+        super().__init__(task, inputs, worlds, **options)
+        self.twin = twin or Twin(task.site, inputs, worlds)
+
+    @property
+    def readings(self) -> NDArray:
+        return self.twin.readings
+
+    def picture(self, world: int) -> NDArray[np.uint8]:
+        return rack_picture(self.twin, world)
+
+    def _begin(self, seeds: ArrayLike) -> None:
+        self.twin.reset(start_s=self.starts_s, seeds=seeds)
+
+    def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
+        self.task.apply(self.twin, actions)
+        self.twin.step(self.step_s)
+        return self.twin.state.meter.view(np.float64)
+
+    def _observe(self) -> NDArray[np.float32]:
         return self.task.observe(self.twin)
 
-
-def make_episodes(
-    kind: type[Task],
-    worlds: int,
-    source: str | Path | Site = "hybrid-40kw",
-    *,
-    part: Part = "train",
-    inputs: Inputs | None = None,
-    step_s: float = 300.0,
-    episode_days: float = 2.0,
-    weights: Mapping[str, float] | None = None,
-    reward: Reward | None = None,
-    input_seed: int = 0,
-    **options: Any,
-) -> Episodes:
-    """Build episodes from an env's keyword arguments; `options` are those of `load_scenario`, and `site`."""
-    if inputs is None:
-        site, inputs = load_period(source, part, seed=input_seed, **options)
-    else:
-        site, _ = load_period(source, part, it_load=0.0, days=1, **options)
-    return Episodes(kind(site, weights), inputs, worlds, step_s=step_s, episode_days=episode_days, reward=reward)
+    def _drain(self) -> NDArray | None:
+        overhead = self.task.drain_overhead
+        return None if overhead is None else drained(self.twin, overhead)

@@ -1,7 +1,7 @@
 """Episodes as a Gymnasium env, and as a natively batched one."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -9,9 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from racktwin.envs.episodes import make_episodes
-from racktwin.envs.picture import rack_picture
-from racktwin.envs.task import Task
+from racktwin.envs.making import make_episodes
 from racktwin.errors import ConfigError
 
 _METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 12}
@@ -24,14 +22,13 @@ def _start_s(options: dict[str, Any] | None) -> Any:
 
 
 class TwinEnv(gymnasium.Env):
-    """One world. Episodes end by truncation only; `info` holds the reward's terms."""
+    """One world of a task. Episodes end by truncation only; `info` holds the reward's terms."""
 
     metadata = _METADATA
-    kind: ClassVar[type[Task]]
 
-    def __init__(self, *args: Any, render_mode: str | None = None, **options: Any) -> None:
-        self.episodes = make_episodes(self.kind, 1, *args, **options)
-        self.task, self.twin, self.render_mode = self.episodes.task, self.episodes.twin, render_mode
+    def __init__(self, task: str, source: Any = None, *, render_mode: str | None = None, **options: Any) -> None:
+        self.episodes = make_episodes(task, 1, source, **options)
+        self.task, self.render_mode = self.episodes.task, render_mode
         self.observation_space, self.action_space = self.task.observation_space, self.task.action_space
 
     def reset(
@@ -40,33 +37,29 @@ class TwinEnv(gymnasium.Env):
         super().reset(seed=seed)
         self.episodes.streams[0] = self.np_random
         self.episodes.reset(start_s=_start_s(options))
-        return self.episodes.observe()[0], {"start_s": float(self.twin.now_s[0])}
+        return self.episodes.observe()[0], {"start_s": self.episodes.starts_s.item()}
 
     def step(self, action: NDArray) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
         episodes = self.episodes
         rewards, terms = episodes.step(np.asarray(action)[None])
         info = dict(zip(self.task.terms, terms[:, 0].tolist(), strict=True))
-        return episodes.observe()[0], rewards.item(), False, episodes.steps.item() >= episodes.length, info
+        return episodes.observe()[0], rewards.item(), False, episodes.ended, info
 
     def render(self) -> Any:
-        return rack_picture(self.twin, 0) if self.render_mode == "rgb_array" else None
+        return self.episodes.picture(0) if self.render_mode == "rgb_array" else None
 
 
 class TwinVectorEnv(VectorEnv):
     """Many worlds in one process. World i of a batch reset with seed s is the single env reset with s + i."""
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}
-    kind: ClassVar[type[Task]]
 
-    def __init__(self, num_envs: int = 1, *args: Any, render_mode: str | None = None, **options: Any) -> None:
-        self.episodes = make_episodes(self.kind, num_envs, *args, **options)
-        self.task, self.twin, self.render_mode, self.num_envs = (
-            self.episodes.task,
-            self.episodes.twin,
-            render_mode,
-            num_envs,
-        )
-        self.single_observation_space, self.single_action_space = (self.task.observation_space, self.task.action_space)
+    def __init__(
+        self, task: str, num_envs: int = 1, source: Any = None, *, render_mode: str | None = None, **options: Any
+    ) -> None:
+        self.episodes = make_episodes(task, num_envs, source, **options)
+        self.task, self.render_mode, self.num_envs = self.episodes.task, render_mode, num_envs
+        self.single_observation_space, self.single_action_space = self.task.observation_space, self.task.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -80,24 +73,19 @@ class TwinVectorEnv(VectorEnv):
             super().reset(seed=seeds[0])
             self.episodes.streams = [np.random.default_rng(one) for one in seeds]
         self.episodes.reset(start_s=_start_s(options))
-        return self.episodes.observe(), self._masked({"start_s": self.twin.now_s})
+        return self.episodes.observe(), self._masked({"start_s": self.episodes.starts_s.copy()})
 
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray, dict[str, Any]]:
         episodes, never = self.episodes, np.zeros(self.num_envs, bool)
-        # All episodes have one length, so they end and restart together.
-        if episodes.steps[0] >= episodes.length:
+        if episodes.ended:
             observations, info = self.reset()
             return observations, np.zeros(self.num_envs), never, never.copy(), info
         rewards, terms = episodes.step(actions)
         info = self._masked(dict(zip(self.task.terms, terms, strict=True)))
-        return episodes.observe(), rewards, never, episodes.steps >= episodes.length, info
+        return episodes.observe(), rewards, never, np.full(self.num_envs, episodes.ended), info
 
     def _masked(self, info: dict[str, Any]) -> dict[str, Any]:
         return info | dict.fromkeys((f"_{key}" for key in info), np.ones(self.num_envs, bool))
 
     def render(self) -> Any:
-        return (
-            tuple(rack_picture(self.twin, world) for world in range(self.num_envs))
-            if self.render_mode == "rgb_array"
-            else None
-        )
+        return tuple(map(self.episodes.picture, range(self.num_envs))) if self.render_mode == "rgb_array" else None

@@ -41,12 +41,20 @@ def reward(readings: Record, links: Record, scale: float, out: Record) -> None:
 
 
 @entry
-def set_controls(actions: Record, middle: Record, half: Record, first: int, controls: Record) -> bool:
-    """Write clipped actions to the controls from column `first`; return False, having written none, if one is NaN."""
+def unscale(actions: Record, middle: Record, half: Record, controls: Record) -> bool:
+    """Write clipped actions to the first columns of `controls`; return False, having written none, if one is NaN."""
     for value in actions.flat:
         if math.isnan(value):
             return False
     for world in range(len(actions)):
         for at in range(len(middle)):
-            controls[world, first + at] = middle[at] + half[at] * min(max(actions[world, at], -1.0), 1.0)
+            controls[world, at] = middle[at] + half[at] * min(max(actions[world, at], -1.0), 1.0)
     return True
+
+
+@entry
+def scale(values: Record, middle: Record, half: Record, limit: float, out: Record) -> None:
+    """Fill `out` with scaled and clipped observations."""
+    for row in range(len(values)):
+        for at in range(len(middle)):
+            out[row, at] = min(max((values[row, at] - middle[at]) / half[at], -limit), limit)

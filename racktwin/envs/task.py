@@ -1,10 +1,11 @@
-"""What a task is: named observations, actions and objective terms over a twin's meter and controls.
+"""What a task is: named observations, actions and objective terms over the twin's meter.
 
 Envs, training, evaluation and `simulate --policy` all act through a task, so a policy scores the
 same wherever it runs.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -16,11 +17,9 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.envs import kernels
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import Site, Twin, meter
-from racktwin.twin.engine.state import CONTROL
 from racktwin.twin.layout import Layout
 
 OBSERVATION_LIMIT = 10.0
-_CONTROLS = CONTROL.names or ()
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,10 @@ class Scale:
     high: float
 
 
-class Task:
-    """A control problem on one site.
+class Task(ABC):
+    """A control problem. With several sites, observations and actions are those of each site in turn.
 
-    An observation is a level or a maximum of the meter, or, named `_share`, a mean power over the
-    site's nameplate IT power. A term of the objective is a weight times a sum of meter fields.
+    A term of the objective is a weight times a sum of meter fields.
     """
 
     name: ClassVar[str]
@@ -44,13 +42,21 @@ class Task:
     observations: ClassVar[tuple[Scale, ...]]
     actions: ClassVar[tuple[Scale, ...]]
     terms: ClassVar[dict[str, tuple[str, ...]]]
-    unavoidable: ClassVar[str]
-    """A meter field that no action changes. The reward leaves it out, which lowers its noise."""
+    default_name: str
+    """What the policy that `default_controls` gives is called."""
+    main_actions: ClassVar[int] = 7
+    """Tuning and training change the first so many actions of a site, and leave any others at their defaults."""
+    step_s: ClassVar[float] = 300.0
+    episode_days: ClassVar[float] = 2.0
+    unit = "kWh"
+    per_kwh = 1.0
+    """About what a kWh counts for in the objective, which scales the reward."""
 
-    def __init__(self, site: Site, weights: Mapping[str, float] | None = None) -> None:
-        self.site = site
-        layout = Layout(site)
-        self.nameplate_kw, self.gpus = layout.design_it_w / 1000.0, layout.gpus
+    def __init__(self, sites: Mapping[str, Site], weights: Mapping[str, float] | None = None) -> None:
+        self.sites = dict(sites)
+        layouts = [Layout(site) for site in sites.values()]
+        self.nameplate_kw = sum(layout.design_it_w for layout in layouts) / 1000.0
+        self.gpus, self.servers = sum(layout.gpus for layout in layouts), sum(layout.servers for layout in layouts)
         self.weights = self.default_weights()
         for term, weight in (weights or {}).items():
             if term not in self.terms:
@@ -58,86 +64,97 @@ class Task:
             if not 0 <= weight < math.inf:
                 raise ConfigError(f"The weight of {term} must be a finite number from 0, not {weight}.")
             self.weights[term] = weight
-        self.observation_space = spaces.Box(
-            -OBSERVATION_LIMIT, OBSERVATION_LIMIT, (len(self.observations),), np.float32
-        )
-        self.action_space = spaces.Box(-1.0, 1.0, (len(self.actions),), np.float32)
+        limit = OBSERVATION_LIMIT
+        self.observation_space = spaces.Box(-limit, limit, (len(sites) * len(self.observations),), np.float32)
+        self.action_space = spaces.Box(-1.0, 1.0, (len(sites) * len(self.actions),), np.float32)
+        self.seen_middle, self.seen_half = _middles(self.observations)
+        self.middle, self.half = _middles(self.actions)
 
-        self._objective = np.stack(
-            [self.weights[term] * _picking(*fields) for term, fields in self.terms.items()], axis=1
-        )
+        self._objective = np.stack([self.weights[term] * picking(*fields) for term, fields in self.terms.items()], 1)
         reward = -self._objective
-        reward[:, 0] += self.weights[next(iter(self.terms))] * _picking(self.unavoidable)
+        for term, (field, rate) in self.credits().items():
+            reward[:, list(self.terms).index(term)] += self.weights[term] * rate * picking(field)
         self._reward = kernels.links(reward)
-        self._middle, self._half = _middles(self.actions)
-        # A task's actions are consecutive controls.
-        self._first_control = _CONTROLS.index(self.actions[0].name)
 
-        middle, half = _middles(self.observations)
-        names = [scale.name for scale in self.observations]
-        self._levels = sum(name in meter.FIELDS for name in names)
-        per_nameplate = 3600.0 / self.nameplate_kw
-        columns = [
-            _picking(n) if n in meter.FIELDS else per_nameplate * _picking(n.replace("_share", "_kwh")) for n in names
-        ]
-        self._observed, self._offset = kernels.links(np.stack(columns, axis=1) / half), middle / half
-
+    @abstractmethod
     def default_weights(self) -> dict[str, float]:
-        """Return the kWh that one unit of each term stands for."""
-        return dict.fromkeys(self.terms, 1.0)
+        """Return what one unit of each term counts for."""
 
-    def observe(self, twin: Twin) -> NDArray[np.float32]:
-        """Return each world's observation, made from the step that has just ended."""
-        out = np.empty((twin.worlds, len(self.observations)), np.float32)
-        kernels.observe(
-            twin.state.meter.view(np.float64), self._observed, self._levels, self._offset, OBSERVATION_LIMIT, out
-        )
-        return out
+    @abstractmethod
+    def default_controls(self) -> dict[str, float]:
+        """Return the actions of a site that is left alone, in their own units."""
 
-    def apply(self, twin: Twin, actions: ArrayLike) -> None:
-        """Set each world's controls. Actions beyond -1 and +1 are clipped."""
-        given = np.array(actions, np.float64, order="C")
-        controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
-        fits = given.shape == (twin.worlds, len(self.actions))
-        if not (fits and kernels.set_controls(given, self._middle, self._half, self._first_control, controls)):
-            raise ConfigError(
-                f"Each world's action is {len(self.actions)} numbers, none NaN. Got shape {given.shape}: {given}."
-            )
+    @abstractmethod
+    def credits(self) -> dict[str, tuple[str, float]]:
+        """Return, by term, a meter field whose total no policy changes, and the rate at which the reward refunds it."""
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.sites)
 
     def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
-        """Return the action that sets these controls, and the others to the site's design values.
+        """Return the action that sets these controls, and the others to their defaults.
 
         A control may be an array with a value for each world, which gives a row for each.
         """
-        names = [scale.name for scale in self.actions]
+        names, usual = [scale.name for scale in self.actions], self.default_controls()
         for name in controls.keys() - set(names):
             raise ConfigError(f"{name!r} is not an action. {suggest(name, names)}")
-        wanted = (controls.get(name, getattr(self.site.setpoints, name)) for name in names)
-        values = np.stack(np.broadcast_arrays(*wanted), axis=-1)
-        return (values - self._middle) / self._half
+        values = np.stack(np.broadcast_arrays(*(controls.get(name, usual[name]) for name in names)), axis=-1)
+        return (values - self.middle) / self.half
 
     def named(self, observations: NDArray) -> dict[str, NDArray]:
         """Return observations by name, in their own units."""
-        middle, half = _middles(self.observations)
-        return {scale.name: middle[at] + half[at] * observations[..., at] for at, scale in enumerate(self.observations)}
+        values = self.seen_middle + self.seen_half * observations
+        return {scale.name: values[..., at] for at, scale in enumerate(self.observations)}
 
     def to_controls(self, action: ArrayLike) -> dict[str, float]:
-        """Return the controls that an action sets, in their own units."""
-        values = self._middle + self._half * np.clip(np.asarray(action), -1.0, 1.0)
+        """Return the controls that an action sets, in their own units; over several sites, their means."""
+        values = self.middle + self.half * np.clip(np.reshape(action, (-1, len(self.actions))), -1.0, 1.0).mean(axis=0)
         return {scale.name: float(value) for scale, value in zip(self.actions, values, strict=True)}
 
     def objective_terms(self, readings: NDArray) -> NDArray[np.float64]:
-        """Return the weighted terms, in kWh, along a last axis. Their sum is the objective; lower is better."""
+        """Return the weighted terms along a last axis. Their sum is the objective; lower is better."""
         return meter.as_matrix(readings) @ self._objective
 
-    def rewards(self, twin: Twin, step_s: float) -> NDArray[np.float64]:
-        """Return rows of the last step's negated terms and then their sum, in tenths of nameplate IT energy."""
-        out = np.zeros((len(self.terms) + 1, twin.worlds))
-        kernels.reward(twin.state.meter.view(np.float64), self._reward, 36_000.0 / (self.nameplate_kw * step_s), out)
+    def rewards(self, readings: NDArray[np.float64], step_s: float) -> NDArray[np.float64]:
+        """Return rows of a step's negated terms and then their sum, in tenths of the step's nameplate IT energy."""
+        out = np.zeros((len(self.terms) + 1, len(readings)))
+        kernels.reward(readings, self._reward, 36_000.0 / (self.nameplate_kw * self.per_kwh * step_s), out)
         return out
 
+    def scaled(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return observations, from rows of values in their own units: one for each site of each world."""
+        out = np.empty(values.shape, np.float32)
+        kernels.scale(values, self.seen_middle, self.seen_half, OBSERVATION_LIMIT, out)
+        return out.reshape(-1, len(self.sites) * len(self.observations))
 
-def _picking(*names: str) -> NDArray[np.float64]:
+    def refusal(self, given: NDArray) -> ConfigError:
+        """Return the error for actions of the wrong shape, or with a NaN."""
+        size = len(self.sites) * len(self.actions)
+        return ConfigError(f"Each world's action is {size} numbers, none NaN. Got shape {given.shape}: {given}.")
+
+
+class SiteTask(Task):
+    """A task on one site, which reads and sets a twin directly."""
+
+    drain_overhead: float | None = None
+    """If set, work that an episode leaves behind is run to its end, at so many kWh for each kWh of IT."""
+
+    def __init__(self, site: Site, weights: Mapping[str, float] | None = None) -> None:
+        self.site = site
+        super().__init__({site.name: site}, weights)
+
+    @abstractmethod
+    def observe(self, twin: Twin) -> NDArray[np.float32]:
+        """Return each world's observation, made from the step that has just ended."""
+
+    @abstractmethod
+    def apply(self, twin: Twin, actions: ArrayLike) -> None:
+        """Set each world's controls. Actions beyond -1 and +1 are clipped."""
+
+
+def picking(*names: str) -> NDArray[np.float64]:
     """Return the vector whose product with readings is the sum of these figures."""
     fields = [field for name in names for field in meter.PARTS.get(name, (name,))]
     return np.bincount([meter.FIELDS.index(field) for field in fields], minlength=len(meter.FIELDS)).astype(np.float64)

@@ -116,37 +116,6 @@ def runs_table(summaries: dict[str, Summary]) -> Table:
     return Table(["Site", "Facility", "Cooling", "Server fans", "PUE", "Water m³", "CO2e t", "Cost", "GPU-hours"], rows)
 
 
-def policies_table(summary: Summary) -> Table:
-    rows = [
-        [
-            p["name"],
-            number(p["objective"]),
-            ""
-            if p["kind"] == "default"
-            else f"{p['difference']:+,.0f} ± {p['difference_interval'][1] - p['difference']:,.0f}",
-            number(p["facility_saving"], ".1%"),
-            number(p["cooling_and_fan_saving"], ".1%"),
-            number(p["water_l"] / 1e3),
-            number(p["overheat_c_h"], ".3f"),
-            number(p["work_done_share"], ".2%"),
-        ]
-        for p in summary["policies"]
-    ]
-    return Table(
-        [
-            "Policy",
-            "Objective kWh",
-            "Against design",
-            "Facility saved",
-            "Cooling and fans saved",
-            "Water m³",
-            "Overheat K·h",
-            "Work done",
-        ],
-        rows,
-    )
-
-
 def timeline_table(events: list[Summary], most: int = 60) -> Table:
     rows = [[duration(event["time_s"]), event["text"]] for event in events[:most]]
     return Table(["After", "Event"], rows + ([["", f"and {len(events) - most:,} more"]] if len(events) > most else []))

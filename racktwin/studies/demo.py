@@ -1,57 +1,66 @@
-"""The whole loop on built-in inputs: compare three designs, train an agent, and score it."""
+"""The whole loop on built-in inputs: compare three designs, train an agent, and score agents on all three tasks."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from racktwin.agents import evaluate, train
-from racktwin.envs import CoolingTask
-from racktwin.envs.episodes import load_period
+from racktwin.agents import evaluate, rival, save_policy, shipped_policy, train
+from racktwin.envs import load_task
 from racktwin.report import tables
 from racktwin.report.evaluation import add_evaluation
 from racktwin.report.page import Page
 from racktwin.report.run import add_runs
 from racktwin.studies.outputs import save
-from racktwin.studies.rivals import constant_for
 from racktwin.telemetry import load_scenario
 from racktwin.twin import simulate
 from racktwin.twin.simulation import Progress
 
 DESIGNS = ("air-12kw", "hybrid-40kw", "liquid-100kw")
-TRAINED_ON = "hybrid-40kw"
 CLIMATE = "synthetic:texas"
+_SCORED_DAYS = {"cooling": 365, "scheduling": 168, "placement": 100}
 
 
 def demo(folder: Path, steps: int, seed: int, stage: Callable[[str], Progress]) -> dict[str, Any]:
     """Run it, and write one report and the trained policy. `stage` names each part and returns its progress bar."""
-    grid: dict[str, Any] = {"weather": CLIMATE, "carbon": CLIMATE, "price": CLIMATE, "seed": seed}
+    grid: dict[str, Any] = {"weather": CLIMATE, "carbon": CLIMATE, "price": CLIMATE}
     runs = {}
     for name in DESIGNS:
-        site, inputs = load_scenario(name, start="2023-01-01", days=365, **grid).only()
+        site, inputs = load_scenario(name, start="2023-01-01", days=365, seed=seed, **grid).only()
         runs[name] = simulate(site, inputs, seed=seed, progress=stage(f"A year of {name}"))
-
-    site, training = load_period(TRAINED_ON, "train", **grid)
-    task = CoolingTask(site)
-    network = train(task, training, steps=steps, seed=seed, progress=stage("Training PPO on 2022"))
-    network.save(folder / "policy", task)
-    _, test = load_period(TRAINED_ON, "test", **grid)
-    evaluation = evaluate(
-        task, test, [constant_for(task, test, [network])[0], network], seed=seed, progress=stage("Scoring on 2023")
-    )
-
     designs = {name: run.summary for name, run in runs.items()}
-    page = Page("Racktwin demo", "All inputs are synthetic: a Texas-like climate and grid, and a made-up workload.")
+    page = Page("Racktwin demo", "All inputs are synthetic: made-up climates, grids and jobs.")
     page.section(
         "Three ways to cool the same 1,024 GPUs",
         "The same year of work, at design setpoints.",
         table=tables.runs_table(designs),
     )
-    page.heading(
-        f"A cooling agent on {TRAINED_ON}",
-        f"PPO, trained for {network.record['steps']:,} steps on another synthetic year.",
-    )
-    add_evaluation(page, evaluation)
+
+    evaluations = {}
+    for name, days in _SCORED_DAYS.items():
+        options: dict[str, Any] = {"seed": seed} | ({} if name == "placement" else grid)
+        task, test = load_task(name, part="test", days=days, **options)
+        shipped = shipped_policy(task)
+        assert shipped is not None
+        tuned = shipped.record["rivals"]
+        policies = [rival(task, tuned, "constant"), rival(task, tuned, "rule"), shipped]
+        if name == "cooling":
+            network = train(
+                task,
+                load_task(name, **options)[1],
+                steps=steps,
+                seed=seed,
+                rivals=tuned,
+                progress=stage("Training PPO on 2022"),
+            )
+            save_policy(network, folder / "policy")
+            network.name = "trained just now"
+            policies.append(network)
+        evaluation = evaluate(task, test, policies, episodes=12, seed=seed, progress=stage(f"Scoring {name} on 2023"))
+        page.heading(
+            f"{name.capitalize()} on {task.title}",
+            "The shipped agent, and the rivals that were tuned beside it, on inputs that none of them has met.",
+        )
+        add_evaluation(page, evaluation)
+        evaluations[name] = evaluation.summary
     add_runs(page, runs)
-    return save(
-        folder, {"designs": designs, "evaluation": evaluation.summary, "policy": str(folder / "policy")}, page.html()
-    )
+    return save(folder, {"designs": designs, "evaluations": evaluations, "policy": str(folder / "policy")}, page.html())

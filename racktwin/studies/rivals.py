@@ -1,42 +1,81 @@
 """Choosing what a policy is held against, without tuning on the period that it is scored on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from racktwin.agents import Constant, Network, best_constant
-from racktwin.envs.episodes import load_period
+import pandas as pd
+
+from racktwin.agents import Network, Policy, rival, shipped_policy, tune
+from racktwin.agents.evaluation import overlap_days
+from racktwin.agents.tuning import Tuned
+from racktwin.envs import load_task
+from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
+from racktwin.errors import ConfigError
+from racktwin.telemetry import Scenario
+from racktwin.telemetry.outlook import SERIES
 from racktwin.telemetry.synthetic import REGIONS
 from racktwin.twin import Inputs
 from racktwin.twin.simulation import Progress
 
+RIVAL_KINDS = ("constant", "rule", "optimiser")
 
-def constant_for(
+
+def tuned_for(
     task: Task,
-    inputs: Inputs,
+    period: Period,
     networks: Sequence[Network] = (),
-    tune_on: Inputs | None = None,
+    tune_on: Period | None = None,
     *,
     seed: int = 0,
     progress: Progress | None = None,
-) -> tuple[Constant, str]:
-    """Return the best constant action, and say what it was tuned on.
+) -> tuple[Tuned, str]:
+    """Return the rivals' settings, and say what they were tuned on.
 
-    That is `tune_on`; or else a given policy's own training period, so that both had the same chance;
-    or else a synthetic year of the climate that is nearest to that of `inputs`.
+    That is `tune_on`; or else a given policy's own training period, so that all had the same chance; or else the
+    shipped policy's; or else a synthetic year of the climate that is nearest to that of `period`.
     """
     if tune_on is not None:
-        return best_constant(
+        given = {"start": tune_on.start, "end": tune_on.end, "inputs": tune_on.described()}
+        if days := overlap_days(given, period):
+            raise ConfigError(f"--tune-on shares {days:.3g} days with the period that is scored. Tune on other dates.")
+        return tune(
             task, tune_on, seed=seed, progress=progress
         ), f"{tune_on.start:%Y-%m-%d} to {tune_on.end:%Y-%m-%d}, as given"
-    for network in networks:
-        if network.misfit(task) is None:
-            return Constant(
-                task.to_action(**network.record["best_constant"]), "best constant"
-            ), f"the training period of {network.name}"
-    wet_bulb_c = inputs.outside["wet_bulb_c"].mean()
+    shipped = shipped_policy(task)
+    for network in (*networks, *([shipped] if shipped else [])):
+        if not network.misfits() or (network is shipped and task.name == "placement"):
+            return network.record["rivals"], f"the training period of '{network.name}'"
+    assert isinstance(period, Inputs)
+    wet_bulb_c, held = period.outside["wet_bulb_c"].mean(), period.outside["it_load"].mean()
     place = min(REGIONS, key=lambda name: abs(REGIONS[name].mean_c - REGIONS[name].wet_depression_k - wet_bulb_c))
-    held = inputs.outside["it_load"].mean()
-    _, synthetic = load_period(
-        task.site, "train", weather=f"synthetic:{place}", seed=seed, it_load=float(held) if held >= 0 else None
+    _, synthetic = load_task(
+        task.name,
+        next(iter(task.sites.values())),
+        weather=f"synthetic:{place}",
+        start=f"{period.start.year - 1}-01-01",
+        seed=seed + 1,
+        it_load=float(held) if held >= 0 else None,
     )
-    return best_constant(task, synthetic, seed=seed, progress=progress), f"a synthetic year like {place}"
+    return tune(task, synthetic, seed=seed, effort=0.5, progress=progress), f"a synthetic year like {place}"
+
+
+def lineup(task: Task, tuned: Tuned, networks: Sequence[Policy] = ()) -> list[Policy]:
+    """Return the three rivals, the shipped policy if there is one, and the given ones."""
+    shipped = shipped_policy(task)
+    return [*(rival(task, tuned, kind) for kind in RIVAL_KINDS), *([shipped] if shipped else []), *networks]
+
+
+def remembering(period: Period, earlier: Period) -> Period:
+    """Return a period whose forecasts also learn from an earlier one, where its own files have no past."""
+
+    def joined(inputs: Inputs, before: Inputs) -> Inputs:
+        series = pd.DataFrame({name: before.hourly(name) for name in SERIES})
+        series = series[series.index < inputs.start]
+        return replace(inputs, past=series if inputs.past is None else inputs.past.combine_first(series))
+
+    if isinstance(period, Scenario) and isinstance(earlier, Scenario):
+        sites = {name: (site, joined(inputs, earlier.sites[name][1])) for name, (site, inputs) in period.sites.items()}
+        return replace(period, sites=sites)
+    assert isinstance(period, Inputs) and isinstance(earlier, Inputs)
+    return joined(period, earlier)

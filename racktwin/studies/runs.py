@@ -1,6 +1,6 @@
 """Simulating every site of a scenario, and saving the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +9,32 @@ import pandas as pd
 from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
-from racktwin.twin import Inputs, Run, Site, meter, simulate
-from racktwin.twin.simulation import Controller, Progress, service_figures
-
-
-def _controller(
-    policy: str | Path | None, site: Site, inputs: Inputs, seed: int
-) -> tuple[Controller | None, list[str]]:
-    if policy is None or policy == "default":
-        return None, []
-    from racktwin.agents import as_controller, load_policy
-    from racktwin.envs import CoolingTask
-    from racktwin.studies.rivals import constant_for
-
-    task = CoolingTask(site)
-    if policy == "constant":
-        return as_controller(task, constant_for(task, inputs, seed=seed)[0]), []
-    network = load_policy(policy, task)
-    return as_controller(task, network), [misfit] if (misfit := network.misfit(task)) else []
+from racktwin.twin import Run, meter, simulate
+from racktwin.twin.simulation import Progress, part_of, service_figures
 
 
 def run_scenario(
     scenario: Scenario,
     *,
-    policy: str | Path | None = None,
+    policy: str | Path | Sequence[str | Path] = (),
     step_s: float = 300.0,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> dict[str, Run]:
-    """Run each site. `policy` is `default`, `constant` (the best constant setpoints) or a saved policy's folder."""
+    """Run each site. A policy is `default`, a saved policy's folder, or `TASK:KIND` as for `simulate --policy`."""
     runs: dict[str, Run] = {}
+    wanted = [str(one) for one in ([policy] if isinstance(policy, str | Path) else policy) if one != "default"]
+    for at, (name, (site, inputs)) in enumerate(scenario.sites.items()):
+        controls = None
+        if wanted:
+            from racktwin.studies.controls import Controls
 
-    def tell(share: float) -> None:
-        if progress:
-            progress((len(runs) + share) / len(scenario.sites))
-
-    for name, (site, inputs) in scenario.sites.items():
-        controller, cautions = _controller(policy, site, inputs, seed)
-        run = simulate(site, inputs, step_s=step_s, seed=seed + len(runs), controller=controller, progress=tell)
-        run.summary.update(
-            site=name,
-            policy=str(policy or "default"),
-            step_s=step_s,
-            seed=seed,
-            warnings=cautions + run.summary["warnings"],
-        )
-        runs[name] = run
+            controls = Controls(wanted, site, inputs, step_s, seed)
+        tell = part_of(progress, at / len(scenario.sites), (at + 1) / len(scenario.sites))
+        runs[name] = simulate(site, inputs, step_s=step_s, seed=seed + at, controller=controls, progress=tell)
+        summary = runs[name].summary
+        summary.update(site=name, policy=", ".join(wanted) or "default", step_s=step_s, seed=seed)
+        summary["warnings"] = (controls.warnings() if controls else []) + summary["warnings"]
     return runs
 
 

@@ -22,6 +22,12 @@ def repeated_each_year(frame: pd.DataFrame, start: pd.Timestamp, end: pd.Timesta
     return pd.concat(years).drop_duplicates("time").sort_values("time")
 
 
+def hours_before(frame: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
+    """Return the means of a series in the whole hours of the year before `start`; none uses a later row."""
+    earlier = frame[frame["time"].between(start - pd.Timedelta(days=365), start, inclusive="left")]
+    return earlier.set_index("time").resample("h", origin=start).mean()
+
+
 def _span(first: pd.Timestamp, last: pd.Timestamp) -> str:
     return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"
 

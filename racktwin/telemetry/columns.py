@@ -56,6 +56,9 @@ NAMES: dict[str, str] = {
     "gpu_util": "gpu_util gpu_utilization gpu_utilisation",
     "team": "team account project vc cluster user",
     "site": "site",
+    "allowed_sites": "allowed_sites",
+    "data_gb": "data_gb",
+    "max_latency_ms": "max_latency_ms",
     "dry_bulb_c": "dry_bulb drybulb temperature_2m temperature_2m_mean dry_bulb_temperature air_temperature "
     "outside_temperature outdoor_temperature temperature temp_air temp",
     "wet_bulb_c": "wet_bulb wetbulb wet_bulb_temperature_2m wet_bulb_temperature_2m_mean wet_bulb_temperature wbt",

@@ -14,9 +14,10 @@ Floats = NDArray[np.float64]
 
 HORIZON_H = 24
 COVERAGE = 0.9
+RIDGE_PENALTY = 100.0
 _LOOK_BACK_DAYS = 14
-_LOOK_BACK_H = 24 * _LOOK_BACK_DAYS
-_LEAST_TRAINING_H = 24 * 60
+LOOK_BACK_H = 24 * _LOOK_BACK_DAYS
+LEAST_TRAINING_H = 24 * 60
 """With less history than this, yesterday's values are the forecast."""
 _LONGEST_GAP_H = 24
 
@@ -41,9 +42,9 @@ def _waves(position: NDArray, period: float, count: int) -> Floats:
     return np.hstack([np.sin(angles), np.cos(angles)])
 
 
-def _features(hourly: pd.Series, unit: float) -> Floats:
+def features_of(hourly: pd.Series, unit: float) -> Floats:
     """Return a row for each hour that has a fortnight behind it. Levels are differences from that hour's value."""
-    past, times = sliding_window_view(hourly.to_numpy() / unit, _LOOK_BACK_H), hourly.index[_LOOK_BACK_H - 1 :]
+    past, times = sliding_window_view(hourly.to_numpy() / unit, LOOK_BACK_H), hourly.index[LOOK_BACK_H - 1 :]
     past = past - past[:, -1:]
     days = past.reshape(len(past), _LOOK_BACK_DAYS, 24)
     means = days.mean(axis=2)
@@ -62,7 +63,7 @@ def _fit_models(features: Floats, changes: Floats, seed: int) -> Any:
     from sklearn.linear_model import Ridge
 
     trees = ExtraTreesRegressor(60, min_samples_leaf=8, max_features=0.3, random_state=seed)
-    return [model.fit(features, changes) for model in (Ridge(100.0), trees)]
+    return [model.fit(features, changes) for model in (Ridge(RIDGE_PENALTY), trees)]
 
 
 def _blend(models: Any, features: Floats) -> Floats:
@@ -94,10 +95,10 @@ class Forecaster:
         values = hourly.to_numpy()
         mean = sliding_window_view(values, HORIZON_H).copy()
         bounds = np.repeat(self.yesterday_bounds[:, None], len(mean), axis=1)
-        if self.models and len(hourly) >= _LOOK_BACK_H:
-            first = _LOOK_BACK_H - HORIZON_H
-            mean[first:] = values[_LOOK_BACK_H - 1 :, None] + self.unit * _blend(
-                self.models, _features(hourly, self.unit)
+        if self.models and len(hourly) >= LOOK_BACK_H:
+            first = LOOK_BACK_H - HORIZON_H
+            mean[first:] = values[LOOK_BACK_H - 1 :, None] + self.unit * _blend(
+                self.models, features_of(hourly, self.unit)
             )
             bounds[:, first:] = self.bounds[:, None]
         parts = {"mean": mean, "low": mean + bounds[0], "high": mean + bounds[1]}
@@ -108,7 +109,7 @@ class Forecaster:
 
     def predict(self, history: pd.Series) -> pd.DataFrame:
         """Return `mean`, `low` and `high` for each of the 24 hours after the history's last."""
-        latest = self.hindcast(_hourly(history).iloc[-_LOOK_BACK_H:])
+        latest = self.hindcast(_hourly(history).iloc[-LOOK_BACK_H:])
         times = latest["mean"].index[-1] + pd.to_timedelta(latest["mean"].columns, unit="h")
         return pd.DataFrame({name: frame.iloc[-1].to_numpy() for name, frame in latest.items()}, times.rename("time"))
 
@@ -119,11 +120,11 @@ def fit_forecaster(series: pd.Series, seed: int = 0) -> Forecaster:
     values = hourly.to_numpy()
     days = sliding_window_view(values, HORIZON_H)
     yesterday_bounds, unit = _bounds(days[HORIZON_H:] - days[:-HORIZON_H]), 4.0 * float(np.diff(values).std())
-    if len(hourly) < _LEAST_TRAINING_H or unit == 0.0:
+    if len(hourly) < LEAST_TRAINING_H or unit == 0.0:
         return Forecaster(None, 1.0, yesterday_bounds, yesterday_bounds)
 
-    features = _features(hourly, unit)[:-HORIZON_H]
-    changes = (days[_LOOK_BACK_H:] - values[_LOOK_BACK_H - 1 : -HORIZON_H, None]) / unit
+    features = features_of(hourly, unit)[:-HORIZON_H]
+    changes = (days[LOOK_BACK_H:] - values[LOOK_BACK_H - 1 : -HORIZON_H, None]) / unit
     # Every third block of time is held out, so that all seasons count; a day between blocks keeps targets apart.
     place = np.arange(len(features)) % (3 * min(len(features) // 6, 24 * 30))
     block = place.max() // 3

@@ -82,7 +82,10 @@ def read_job_table(columns: Columns) -> Reading:
         columns.notes += ["gpu_util is often above 1, so it is read as percent"] if in_percent else []
     if deadline := columns.times("deadline", fallback_tz="UTC", events=True):
         frame["deadline"] = deadline.utc
-    for name in ("id", "team", "site", "kind"):
+    for name in ("data_gb", "max_latency_ms"):
+        if number := columns.number(name):
+            frame[name] = number[0]
+    for name in ("id", "team", "site", "kind", "allowed_sites"):
         if (text := columns.text(name)) is not None:
             frame[name] = _kinds(columns, text) if name == "kind" else text
 
@@ -95,6 +98,8 @@ def read_job_table(columns: Columns) -> Reading:
     reading.skip(unstarted, "never started, or has no end")
     if "gpu_util" in frame:
         reading.skip_bad((frame["gpu_util"] < 0) | (frame["gpu_util"] > 1), "gpu_util outside 0 to 1")
+    for name in {"data_gb", "max_latency_ms"} & set(frame):
+        reading.skip_bad(frame[name] < 0, f"{name} below 0")
     return finish_jobs(reading)
 
 

@@ -1,8 +1,8 @@
 """From a preset, a site file or a scenario file, and any inputs given beside it, to sites that are ready to run."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +12,9 @@ import pandas as pd
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
 from racktwin.telemetry import synthetic, workload
-from racktwin.telemetry.align import on_grid
+from racktwin.telemetry.align import hours_before, on_grid
 from racktwin.telemetry.columns import read_map
-from racktwin.telemetry.scenario_file import FORMAT, ScenarioFile
+from racktwin.telemetry.scenario_file import FORMAT, Links, ScenarioFile
 from racktwin.telemetry.site_work import share_out
 from racktwin.telemetry.sources import Source
 from racktwin.twin.config import Table, read_toml, validated
@@ -27,14 +27,47 @@ from racktwin.twin.site_file import load_site, locate
 Paths = str | Path | Sequence[str | Path] | None
 SERIES = ("weather", "carbon", "price")
 CELL_S = 300.0
+BUILT_IN = {"three-sites": Path(__file__).with_name("three-sites.toml")}
 DEFAULT_START = "2023-06-05"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scenario:
-    """Sites by name, each with its inputs."""
+    """Sites by name, each with its inputs, and the network between them."""
 
     sites: dict[str, tuple[Site, Inputs]]
+    links: Links = field(default_factory=Links)
+    latencies_ms: dict[frozenset[str], float] = field(default_factory=dict)
+    longest_job_s: float = math.inf
+
+    @property
+    def start(self) -> pd.Timestamp:
+        return next(iter(self.sites.values()))[1].start
+
+    @property
+    def duration_s(self) -> float:
+        return next(iter(self.sites.values()))[1].duration_s
+
+    @property
+    def end(self) -> pd.Timestamp:
+        return self.start + pd.Timedelta(seconds=self.duration_s)
+
+    def described(self) -> dict[str, dict[str, Any]]:
+        """Return the origin of each site's inputs; a trace that they share stands once."""
+        each = {name: inputs.described() for name, (_, inputs) in self.sites.items()}
+        jobs = [origins.get("jobs") for origins in each.values()]
+        shared = {"jobs": jobs[0]} if jobs[0] and jobs.count(jobs[0]) == len(jobs) else {}
+        return shared | {
+            f"{name} {key}": origin for name in each for key, origin in each[name].items() if key not in shared
+        }
+
+    def with_inputs(self, change: Callable[[Inputs], Inputs]) -> "Scenario":
+        """Return the scenario with a change made to every site's inputs."""
+        return replace(self, sites={name: (site, change(inputs)) for name, (site, inputs) in self.sites.items()})
+
+    def latency_ms(self, one: str, other: str) -> float:
+        """Return the network latency between two sites."""
+        return 0.0 if one == other else self.latencies_ms.get(frozenset((one, other)), self.links.latency_ms)
 
     def only(self) -> tuple[Site, Inputs]:
         """Return the site and inputs of a scenario that has just one."""
@@ -49,13 +82,13 @@ class Scenario:
         """Return the scenario cut down to one of its sites, or whole if no name is given."""
         if name is not None and name not in self.sites:
             raise ConfigError(f"The scenario has no site {name!r}. {suggest(name, self.sites)}")
-        return self if name is None else Scenario({name: self.sites[name]})
+        return self if name is None else replace(self, sites={name: self.sites[name]})
 
 
 def _table(source: str | Path | Site) -> tuple[Table, Path]:
     if isinstance(source, Site):
         return {"sites": [{"site": source.name}]}, Path()
-    path = locate(source)
+    path = BUILT_IN.get(str(source)) or locate(source)
     table = read_toml(path)
     if "racks" in table or not {"sites", "jobs", "start", "days"} & set(table):
         return {"sites": [{"site": str(source)}]}, Path()
@@ -115,6 +148,14 @@ def _faults(spec: ScenarioFile, name: str, start: pd.Timestamp) -> tuple[Fault, 
     )
 
 
+def _limited(inputs: Inputs, spec: ScenarioFile, name: str) -> Inputs:
+    for limit in spec.power_limits:
+        if limit.site in (None, name):
+            at_s, every_s = (utc(limit.at) - inputs.start).total_seconds(), 3600.0 * (limit.every_hours or math.inf)
+            inputs = inputs.with_power_limit(limit.kw, at_s, limit.minutes or math.inf, every_s)
+    return inputs
+
+
 def load_scenario(
     source: str | Path | Site,
     *,
@@ -134,6 +175,7 @@ def load_scenario(
     default_start: Any = DEFAULT_START,
     default_days: float = 7.0,
     default_it_load: float | None = None,
+    default_longest_hours: float | None = None,
 ) -> Scenario:
     """Load a preset, site file, scenario file or `Site`. Arguments replace what a scenario file says.
 
@@ -149,6 +191,7 @@ def load_scenario(
     given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
     table |= {key: value for key, value in given.items() if value is not None}
     table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
+    table["jobs"]["longest_hours"] = table["jobs"].get("longest_hours") or default_longest_hours
     for listed in table["sites"]:
         for kind, paths in zip(SERIES, (weather, carbon, price), strict=True):
             listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
@@ -178,7 +221,7 @@ def load_scenario(
     run_s = length * DAY_S
     works = share_out(spec, trace, names, [Layout(site) for site in sites], begin, run_s, seed, part)
     hourly = spec.inference.hourly if spec.inference else None
-    shape = synthetic.inference_shape(begin, begin + pd.Timedelta(seconds=run_s), seed, hourly)
+    shape = synthetic.inference_shape(begin - pd.Timedelta(days=365), begin + pd.Timedelta(seconds=run_s), seed, hourly)
     demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
 
     loaded = {}
@@ -190,6 +233,8 @@ def load_scenario(
         for kind in SERIES:
             columns, origins[kind] = own[kind].on_grid(begin, run_s, CELL_S, seed)
             series |= columns
+        past = [own[kind].past(begin, seed) for kind in SERIES]
+        past.append(work.inference_gpus * hours_before(shape, begin).rename(columns={"demand": "inference_gpus"}))
         inputs = Inputs.build(
             length,
             start=begin,
@@ -201,7 +246,15 @@ def load_scenario(
             currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
             carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),
             origins=origins,
+            flexible_from_s=60.0 * spec.jobs.flexible_minutes,
+            flexible_wait_s=3600.0 * spec.jobs.flexible_wait_hours,
+            past=pd.concat([frame for frame in past if len(frame)], axis=1, sort=True),
             **series,
         )
-        loaded[name] = (site, inputs)
-    return Scenario(loaded)
+        loaded[name] = (site, _limited(inputs, spec, entry.name or entry.site))
+    latencies_ms = {
+        frozenset((name, other)): ms
+        for name, entry in zip(names, spec.sites, strict=True)
+        for other, ms in entry.latency_ms.items()
+    }
+    return Scenario(loaded, spec.links, latencies_ms, 3600.0 * (spec.jobs.longest_hours or math.inf))

@@ -44,6 +44,12 @@ class Jobs(Files):
 
     load: Annotated[float, Field(gt=0, le=5)] | None = None
     """Loop, thin or repeat jobs until offered GPU-hours are this share of capacity."""
+    longest_hours: Positive | None = None
+    """Cut longer jobs to this. The placement task cuts at 72 unless told otherwise."""
+    flexible_minutes: NonNegative = 30
+    """A job without a deadline is flexible if it lasts this long and is not inference."""
+    flexible_wait_hours: Annotated[float, Field(ge=0, le=168)] = 24
+    """How long a flexible job may be held back."""
 
 
 class Inference(Strict):
@@ -68,6 +74,34 @@ class ScheduledFault(Strict):
     """By default every site."""
 
 
+class PowerLimit(Strict):
+    """The most that a site may draw from the grid for a while. Controllers hear of it an hour ahead."""
+
+    kw: Positive
+    """The limit."""
+    at: Time
+    """When it begins."""
+    minutes: Positive | None = None
+    """For how long; by default until the run ends."""
+    every_hours: Annotated[float, Field(ge=1)] | None = None
+    """Repeat it, until the run ends."""
+    site: str | None = None
+    """By default every site."""
+
+
+class Links(Strict):
+    """The network between the sites, which the placement task uses. The defaults are assumptions."""
+
+    gb_per_s: Positive = 1.25
+    """Speed at which a job's `data_gb` moves."""
+    kwh_per_gb: NonNegative = 0.01
+    """Energy of moving it, at the mean carbon intensity of the two sites."""
+    latency_ms: NonNegative = 60
+    """Between two sites that state no latency of their own."""
+    inference_latency_ms: NonNegative = 20
+    """An inference job without a `max_latency_ms` runs this near to its own site."""
+
+
 Input = Annotated[Files, BeforeValidator(_long_form)]
 
 
@@ -83,6 +117,8 @@ class SiteEntry(Strict):
     weather: Input = Files()
     carbon: Input = Files()
     price: Input = Files()
+    latency_ms: dict[str, NonNegative] = Field(default_factory=dict)
+    """To other sites by name, in both directions."""
 
 
 class ScenarioFile(Strict):
@@ -99,14 +135,22 @@ class ScenarioFile(Strict):
     jobs: Annotated[Jobs, BeforeValidator(_long_form)] = Jobs()
     inference: Inference | None = None
     sites: Annotated[list[SiteEntry], Field(min_length=1, max_length=100)]
+    links: Links = Links()
     faults: list[ScheduledFault] = Field(default_factory=list)
+    power_limits: list[PowerLimit] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         names = [site.name or site.site for site in self.sites]
         if len(set(names)) < len(names):
             raise ValueError("two sites have the same name. Give each a name of its own.")
-        for fault in self.faults:
-            if fault.site is not None and fault.site not in names:
-                raise ValueError(f"a fault names no known site: {fault.site!r}. {suggest(fault.site, names)}")
+        named: dict[str, list[Any]] = {
+            "a fault": [fault.site for fault in self.faults],
+            "a power limit": [limit.site for limit in self.power_limits],
+            "a latency": [other for site in self.sites for other in site.latency_ms],
+        }
+        for what, sites in named.items():
+            for site in sites:
+                if site is not None and site not in names:
+                    raise ValueError(f"{what} names no known site: {site!r}. {suggest(site, names)}")
         return self

@@ -8,7 +8,7 @@ import pandas as pd
 
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry import synthetic, workload
-from racktwin.telemetry.scenario_file import ScenarioFile
+from racktwin.telemetry.scenario_file import Jobs, ScenarioFile
 from racktwin.telemetry.sources import Source
 from racktwin.twin.inputs import Origin
 from racktwin.twin.layout import Layout
@@ -29,10 +29,10 @@ def _pool_gpus(layout: Layout) -> list[int]:
 
 
 def _synthetic(
-    layout: Layout, load: float | None, inference: float | None, start: pd.Timestamp, run_s: float, seed: int, part: str
+    layout: Layout, jobs_spec: Jobs, inference: float | None, start: pd.Timestamp, run_s: float, seed: int, part: str
 ) -> Work:
     """Return the work that a site's own `[workload]` describes."""
-    usual, pools = layout.site.workload, _pool_gpus(layout)
+    usual, pools, load = layout.site.workload, _pool_gpus(layout), jobs_spec.load
     if usual.training_gpus and load is None:
         endless = {"submit_s": -1.0, "duration_s": 1e10, "gpus": usual.training_gpus, "gpu_util": 580 / 630}
         jobs = pd.DataFrame([{**endless, "kind": "pretrain", "id": "training", "team": "pre-training"}])
@@ -52,6 +52,7 @@ def _synthetic(
     if batch_gpus <= 0:
         return Work(None, inference, origin)
     trace = workload.part_of(workload.with_defaults(synthetic.jobs(seed, max(max(pools) // 8, 1)), seed)[0], part)[0]
+    trace = workload.cut_at(trace, jobs_spec.longest_hours)[0]
     return Work(workload.looped(trace, start, run_s, batch_gpus, max(pools), seed)[0], inference, origin)
 
 
@@ -87,11 +88,12 @@ def share_out(
     inference = [spec.inference.mean_gpus * gpus / sum(serving) if spec.inference else None for gpus in serving]
     if not source.readings:
         return [
-            _synthetic(layout, spec.jobs.load, inference[at], start, run_s, seed + at, part)
+            _synthetic(layout, spec.jobs, inference[at], start, run_s, seed + at, part)
             for at, layout in enumerate(layouts)
         ]
 
     trace, notes = workload.with_defaults(source.frame, seed)
+    trace, cuts = workload.cut_at(trace, spec.jobs.longest_hours)
     warnings: tuple[str, ...] = ()
     if spec.jobs.load is None:
         jobs, placed = workload.shifted(trace, start, run_s, source.readings[0].relative)
@@ -111,7 +113,7 @@ def share_out(
         )
         placed = [*dropped, *halved, *placed]
     origin, homes = (
-        Origin(source.name, False, (*source.account, *notes, *placed), warnings),
+        Origin(source.name, False, (*source.account, *notes, *cuts, *placed), warnings),
         _homes(jobs, names, layouts),
     )
     return [Work(jobs[homes == at], gpus or 0.0, origin) for at, gpus in enumerate(inference)]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError
 from racktwin.telemetry import synthetic
-from racktwin.telemetry.align import on_grid, repeated_each_year
+from racktwin.telemetry.align import hours_before, on_grid, repeated_each_year
 from racktwin.telemetry.detect import read
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.scenario_file import Files
@@ -80,6 +80,14 @@ class Source:
         lines = list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
         twice = sum(len(reading.frame) for reading in self.readings) - len(self.frame) if self.readings else 0
         return lines + ([f"{twice:,} rows that stand in two files are taken once"] if twice else [])
+
+    def past(self, start: pd.Timestamp, seed: int) -> pd.DataFrame:
+        """Return hourly means of the year before a run, as far as the files have them."""
+        first = start - pd.Timedelta(days=365)
+        if self.readings and not self.span:
+            return pd.DataFrame()
+        frame = self.frame if self.readings else _GENERATORS[self.kind](first, start, seed, self.region)
+        return hours_before(frame, start)
 
     def on_grid(
         self, start: pd.Timestamp, run_s: float, cell_s: float, seed: int

@@ -46,6 +46,15 @@ def with_defaults(jobs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, list[str
     return jobs, notes
 
 
+def cut_at(jobs: pd.DataFrame, hours: float | None) -> tuple[pd.DataFrame, list[str]]:
+    """End longer jobs after so many hours. Their requested times stay, as a sign that they will use all of it."""
+    if hours is None or not (longer := int((jobs["duration_s"] > 3600.0 * hours).sum())):
+        return jobs, []
+    return jobs.assign(duration_s=jobs["duration_s"].clip(upper=3600.0 * hours)), [
+        f"cut {longer:,} jobs at {hours:g} h"
+    ]
+
+
 def _timed(jobs: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
     return jobs.assign(submit_s=(jobs["submit"] - start).dt.total_seconds()).drop(columns="submit")
 

@@ -19,6 +19,7 @@ INFERENCE_UTIL = (500.0 - 70.0) / (700.0 - 70.0)
 """A serving GPU's draw between idle and TDP: 500 W of an H100's 700 (an assumption)."""
 QUEUE_WINDOW = 2048
 """Jobs that the engine's queue holds. Later ones wait in the trace, in order, which changes no start."""
+INBOX = 256
 
 _CHIP_LAG_S = {"air": 60.0, "liquid": 10.0}
 # Fans rise from 30% to full speed between 27 K and 12 K below the throttling point. That band makes an
@@ -49,6 +50,7 @@ def design_controls(site: Site) -> Fields:
         "spare_servers": scheduler.spare_servers,
         "placement": codes.PLACEMENTS.index(scheduler.placement),
         "backfill": scheduler.queue == "backfill",
+        "admit": 1.0,
     }
 
 
@@ -139,11 +141,14 @@ def _failure_fields(site: Site) -> Fields:
 
 def _site_fields(design: Design, inputs: Inputs) -> Fields:
     site, power, network = design.site, design.site.power, design.site.network
+    server, gpu = design.layout.groups[0].server, design.layout.groups[0].gpu
     never = ("timer_s", "service_s", "failure_s", "chillers_ready_s", "unit_event_s")
     return {
         **dict.fromkeys(never, math.inf), **dict.fromkeys(("changed_s", "due_until_s"), -math.inf),
         **dict.fromkeys(("free_run", "free_share", "touched", "reserved_pool", "top_serving", "it_load"), -1),
         "cell_s": inputs.cell_s, "caps": 1.0, "inference_power_share": INFERENCE_UTIL,
+        "arrivals": 0 if inputs.posted else len(inputs.jobs), "gpus": design.layout.gpus, "known_demand": -1.0,
+        "busy_gpu_w": gpu.idle_w + server.host_busy_w / server.gpus, "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         "has_service": inputs.outside["inference_gpus"].any() or inputs.outside["it_load"].max() >= 0,
         "queue_window": QUEUE_WINDOW + site.scheduler.backfill_depth, "backfill_depth": site.scheduler.backfill_depth,
         "pods": design.layout.pod_of.max() + 1,
@@ -193,8 +198,10 @@ def work_space(design: Design, inputs: Inputs, record: bool) -> dict[str, tuple[
     shares = gpus + min(len(fractions), gpus * (codes.WHOLE // int(fractions.min(initial=codes.WHOLE))))
     runs = max(min(shares, len(milli)), 1)
     waiting = QUEUE_WINDOW + design.site.scheduler.backfill_depth + runs + inputs.most_at_once
+    inbox = inputs.most_at_once + INBOX if inputs.posted else 0
     return {
-        "queue": (1 << waiting.bit_length(), state.WAITING),
+        "queue": (1 << (waiting + inbox).bit_length(), state.WAITING),
+        "inbox": (inbox, state.POSTED),
         "run": (runs, state.RUN),
         "end_s": (runs, np.float64),
         "share": (shares, state.SHARE),

@@ -1,6 +1,7 @@
 """What the outside world does to a site during a run, on one UTC clock."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import InputError, suggest
+from racktwin.twin.compiling import Record, entry
 from racktwin.twin.engine.codes import JOB_KINDS, WHOLE
 from racktwin.twin.engine.state import OUTSIDE, TRACE
 from racktwin.twin.faults import Fault
@@ -59,12 +61,24 @@ def _complete(jobs: pd.DataFrame | None) -> pd.DataFrame:
     return jobs.sort_values("submit_s", kind="stable").reset_index(drop=True)
 
 
+@entry
+def _link_longer(trace: Record) -> None:
+    for job in range(len(trace)):
+        end_s, earlier = trace[job].submit_s + trace[job].work_s, job - 1
+        while earlier >= 0 and trace[earlier].submit_s + trace[earlier].work_s <= end_s:
+            earlier = trace[earlier].earlier_longer
+        trace[job].earlier_longer = earlier
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """Weather, grid and demand on a grid of `cell_s` from `start`, with jobs and scheduled faults.
 
     `jobs` has `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
-    `limit_s`, `gpu_util` (draw between idle and TDP), `kind`, `id` and `team`.
+    `limit_s`, `gpu_util` (draw between idle and TDP), `kind`, `id` and `team`, and may have `slack_s`, from submit to
+    deadline. One without a deadline may be held back for `flexible_wait_s`, if it lasts `flexible_from_s` and is not
+    inference. `posted` jobs come only when a placer sends them. `past` holds hourly series from before `start`, from
+    which forecasts are made; `forecasts` replaces the built-in one of a series (see `telemetry.outlook`).
     """
 
     start: pd.Timestamp
@@ -76,6 +90,11 @@ class Inputs:
     currency: str = "USD"
     carbon_basis: str = "average"
     origins: dict[str, Origin] = field(default_factory=dict)
+    flexible_from_s: float = 1800.0
+    flexible_wait_s: float = DAY_S
+    posted: bool = False
+    past: pd.DataFrame | None = None
+    forecasts: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -98,8 +117,9 @@ class Inputs:
         `it_load` holds every GPU at that share of the way from idle to TDP, in place of any other work.
         """
         outside = np.zeros(cls.cells(days, cell_s), OUTSIDE)
+        outside["limit_kw"] = math.inf
         series = (dry_bulb_c, wet_bulb_c, carbon_g_per_kwh, price_per_mwh, inference_gpus, it_load)
-        for name, values in zip(OUTSIDE.names or (), series, strict=True):
+        for name, values in zip(OUTSIDE.names or (), series, strict=False):
             given = np.asarray(-1.0 if values is None else values, dtype=float)
             if given.shape not in ((), outside.shape) or not np.isfinite(given).all():
                 raise InputError(f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s.")
@@ -134,6 +154,44 @@ class Inputs:
         """Return these inputs with further scheduled faults."""
         return replace(self, faults=(*self.faults, *faults))
 
+    def with_jobs_of(self, other: "Inputs") -> Self:
+        """Return these inputs with another's jobs, sharing what was derived from them."""
+        inputs = replace(
+            self, jobs=other.jobs, flexible_from_s=other.flexible_from_s, flexible_wait_s=other.flexible_wait_s
+        )
+        vars(inputs).update({name: getattr(other, name) for name in ("may_wait_s", "trace", "most_at_once")})
+        return inputs
+
+    def with_power_limit(
+        self, kw: float, at_s: float = 0.0, minutes: float = math.inf, every_s: float = math.inf
+    ) -> Self:
+        """Return these inputs with the most that the site may draw from the grid for a while, once or repeatedly."""
+        if not (kw > 0 and minutes > 0 and every_s > 0 and math.isfinite(at_s)):
+            raise InputError("A power limit needs positive kW, a finite start and a positive length.")
+        outside, middle_s = self.outside.copy(), (np.arange(len(self.outside)) + 0.5) * self.cell_s
+        during = (middle_s >= at_s) & (np.maximum(middle_s - at_s, 0.0) % every_s < 60.0 * minutes)
+        outside["limit_kw"][during] = np.minimum(outside["limit_kw"][during], kw)
+        return replace(self, outside=outside)
+
+    def hourly(self, name: str) -> pd.Series:
+        """Return a series of `outside` as means of the hours from `start`, with as much of its past as is known."""
+        times = self.start + pd.to_timedelta(np.arange(len(self.outside)) * self.cell_s, unit="s")
+        own = pd.Series(self.outside[name], times).resample("h", origin="start").mean().ffill()
+        if self.past is None or name not in self.past:
+            return own
+        hours = pd.date_range(end=self.start, periods=2 * 366 * 24, freq="h", unit="us")[:-1]
+        before = self.past[name].reindex(hours, method="ffill", tolerance=pd.Timedelta(minutes=59))
+        return pd.concat([before[before.notna().cummax()], own])
+
+    @cached_property
+    def may_wait_s(self) -> NDArray[np.float64]:
+        """Return how long each job may be held back: until its requested time would just meet its deadline."""
+        jobs = self.jobs
+        usual_s = self.flexible_wait_s * ((jobs["duration_s"] >= self.flexible_from_s) & (jobs["kind"] != "inference"))
+        if "slack_s" not in jobs:
+            return usual_s.to_numpy(dtype=float)
+        return (jobs["slack_s"] - jobs["limit_s"]).clip(lower=0.0).fillna(usual_s).to_numpy(dtype=float)
+
     @cached_property
     def trace(self) -> NDArray:
         """Return the jobs as the engine reads them. More than one GPU rounds up to whole ones."""
@@ -143,13 +201,12 @@ class Inputs:
         trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]
         trace["limit_s"], trace["power_share"] = jobs["limit_s"], jobs["gpu_util"]
         trace["kind"] = pd.Index(JOB_KINDS).get_indexer(jobs["kind"])
-        ends, longer, earlier = (trace["submit_s"] + trace["work_s"]).tolist(), [-1], []
-        for job, end_s in enumerate(ends):
-            while longer[-1] >= 0 and ends[longer[-1]] <= end_s:
-                longer.pop()
-            earlier.append(longer[-1])
-            longer.append(job)
-        trace["earlier_longer"] = earlier
+        trace["due_s"] = (jobs["submit_s"] + jobs["slack_s"]).fillna(math.inf) if "slack_s" in jobs else math.inf
+        # Jobs pass the gate in order, so each must go when any behind it has to.
+        flexible = self.may_wait_s > 0
+        latest_s = np.where(flexible, trace["submit_s"] + self.may_wait_s, math.inf)
+        trace["release_s"] = np.where(flexible, np.minimum.accumulate(latest_s[::-1])[::-1], math.nan)
+        _link_longer(trace)
         return trace
 
     @cached_property

@@ -13,6 +13,12 @@ SUMS = FIELDS[: FIELDS.index("peak_kw")]
 MAXIMA = FIELDS[FIELDS.index("peak_kw") : FIELDS.index("dry_bulb_c")]
 LEVELS = FIELDS[FIELDS.index("dry_bulb_c") :]
 
+_MEANS = [0, *range(FIELDS.index("dry_bulb_c"), FIELDS.index("jobs_queued"))]
+_HIGHEST = [FIELDS.index("max_gpu_c"), FIELDS.index("max_inlet_c")]
+
+NOT_DRAWN = ("base_kwh", "work_kwh", "transfer_kwh")
+"""Energies that pass no meter of the site: IT before fans and losses, the work done had it no cap, and moving data."""
+
 _COOLING = ("chiller_kwh", "tower_kwh", "pump_kwh", "cdu_kwh", "crah_kwh")
 _POWER_LOSS = ("ups_loss_kwh", "distribution_loss_kwh")
 PARTS = {
@@ -39,6 +45,20 @@ def accumulate(total: NDArray, readings: NDArray) -> None:
     into[..., :sums] += new[..., :sums]
     np.maximum(into[..., sums:levels], new[..., sums:levels], out=into[..., sums:levels])
     into[..., levels:] = new[..., levels:]
+
+
+def add_sums(total: NDArray, readings: NDArray) -> None:
+    """Add only the sums of other readings to `total`."""
+    as_matrix(total)[..., : len(SUMS)] += as_matrix(readings)[..., : len(SUMS)]
+
+
+def of_sites(readings: NDArray) -> NDArray:
+    """Return readings by world from those by world and site. Temperatures and rates are the highest or the mean."""
+    each = as_matrix(readings)
+    whole = each.sum(axis=1)
+    whole[:, _MEANS] /= readings.shape[1]
+    whole[:, _HIGHEST] = each[:, :, _HIGHEST].max(axis=1)
+    return whole.view(METER)[:, 0]
 
 
 def totals(readings: NDArray) -> dict[str, float]:
@@ -85,7 +105,7 @@ def balance_error(total: dict[str, float], stored_kwh: float) -> float:
 def series(readings: NDArray, start: pd.Timestamp, gpus: int) -> pd.DataFrame:
     """Return one row for each step, timed at its start. Powers are means over the step."""
     hours = readings["seconds"] / 3600.0
-    energies = [*PARTS, *(name for name in SUMS if name.endswith("_kwh") and name != "base_kwh")]
+    energies = [*PARTS, *(name for name in SUMS if name.endswith("_kwh") and name not in NOT_DRAWN)]
     counts = (
         "water_l",
         "fuel_l",

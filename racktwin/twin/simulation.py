@@ -30,6 +30,11 @@ Progress = Callable[[float], None]
 """Told the share of the work that is done."""
 
 
+def part_of(progress: Progress | None, first: float, last: float) -> Progress:
+    """Return the progress of a stage that makes up this span of the whole."""
+    return lambda share: progress(first + share * (last - first)) if progress else None
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """A finished simulation. `teams` has rows for idle hardware and unqueued load too, so it adds up to the total."""
@@ -139,6 +144,7 @@ def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
         "jobs_submitted": len(jobs),
         "jobs_carried_in": int((jobs["wait_s"].isna() & (jobs["state"] != "too big")).sum()),
         **{f"jobs_{state.replace(' ', '_')}": int(states[state]) for state in codes.JOB_STATES[1:]},
+        "jobs_late": round(total["jobs_late"]),
         "jobs_preempted": round(total["jobs_preempted"]),
         "gpu_hours": total["gpu_hours"],
         **hours,
@@ -185,7 +191,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
     inputs, total = twin.inputs, meter.totals(readings)
     jobs, seconds = _job_table(twin, float(twin.now_s[0])), total["seconds"]
     teams = _team_table(twin, jobs, total["gpu_hours"])
-    kept = [name for name in total if name.endswith("_kwh") and name != "base_kwh"]
+    kept = [name for name in total if name.endswith("_kwh") and name not in meter.NOT_DRAWN]
     kept += [
         "water_l",
         "fuel_l",

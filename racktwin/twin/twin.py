@@ -22,6 +22,7 @@ CONTROL_RANGES = {
     "air_flow": (0.5, 2.0), "chilled_flow": (0.2, 1.0), "liquid_flow": (0.2, 1.0), "tower_effort": (0.2, 1.0),
     "cap_pretrain": (0.0, 1.0), "cap_finetune": (0.0, 1.0), "cap_inference": (0.0, 1.0),
     "sleep_after_s": (0.0, math.inf), "spare_servers": (0.0, math.inf), "placement": (0.0, 2.0), "backfill": (0.0, 1.0),
+    "admit": (0.0, 1.0),
 }  # fmt: skip
 
 
@@ -125,6 +126,16 @@ class Twin:
         if steps:
             self.state.meter[:, 0] = readings[:, -1]
         return readings
+
+    def drain(self) -> NDArray:
+        """Run every job that has arrived to its end, and return readings of the waits and work that this took.
+
+        Only the scheduler runs, so no energy is metered; `work_kwh` says how much work the run had left behind.
+        The worlds need a reset afterwards.
+        """
+        readings = np.zeros((self.worlds, 1), METER)
+        run_worlds(self.state._replace(meter=readings), self._all, -1.0)
+        return readings[:, 0]
 
     def stored_heat_kwh(self) -> NDArray[np.float64]:
         """Return the heat in each world's chips, air, metal and water, above 0 °C."""

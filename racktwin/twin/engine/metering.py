@@ -81,6 +81,9 @@ def meter_step(w: World, dt_s: float) -> None:
     meter.fuel_l += site.fuel_l_per_s * dt_s
     meter.co2e_kg += _co2e_kg_per_s(site) * dt_s
     meter.cost += _cost_per_s(site) * dt_s
+    meter.over_limit_kwh += max(site.grid_w - 1000.0 * site.limit_kw, 0.0) * kwh
+    site.carbon_sum += site.carbon_g_per_kwh * dt_s
+    site.recent_jobs /= 1.0 + dt_s / 3600.0
     meter.overheat_c_h += (max(site.max_inlet_c - site.inlet_limit_c, 0.0) + site.excess_k) * dt_s / 3600.0
 
     meter.peak_kw = max(meter.peak_kw, _facility_w(site) / 1000.0)

@@ -112,6 +112,24 @@ def refresh(w: World, s: int) -> None:
 
 
 @inlined
+def refresh_power(site: Record, pool: Record, server: Record, s: int) -> None:
+    """Do the part of `refresh` that a change of caps calls for."""
+    dynamic_w = hottest_w = headroom_w = np.float32(0.0)
+    for gpu in range(MAX_GPUS):
+        dynamic_w += server.dynamic_w[gpu]
+        hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
+        headroom_w += server.headroom_w[gpu]
+    late_s = site.now_s - site.step_start_s
+    _set_load(server, JOB_W, server.load[JOB_W] + dynamic_w - server.load[DYNAMIC_W], late_s)
+    _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
+    _set_load(server, HOTTEST_W, float(hottest_w), late_s)
+    _set_load(server, HEADROOM_W, headroom_w + server.free * (pool.tdp_w - pool.idle_w), late_s)
+    if not server.touched:
+        server.next_touched, site.touched = site.touched, s
+    server.touched = 1
+
+
+@inlined
 def publish_loads(w: World, dt_s: float) -> None:
     """Write the mean load over the step that just ended, for the servers whose load changed in it."""
     s, per_s = w.site.touched, 1.0 / dt_s
@@ -145,7 +163,14 @@ def capped(site: Record, pool: Record, kind: int, power_share: float) -> tuple[f
     demand_w = pool.idle_w + power_share * (pool.tdp_w - pool.idle_w)
     cap_w = max(site.caps[kind] * pool.tdp_w, pool.min_cap_w)
     draw_w = min(demand_w, cap_w)
-    return capped_speed(cap_w, demand_w, pool.stall_w, pool.exponent), draw_w - pool.idle_w, cap_w - draw_w
+    if cap_w >= demand_w:
+        return 1.0, draw_w - pool.idle_w, cap_w - draw_w
+    # Many jobs share a demand, and the power function is slow. `apply_caps` forgets these answers.
+    slot, key = 4 * kind + int(3.99 * power_share), power_share + 2.0 * pool.first
+    if site.known_demand[slot] != key:
+        site.known_demand[slot] = key
+        site.known_speed[slot] = capped_speed(cap_w, demand_w, pool.stall_w, pool.exponent)
+    return site.known_speed[slot], draw_w - pool.idle_w, 0.0
 
 
 @inlined

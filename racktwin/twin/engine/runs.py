@@ -3,9 +3,9 @@
 import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
-from racktwin.twin.engine.codes import FINISHED, JOB_STOPPED, MAX_GPUS, RUNNING, WHOLE
+from racktwin.twin.engine.codes import AWAKE, FINISHED, JOB_STOPPED, MAX_GPUS, RUNNING, WHOLE
 from racktwin.twin.engine.events import log
-from racktwin.twin.engine.occupancy import capped, lowest_bit, refresh
+from racktwin.twin.engine.occupancy import capped, lowest_bit, refresh, refresh_power
 from racktwin.twin.engine.placement import note_release, shape, spoils_reservation
 from racktwin.twin.engine.state import World
 from racktwin.twin.engine.waiting import enqueue, forget_due, push_due
@@ -19,10 +19,31 @@ def count_time(site: Record, meter: Record) -> None:
     site.counted_s = site.now_s
     meter.gpu_hours += (site.held_gpus + site.serving_gpus) * hours
     meter.work_gpu_h += site.work_gpus * hours
+    meter.work_kwh += site.work_w * hours / 1000.0
     meter.checkpoint_gpu_h += (site.progress_gpus - site.work_gpus) * hours
     meter.throttled_gpu_h += site.throttled_gpus * hours
     meter.stalled_gpu_h += site.stalled_gpus * hours
     meter.delay_job_h += site.delay_rate * hours
+
+
+@inlined
+def nominal_w(site: Record, milli: int, power_share: float) -> float:
+    """Return what a job's GPUs and their part of the host draw, uncapped and on the first type of server."""
+    return milli / WHOLE * (site.busy_gpu_w + power_share * site.range_gpu_w)
+
+
+@inlined
+def _count_mix(site: Record, run: Record, sign: float) -> None:
+    gpus = sign * run.milli / WHOLE
+    site.mix[run.kind, 0] += sign
+    site.mix[run.kind, 1] += gpus
+    site.mix[run.kind, 2] += sign * run.power_share
+    site.mix[run.kind, 3] += gpus * run.power_share
+
+
+@inlined
+def _carbon_sum(site: Record) -> float:
+    return site.carbon_sum + site.carbon_g_per_kwh * (site.now_s - site.step_start_s)
 
 
 @inlined
@@ -32,6 +53,7 @@ def count_run(site: Record, run: Record, sign: float) -> None:
     site.held_gpus += gpus
     site.progress_gpus += gpus * rate
     site.work_gpus += gpus * rate * run.efficiency
+    site.work_w += sign * nominal_w(site, run.milli, run.power_share) * rate * run.efficiency
     site.throttled_gpus += gpus * (run.speed - rate)
     site.delay_rate += sign * (1.0 - rate * run.efficiency)
 
@@ -52,9 +74,9 @@ def schedule_end(w: World, r: int) -> None:
 
 @inlined
 def _set_speed(w: World, run: Record) -> None:
-    job, pool = w.trace[run.job], w.pool[run.pool]
+    pool = w.pool[run.pool]
     # GPUs that wait on the network draw less, too.
-    speed, run.dynamic_w, run.headroom_w = capped(w.site, pool, job.kind, job.power_share * run.network)
+    speed, run.dynamic_w, run.headroom_w = capped(w.site, pool, run.kind, run.power_share * run.network)
     run.speed = speed * run.network * pool.speed
 
 
@@ -90,7 +112,10 @@ def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarde
     run = w.run[r]
     run.job, run.milli, run.pool, run.share = entry.job, entry.milli, p, -1
     run.submit_s, run.work_s, run.limit_s = entry.submit_s, entry.work_s, entry.limit_s
+    run.kind, run.power_share = w.trace[entry.job].kind, w.trace[entry.job].power_share
     run.start_s = run.since_s = site.now_s
+    run.carbon_sum = _carbon_sum(site)
+    _count_mix(site, run, 1.0)
     run.throttle, run.network, run.server = 1.0, 1.0, w.scratch[0].server
     for at in range(1, servers):
         if w.server[w.scratch[at].server].pod != w.server[w.scratch[0].server].pod:
@@ -156,6 +181,7 @@ def _release(w: World, r: int) -> None:
     site, run = w.site, w.run[r]
     pool, milli, at = w.pool[run.pool], min(run.milli, WHOLE), run.share
     count_run(site, run, -1.0)
+    _count_mix(site, run, -1.0)
     while at >= 0:
         share = w.share[at]
         server = w.server[share.server]
@@ -184,13 +210,26 @@ def _release(w: World, r: int) -> None:
 @inlined
 def finish(w: World, r: int) -> None:
     """End a run whose work is done."""
-    run = w.run[r]
+    site, run = w.site, w.run[r]
     w.meter.jobs_finished += 1.0
+    asked = w.trace[run.job]
+    if site.now_s > asked.due_s + site.job_shift_s:
+        ran_s = site.now_s - run.start_s
+        g_per_kwh = (_carbon_sum(site) - run.carbon_sum) / ran_s if ran_s > 3600.0 else site.carbon_g_per_kwh
+        w.meter.jobs_late += 1.0
+        w.meter.late_co2e_kg += nominal_w(site, run.milli, run.power_share) * asked.work_s * g_per_kwh / 3.6e9
     w.meter.completion_s += w.site.now_s - run.submit_s
     w.meter.lost_gpu_h += run.milli / WHOLE * run.restart_s * run.efficiency / 3600.0
     if len(w.ledger):
         w.ledger[run.job].state, w.ledger[run.job].end_s = FINISHED, w.site.now_s
     _release(w, r)
+
+
+@kernel
+def pause(w: World, r: int) -> None:
+    """Give a run up at a checkpoint; whoever asked for that now holds its remaining work."""
+    _release(w, r)
+    forget_due(w.site)
 
 
 @kernel
@@ -231,25 +270,33 @@ def stop_jobs_on(w: World, first: int, end: int, by_fault: bool) -> None:
 def apply_caps(w: World) -> None:
     """Give every run the speed and draw of the site's present caps."""
     site = w.site
+    for slot in range(len(site.known_demand)):
+        site.known_demand[slot] = -1.0
     for r in range(site.runs_used):
         run = w.run[r]
         if run.job < 0:
             continue
-        dynamic_w, headroom_w = run.dynamic_w, run.headroom_w
-        catch_up(site, run)
-        count_run(site, run, -1.0)
+        speed, dynamic_w, headroom_w = run.speed, run.dynamic_w, run.headroom_w
         _set_speed(w, run)
-        count_run(site, run, 1.0)
-        schedule_end(w, r)
+        if run.speed != speed:
+            speed, run.speed = run.speed, speed
+            catch_up(site, run)
+            count_run(site, run, -1.0)
+            run.speed = speed
+            count_run(site, run, 1.0)
+            schedule_end(w, r)
         part, at = min(run.milli, WHOLE) / WHOLE, run.share
+        more_w, more_headroom_w = part * (run.dynamic_w - dynamic_w), part * (run.headroom_w - headroom_w)
         while at >= 0:
             share = w.share[at]
-            server = w.server[share.server]
-            for gpu in range(w.pool[run.pool].gpus):
-                if (share.gpus >> gpu) & 1:
-                    server.dynamic_w[gpu] += part * (run.dynamic_w - dynamic_w)
-                    server.headroom_w[gpu] += part * (run.headroom_w - headroom_w)
+            server, mask = w.server[share.server], int(share.gpus)
+            while mask:
+                gpu, mask = lowest_bit(mask), mask & (mask - 1)
+                server.dynamic_w[gpu] += more_w
+                server.headroom_w[gpu] += more_headroom_w
             at = share.next
     for s in range(len(w.server)):
-        refresh(w, s)
+        server = w.server[s]
+        if server.state == AWAKE and server.free < w.pool[server.pool].gpus:
+            refresh_power(site, w.pool[server.pool], server, s)
     forget_due(site)

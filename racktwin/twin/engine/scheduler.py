@@ -9,14 +9,22 @@ from racktwin.twin.engine.waiting import dequeue, enqueue, queued
 
 
 @inlined
+def can_hold(w: World, milli: int) -> bool:
+    """Say whether any pool could ever run a job of this size."""
+    for p in range(len(w.pool)):  # noqa: SIM110 (Numba has no generators)
+        if shape(w.pool[p], milli)[0] <= w.pool[p].batch_servers:
+            return True
+    return False
+
+
+@inlined
 def submit(w: World, job: int, submit_s: float, done_s: float, first: bool) -> None:
     """Queue a job that has `done_s` of its work behind it, or report it if no pool could ever hold it."""
     w.meter.jobs_submitted += 1.0
     asked = w.trace[job]
-    for p in range(len(w.pool)):
-        if shape(w.pool[p], asked.milli)[0] <= w.pool[p].batch_servers:
-            enqueue(w, job, submit_s, asked.work_s - done_s, max(asked.limit_s - done_s, 0.0), first, 0)
-            return
+    if can_hold(w, asked.milli):
+        enqueue(w, job, submit_s, asked.work_s - done_s, max(asked.limit_s - done_s, 0.0), first, 0)
+        return
     w.meter.jobs_too_big += 1.0
     if len(w.ledger):
         w.ledger[job].state = TOO_BIG

@@ -113,9 +113,10 @@ def _hold_load(w: World, it_load: float, reload: bool) -> None:
 @kernel
 def serve(w: World, reload: bool) -> None:
     """Follow the inputs' demand. `reload` says that caps or the set of working servers changed."""
-    site, now = w.site, cell(w, w.site.now_s)
+    site = w.site
+    now = cell(w, site.begun_s if site.blind else site.now_s)
     if w.outside[now].it_load >= 0.0:
         _hold_load(w, w.outside[now].it_load, reload or site.it_load < 0.0)
     else:
         _serve_inference(w, w.outside[now].inference_gpus, reload)
-    site.service_s = (now + 1) * site.cell_s if now + 1 < len(w.outside) else math.inf
+    site.service_s = (now + 1) * site.cell_s if now + 1 < len(w.outside) and not site.blind else math.inf

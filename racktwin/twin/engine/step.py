@@ -3,7 +3,9 @@
 import math
 
 from racktwin.twin.compiling import Record, entry, inlined, pasted
+from racktwin.twin.engine.arrivals import carry_in_jobs
 from racktwin.twin.engine.codes import COLD, GPU_C, MEAN_C, WARM
+from racktwin.twin.engine.draining import begin_drain, drain_until_s
 from racktwin.twin.engine.failures import draw_next_failure
 from racktwin.twin.engine.metering import charge_jobs, meter_step
 from racktwin.twin.engine.occupancy import publish_loads, refresh, settle_loads
@@ -17,7 +19,7 @@ from racktwin.twin.engine.state import World
 from racktwin.twin.engine.switching import rewire
 from racktwin.twin.engine.thermal import solve_step
 from racktwin.twin.engine.units import draw_unit_failure
-from racktwin.twin.engine.workload import carry_in_jobs, run_jobs
+from racktwin.twin.engine.workload import run_jobs
 
 LONGEST_STEP_S = 900.0
 _SECOND_BY_SECOND_S = 120.0
@@ -31,8 +33,11 @@ _TINY_S = 1e-6
 def _read_outside(w: World, start_s: float, stop_s: float) -> None:
     """Take the inputs' means over a span."""
     site = w.site
+    if site.blind:
+        return
     first, last = cell(w, start_s), cell(w, max(stop_s - _TINY_S, start_s))
     site.dry_bulb_c = site.wet_bulb_c = site.carbon_g_per_kwh = site.price_per_mwh = 0.0
+    site.limit_kw = w.outside[first].limit_kw
     for at in range(first, last + 1):
         weight = 1.0
         if last > first:
@@ -113,22 +118,34 @@ def _advance(w: World, end_s: float) -> None:
             trip_and_restart(w, dt_s)
 
 
+@pasted
+def _drain(w: World) -> None:
+    begin_drain(w)
+    until_s = w.site.now_s + 1.0
+    while until_s > w.site.now_s:
+        run_jobs(w, until_s)
+        w.site.usage_length, until_s = 0, drain_until_s(w)
+
+
 @entry
 def run_worlds(b: World, worlds: Record, step_s: float) -> None:
-    """Advance these worlds of a batch by one step for each column of its meter. A step of zero starts them.
+    """Advance these worlds of a batch by one step for each column of its meter.
 
-    Starting and stepping share an entry point so that the engine is compiled once.
+    A step of zero starts them, and a negative one drains them. All three share an entry point so that
+    the engine is compiled once.
     """
     for i in worlds:
         prefetch_after(by_reference(b), i, step_s)
         for k in range(b.meter.shape[1]):
             w = by_reference(World(
                 b.site[i], b.control[i], b.meter[i, k], b.pool[i], b.group[i], b.hall[i], b.loop[i], b.side[i],
-                b.unit[i], b.server[i], b.load[i], b.chip[i], b.index[i], b.queue[i], b.run[i], b.end_s[i], b.share[i],
-                b.due[i], b.usage[i], b.ledger[i], b.server_ledger[i], b.log[i], b.scratch,
+                b.unit[i], b.server[i], b.load[i], b.chip[i], b.index[i], b.queue[i], b.inbox[i], b.run[i],
+                b.end_s[i], b.share[i], b.due[i], b.usage[i], b.ledger[i], b.server_ledger[i], b.log[i], b.scratch,
                 b.bench, b.trace, b.outside, b.planned,
             ))  # fmt: skip
             if step_s > 0.0:
                 _advance(w, w.site.now_s + step_s)
-            else:
+            elif step_s == 0.0:
                 _begin(w)
+            else:
+                _drain(w)

@@ -3,11 +3,12 @@
 import math
 
 from racktwin.twin.compiling import inlined, kernel
+from racktwin.twin.engine.arrivals import arrive, gate_opens_s, open_inbox
 from racktwin.twin.engine.codes import FINETUNE, INFERENCE, PRETRAIN
 from racktwin.twin.engine.failures import try_failure
 from racktwin.twin.engine.lifecycle import fire_timers, manage_sleep
 from racktwin.twin.engine.runs import apply_caps, count_time, finish
-from racktwin.twin.engine.scheduler import schedule, submit
+from racktwin.twin.engine.scheduler import schedule
 from racktwin.twin.engine.service import serve
 from racktwin.twin.engine.state import World
 from racktwin.twin.engine.waiting import collect_due, pop_due
@@ -44,17 +45,22 @@ def run_jobs(w: World, stop_s: float) -> None:
     """Move the clock to `stop_s`, or less far if the list of ended jobs fills up first."""
     site = w.site
     _take_controls(w)
+    if site.inbox_length:
+        open_inbox(w)
     sleeps = w.control.sleep_after_s < math.inf or site.asleep > 0
     may_sleep = True
     while True:
         if site.due_until_s < stop_s:
             collect_due(site, w.due, w.end_s, stop_s + _DUE_HORIZON_S)
         end_s = w.due[0].time_s if site.due_length > 0 else math.inf
-        submit_s = math.inf
-        if site.next_job < len(w.trace) and site.queue_length < site.queue_window:
-            submit_s = w.trace[site.next_job].submit_s + site.job_shift_s
+        submit_s = gate_s = math.inf
+        if site.queue_length < site.queue_window:
+            if site.next_job < site.arrivals:
+                submit_s = w.trace[site.next_job].submit_s + site.job_shift_s
+            if site.gated:
+                gate_s = gate_opens_s(w)
         # What ends at `stop_s` belongs to this step, and what arrives then to the next.
-        arrival_s = min(submit_s, site.service_s, site.failure_s)
+        arrival_s = min(submit_s, gate_s, site.service_s, site.failure_s)
         next_s = min(end_s, site.timer_s, arrival_s if arrival_s < stop_s else math.inf)
 
         if next_s > site.now_s:
@@ -82,29 +88,4 @@ def run_jobs(w: World, stop_s: float) -> None:
         elif site.failure_s <= site.now_s:
             try_failure(w)
         else:
-            # A job that found the queue full has waited in the trace.
-            w.meter.delay_job_h += (site.now_s - submit_s) / 3600.0
-            submit(w, site.next_job, submit_s, 0.0, False)
-            site.next_job += 1
-
-
-@kernel
-def carry_in_jobs(w: World) -> None:
-    """Queue, with their remaining work, the jobs that would be running now had none of them waited."""
-    site = w.site
-    trace_s = site.now_s - site.job_shift_s
-    low, high = 0, len(w.trace)
-    while low < high:
-        middle = (low + high) >> 1
-        if w.trace[middle].submit_s < trace_s:
-            low = middle + 1
-        else:
-            high = middle
-    site.next_job, job = low, low - 1
-    while job >= 0:
-        done_s = trace_s - w.trace[job].submit_s
-        if done_s < w.trace[job].work_s:
-            submit(w, job, site.now_s, done_s, True)
-            job -= 1
-        else:
-            job = w.trace[job].earlier_longer
+            arrive(w, gate_s <= site.now_s)

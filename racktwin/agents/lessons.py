@@ -1,0 +1,63 @@
+"""The env as an agent in training meets it. Importing this loads torch.
+
+The agent corrects a tuned rival, inside the safety layer. Each site is one of SB3's envs, with its world's reward.
+Groups of worlds meet the same episode, and a world's reward is taken against its group's mean. That cancels what the
+weather and the jobs do to the reward, which is far more than the agent does (Mao et al., ICLR 2019).
+"""
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from racktwin.agents.network import corrected
+from racktwin.agents.policies import Policy, start
+from racktwin.agents.practice import Practice
+from racktwin.agents.safety import Guarded
+from racktwin.agents.sb3 import InProcess, Step
+from racktwin.envs.episodes import Episodes
+from racktwin.envs.task import OBSERVATION_LIMIT
+
+_STRAIGHT = 3.0
+"""Rewards beyond so many typical sizes are compressed, or a rare overheating would swamp the value loss."""
+
+
+class Lessons(InProcess):
+    """`env_steps` counts the steps of all worlds."""
+
+    name, kind = "the agent", "learned"
+
+    def __init__(self, practice: Practice, base: Policy, worlds: int) -> None:
+        self.practice, self.base, self.task, self.settings = practice, base, practice.task, practice.settings
+        self.episodes = practice.episodes(worlds, self.settings["episode_days"])
+        self.guarded, self.env_steps, self.typical = Guarded(self.task, self), 0, 0.0
+        seen = spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, (len(self.task.observations),), np.float32)
+        super().__init__(
+            worlds * len(self.task.sites), seen, spaces.Box(-1.0, 1.0, (self.task.main_actions,), np.float32)
+        )
+
+    def start(self, episodes: Episodes) -> None:
+        start(self.base, episodes)
+
+    def act(self, observations: NDArray[np.float32]) -> NDArray:
+        return corrected(self.task, self.base.act(observations), self.actions, self.settings["reach"])
+
+    def reset(self) -> NDArray[np.float32]:
+        episodes, group = self.episodes, self.settings["group"]
+        drawn = self.practice.draw(episodes, episodes.worlds // group, self.settings["episode_days"])
+        episodes.reset(*(values.repeat(group) for values in drawn))
+        self.guarded.start(episodes)
+        self._seen = episodes.observe()
+        return self._seen.reshape(self.num_envs, -1)
+
+    def step_wait(self) -> Step:
+        episodes, rewards = self.episodes, np.zeros(self.episodes.worlds)
+        for _ in range(min(self.settings["repeat"], episodes.length - episodes.steps)):
+            rewards += episodes.step(self.guarded.act(self._seen))[0]
+            self._seen, self.env_steps = episodes.observe(), self.env_steps + episodes.worlds
+        groups = rewards.reshape(-1, self.settings["group"])
+        leads = (groups - np.median(groups, axis=1, keepdims=True)).ravel()
+        size = float(np.abs(leads).mean())
+        self.typical += 0.002 * (min(size, 10.0 * self.typical) - self.typical) if self.typical else size
+        leads = _STRAIGHT * np.arcsinh(leads / (_STRAIGHT * max(self.typical, 1e-9)))
+        rows = self._seen.reshape(self.num_envs, -1)
+        return self.outcome(rows, 0.2 * leads.repeat(len(self.task.sites)), episodes.ended, [{} for _ in rows])

@@ -1,0 +1,126 @@
+"""The linear programme of placement: share jobs out over sites and hours, within capacity, for the least carbon.
+
+It has a variable for each job, site and start, which is millions in a fortnight, but few constraints that bind
+jobs together. So it is solved through its dual: a price on each site's GPUs in each hour, at which every job takes
+its cheapest start. L-BFGS finds the prices, on a dual whose minimum is smoothed less and less.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import Bounds, minimize
+
+from racktwin.twin.compiling import Record, entry, inlined
+from racktwin.twin.engine.state import record
+
+LOT = record("hours gpus demand", "first last allowed")
+"""Alike jobs, which may start in the hours from `first` to `last`. `hours` is their length on the first site."""
+DEAREST_G = 1000.0
+"""A site may be overfilled at this price for a GPU-hour, so that there always is a solution."""
+_LENGTH_STEP, _DEMAND_STEP = 1.25, 0.1
+
+
+def lots(first: NDArray, last: NDArray, hours: NDArray, gpus: NDArray, demand: NDArray, allowed: NDArray) -> NDArray:
+    """Merge jobs that differ only a little in length and demand. Their GPU-hours and their energy are kept."""
+    work = gpus * hours
+    keys = [
+        first,
+        last,
+        allowed,
+        np.rint(np.log(np.maximum(hours, 1.0)) / np.log(_LENGTH_STEP)),
+        np.rint(demand / _DEMAND_STEP),
+    ]
+    sums = pd.DataFrame({"gpus": gpus, "work": work, "demand": work * demand})[work > 0]
+    sums = sums.groupby([np.asarray(key)[work > 0] for key in keys]).sum()
+    merged = np.zeros(len(sums), LOT)
+    for level, name in enumerate(("first", "last", "allowed")):
+        merged[name] = sums.index.get_level_values(level)
+    merged["gpus"], merged["hours"], merged["demand"] = (
+        sums["gpus"],
+        sums["work"] / sums["gpus"],
+        sums["demand"] / sums["work"],
+    )
+    return merged
+
+
+@inlined
+def _between(sums: Record, s: int, start: int, end: float) -> float:
+    at = min(int(end), sums.shape[1] - 2)
+    return sums[s, at] + (end - at) * (sums[s, at + 1] - sums[s, at]) - sums[s, start]
+
+
+@entry
+def _dual(
+    lots: Record, places: Record, carbon: Record, price: Record, smooth: float, costs: Record, starts: Record
+) -> float:
+    """Return what the lots pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
+    total, horizon = 0.0, carbon.shape[1] - 1
+    for lot in lots:
+        least, last = math.inf, min(lot.last, horizon - 1)
+        for s in range(len(places)):
+            kw, hours = places[s].gpu_kw + lot.demand * places[s].range_kw, lot.hours / places[s].speed
+            for t in range(lot.first, last + 1):
+                costs[s, t] = math.inf
+                if (lot.allowed >> s) & 1:
+                    costs[s, t] = kw * _between(carbon, s, t, t + hours) + _between(price, s, t, t + hours)
+                least = min(least, costs[s, t])
+        width, weights = max(smooth * lot.hours, 1e-12), 0.0
+        for s in range(len(places)):
+            for t in range(lot.first, last + 1):
+                gap = (costs[s, t] - least) / width
+                costs[s, t] = math.exp(-gap) if gap < 30.0 else 0.0
+                weights += costs[s, t]
+        total += lot.gpus * (least - width * math.log(weights))
+        for s in range(len(places)):
+            for t in range(lot.first, last + 1):
+                if costs[s, t] > 0.0:
+                    gpus, end = lot.gpus * costs[s, t] / weights, t + lot.hours / places[s].speed
+                    at = min(int(end), horizon - 1)
+                    starts[s, t] += gpus
+                    starts[s, at] -= gpus * (1.0 - (end - at))
+                    starts[s, at + 1] -= gpus * (end - at)
+    return total
+
+
+def _sums(curves: NDArray) -> NDArray[np.float64]:
+    sums = np.zeros((len(curves), curves.shape[1] + 1))
+    np.cumsum(curves, axis=1, out=sums[:, 1:])
+    return sums
+
+
+@dataclass(frozen=True)
+class Programme:
+    """`carbon` is grams for a kWh of IT and `capacity` is GPUs, by site and hour. The last hour's go on."""
+
+    lots: NDArray
+    places: NDArray
+    carbon: NDArray
+    capacity: NDArray
+
+    def value(self, prices: NDArray, smooth: float = 0.0) -> tuple[float, NDArray[np.float64]]:
+        """Return the dual's grams at these prices, which no schedule can beat, and the GPUs then in use."""
+        starts, costs = np.zeros((len(self.places), self.carbon.shape[1] + 1)), np.empty(self.carbon.shape)
+        paid = _dual(self.lots, self.places, _sums(self.carbon), _sums(prices), smooth, costs, starts)
+        return paid - float((prices * self.capacity).sum()), np.cumsum(starts, axis=1)[:, :-1]
+
+    def prices(self, smooths: tuple[float, ...], iterations: int, guess: NDArray | None = None) -> NDArray[np.float64]:
+        """Return the price of a GPU-hour, in grams by site and hour."""
+        shape, unit = self.carbon.shape, float(self.places["gpus"].mean())
+        prices = np.zeros(shape) if guess is None else guess
+        # What runs past the horizon meets no limit.
+        highest = np.full(shape, DEAREST_G)
+        highest[:, -1] = 0.0
+
+        def negated(flat: NDArray, smooth: float) -> tuple[float, NDArray]:
+            value, used = self.value(flat.reshape(shape), smooth)
+            return -value / unit, (self.capacity - used).ravel() / unit
+
+        for smooth in smooths:
+            options = {"maxiter": iterations, "ftol": 1e-12, "gtol": 1e-3}
+            bounds = Bounds(0.0, highest.ravel())
+            found = minimize(negated, prices.ravel(), (smooth,), "L-BFGS-B", jac=True, bounds=bounds, options=options)
+            prices = found.x.reshape(shape)
+        return prices

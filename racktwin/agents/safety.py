@@ -1,0 +1,69 @@
+"""The safety layer. Every controller runs inside it: in tuning, training, evaluation and `simulate`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.agents.policies import Policy, start
+from racktwin.agents.rules import RULES
+from racktwin.envs.episodes import Episodes, SiteEpisodes
+from racktwin.envs.task import SiteTask, Task
+from racktwin.errors import ConfigError
+from racktwin.twin import Twin
+
+HOLD_S = 900.0
+"""The rule keeps control for this long after a site was last near a limit."""
+
+
+class Guarded:
+    """A policy that gives way to the task's rule, at its usual settings, wherever a limit is near.
+
+    `taken` says in which worlds the rule gave the last action, and `fallbacks` counts those steps by world.
+    """
+
+    def __init__(self, task: Task, policy: Policy) -> None:
+        self.task, self.policy, self.name, self.kind = task, policy, policy.name, policy.kind
+        self._rule, self._hold = RULES[task.name](task), max(round(HOLD_S / task.step_s), 1)
+        self._forget(1)
+
+    def _forget(self, worlds: int) -> None:
+        self._left, self.fallbacks, self.taken = np.zeros(worlds, int), np.zeros(worlds, int), np.zeros(worlds, bool)
+
+    def start(self, episodes: Episodes) -> None:
+        self._hold = max(round(HOLD_S / episodes.step_s), 1)
+        self._forget(episodes.worlds)
+        self._rule.start(episodes)
+        start(self.policy, episodes)
+
+    def act(self, observations: NDArray[np.float32]) -> NDArray:
+        actions, seen = np.asarray(self.policy.act(observations), np.float64), self.task.named(observations)
+        if actions.shape != (len(observations), *self.task.action_space.shape) or np.isnan(actions).any():
+            raise ConfigError(f"{self.name}: {self.task.refusal(actions)}")
+        self._left = np.where(self._rule.near_limit(seen), self._hold, np.maximum(self._left - 1, 0))
+        self.taken = self._left > 0
+        if not self.taken.any():
+            self._rule.backoff = 0.0
+            return actions
+        self.fallbacks = self.fallbacks + self.taken
+        safe = self._rule.fall_back(seen)
+        self._rule.backoff = self._rule.backoff * self.taken
+        return np.where(self.taken[:, None], safe, actions)
+
+
+class Controller:
+    """A policy, inside the safety layer, in the form that `simulate` takes."""
+
+    def __init__(self, task: SiteTask, policy: Policy, step_s: float | None = None) -> None:
+        self.task, self.guarded, self.step_s, self.steps = task, Guarded(task, policy), step_s, 0
+        self._twin: Twin | None = None
+
+    @property
+    def fallback_share(self) -> float:
+        """Return the share of steps in which the safety layer acted."""
+        return float(self.guarded.fallbacks.mean() / max(self.steps, 1))
+
+    def __call__(self, twin: Twin) -> None:
+        if twin is not self._twin:
+            self._twin, self.steps = twin, 0
+            self.guarded.start(SiteEpisodes(self.task, twin.inputs, twin.worlds, twin, step_s=self.step_s))
+        self.task.apply(twin, self.guarded.act(self.task.observe(twin)))
+        self.steps += 1

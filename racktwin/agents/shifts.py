@@ -1,0 +1,87 @@
+"""Conditions that no controller was tuned for. Each is made from the test period, and so is partly synthetic."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from racktwin.envs.episodes import Period
+from racktwin.envs.making import changed
+from racktwin.envs.task import Task
+from racktwin.telemetry import Scenario
+from racktwin.telemetry.outlook import SERIES
+from racktwin.telemetry.sources import Source
+from racktwin.twin import Fault, Inputs, Twin, meter
+from racktwin.twin.design import Design
+from racktwin.twin.engine.codes import CHILLER
+from racktwin.twin.inputs import DAY_S
+
+_DRY_K, _WET_K, _WETTEST_C = 8.0, 4.0, 30.0
+_OTHER_GRID = "california"
+_REQUEST_SHARE, _REQUEST_MINUTES = 0.75, 180.0
+
+
+def _heat_wave(task: Task, period: Period) -> Period:
+    def hotter(inputs: Inputs) -> Inputs:
+        outside = inputs.outside.copy()
+        outside["dry_bulb_c"] += _DRY_K
+        outside["wet_bulb_c"] = np.maximum(
+            np.minimum(outside["wet_bulb_c"] + _WET_K, _WETTEST_C), outside["wet_bulb_c"]
+        )
+        return replace(inputs, outside=outside).with_jobs_of(inputs)
+
+    return changed(period, hotter)
+
+
+def _failed_chiller(task: Task, period: Period) -> Period | None:
+    if not all(any(bank.kind == CHILLER for bank in Design(site).banks) for site in task.sites.values()):
+        return None
+    if any(inputs.faults for inputs in _each(period)):
+        return None
+    return changed(period, lambda inputs: inputs.with_faults(Fault("chiller", -DAY_S)))
+
+
+def _worse_forecast(task: Task, period: Period) -> Period:
+    return changed(period, lambda inputs: replace(inputs, forecasts=dict.fromkeys(SERIES, "yesterday")))
+
+
+def _other_grid(task: Task, period: Period) -> Period:
+    def moved(inputs: Inputs) -> Inputs:
+        if inputs is not _each(period)[0]:
+            return inputs
+        outside, past = inputs.outside.copy(), []
+        for kind in ("carbon", "price"):
+            source = Source(kind, [], _OTHER_GRID)
+            for name, values in source.on_grid(inputs.start, inputs.duration_s, inputs.cell_s, 0)[0].items():
+                outside[name] = values
+            past.append(source.past(inputs.start, 0))
+        grid = pd.concat(past, axis=1)
+        return replace(inputs, outside=outside, past=grid if inputs.past is None else grid.combine_first(inputs.past))
+
+    return changed(period, moved)
+
+
+def _grid_request(task: Task, period: Period) -> Period:
+    assert isinstance(period, Inputs)
+    twin = Twin(next(iter(task.sites.values())), period, 24)
+    twin.reset(start_s=np.linspace(0.0, period.duration_s, 24, endpoint=False))
+    usual_kw = float(meter.figure(twin.step(3600.0), "facility_kwh").mean())
+    return period.with_power_limit(
+        _REQUEST_SHARE * usual_kw, min(0.5 * DAY_S, period.duration_s / 30), _REQUEST_MINUTES, DAY_S
+    )
+
+
+def _each(period: Period) -> list[Inputs]:
+    return [inputs for _, inputs in period.sites.values()] if isinstance(period, Scenario) else [period]
+
+
+ALL, FORECASTING = ("cooling", "scheduling", "placement"), ("scheduling", "placement")
+SHIFTS: dict[str, tuple[tuple[str, ...], Callable[[Task, Period], Period | None], str]] = {
+    "heat wave": (ALL, _heat_wave, "8 K warmer, and the wet bulb 4 K, up to 30 °C"),
+    "failed chiller": (ALL, _failed_chiller, "one chiller of each site is out throughout"),
+    "worse forecast": (FORECASTING, _worse_forecast, "every forecast repeats yesterday"),
+    "other grid": (FORECASTING, _other_grid, "the first site has a synthetic Californian grid"),
+    "grid request": (("scheduling",), _grid_request, "each day, three hours at 25% below the default's mean power"),
+}
+"""The tasks that each shift bears on, how it is made (None where it cannot be), and what it is."""

@@ -1,0 +1,1 @@
+"""Several twins, and the placer that sends jobs to them."""

@@ -1,0 +1,90 @@
+"""A scenario's twins on one clock, with the placer between them."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from racktwin.envs.fleet import placer, tables
+from racktwin.telemetry import Scenario
+from racktwin.twin import Twin, meter
+from racktwin.twin.engine.state import METER, POSTED
+from racktwin.twin.engine.step import run_worlds
+
+_CHUNK = 16
+
+
+class Fleet:
+    """Worlds that each hold every site. The placer acts every `tick_s`, and reviews its bookings every step."""
+
+    def __init__(self, scenario: Scenario, worlds: int, tick_s: float, pausing: bool) -> None:
+        self.tables, self.tick_s = tables.tables_of(scenario), tick_s
+        jobs, places, links = self.tables.jobs, self.tables.places, scenario.links
+        sites = [site for site, _ in scenario.sites.values()]
+        self.twins = [Twin(site, inputs, worlds) for site, inputs in zip(sites, self.tables.inputs, strict=True)]
+        self.readings, self.site_readings = np.zeros(worlds, METER), np.zeros((worlds, len(sites)), METER)
+        each, ahead = (worlds, len(sites)), self.tables.forecast.shape[2]
+        self._chunks = np.array_split(np.arange(worlds), -(-worlds // _CHUNK))
+        movable = int(places["gpus"].sum()) if pausing else 0
+        terms = [(pausing, tick_s, links.gb_per_s, links.kwh_per_gb, self.tables.wait_s)]
+        self.desk = tables.Desk(
+            clock=np.zeros(worlds, tables.CLOCK),
+            waiting=np.zeros((worlds, self.tables.most_waiting + movable), tables.WAIT),
+            movable=np.zeros((worlds, movable), tables.WAIT),
+            room=np.zeros((*each, places["pools"].max()), tables.ROOM),
+            load=np.zeros(each, tables.LOAD),
+            running=np.zeros((*each, ahead)),
+            booked=np.zeros((*each, placer.STARTS)),
+            knobs=np.zeros((*each, placer.FIRST_PRICE + len(placer.PRICE_EDGES_H) - 1)),
+            carbon=np.zeros((*each, placer.CURVE_H + 1)),
+            price=np.zeros((*each, placer.CURVE_H + 1)),
+            outbox=np.zeros((len(sites), worlds, min(twin.state.inbox.shape[1] for twin in self.twins)), POSTED),
+            terms=np.array(terms, tables.TERMS),
+            jobs=jobs,
+            places=places,
+            forecast=self.tables.forecast,
+        )
+
+    def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, knobs: NDArray) -> None:
+        """Start anew with jobs running where `knobs` put them. Further jobs arrive for `arrivals_s`."""
+        clock = self.desk.clock
+        clock.view(np.uint8).fill(0)
+        clock["now_s"], clock["stop_s"] = start_s - self.tick_s, start_s + arrivals_s
+        clock["next_job"] = np.searchsorted(self.tables.submit_s, clock["now_s"])
+        self.desk.knobs[:] = knobs
+        for s, twin in enumerate(self.twins):
+            twin.reset(start_s=clock["now_s"], seeds=np.asarray(seeds, np.uint64) * np.uint64(64) + np.uint64(s))
+            placer.survey(self.desk, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True)
+        self.step(1, carry_in=True)
+
+    def step(self, ticks: int, carry_in: bool = False) -> None:
+        """Advance by so many ticks under the present knobs, and leave the sums in `readings`."""
+        desk = self.desk
+        for twin in self.twins:
+            twin.state.meter.view(np.float64).fill(0.0)
+        # A few worlds at a time go through all ticks, while their state is in the processor's cache.
+        for worlds in self._chunks:
+            for tick in range(ticks):
+                placer.place(desk, worlds, tick == 0, carry_in)
+                for s, state in enumerate(twin.state for twin in self.twins):
+                    placer.deliver(desk, worlds, s, state.site, state.inbox)
+                    run_worlds(state, worlds, self.tick_s)
+                    placer.survey(desk, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
+        self.readings = self.together([twin.readings for twin in self.twins])
+        for counted, field in tables.COUNTS.items():
+            self.readings[field] += desk.clock[counted]
+            desk.clock[counted] = 0.0
+        self.readings["jobs_queued"] += desk.clock["waiting"]
+
+    def together(self, each: list[NDArray]) -> NDArray:
+        """Keep the sites' readings, and return theirs as one. A late job's carbon gets its site's overhead here."""
+        matrix = meter.as_matrix(self.site_readings)
+        for s, readings in enumerate(each):
+            matrix[:, s] = meter.as_matrix(readings)
+        self.site_readings["late_co2e_kg"] *= self.tables.overheads
+        return meter.of_sites(self.site_readings)
+
+    def can_run(self, jobs: NDArray) -> NDArray[np.int64]:
+        """Return, as bits, the sites that are both allowed and big enough for each of these jobs."""
+        largest = np.array(
+            [(pool["batch_servers"] * pool["gpus"]).max() for pool in (t.state.pool for t in self.twins)]
+        )
+        return jobs["allowed"] & (jobs["gpus"][:, None] <= largest) @ (1 << np.arange(len(largest)))

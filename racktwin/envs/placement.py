@@ -1,0 +1,184 @@
+"""`racktwin/Placement-v0`: steer where and when jobs start. Its spaces and reward are described in docs/envs.md."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from racktwin.envs import kernels
+from racktwin.envs.episodes import Episodes, drained
+from racktwin.envs.fleet.fleet import Fleet
+from racktwin.envs.fleet.placer import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.envs.picture import rack_picture
+from racktwin.envs.task import Scale, Task
+from racktwin.errors import ConfigError
+from racktwin.telemetry import Scenario
+from racktwin.twin import Site, meter
+
+LONGEST_JOB_HOURS = 72.0
+TICK_S = 300.0
+_SEEN_EDGES_H = (0, 2, 6, 12, 24, 48, 96)
+_BLOCKS = [f"{first}_{end}h" for first, end in pairwise(_SEEN_EDGES_H)]
+_BOOKED_HOURS = [3, 12, 24]
+
+
+class PlacementTask(Task):
+    """Minimise the carbon of several sites. Each has the same observations and actions, so a policy fits any number."""
+
+    name = "placement"
+    env_id = "racktwin/Placement-v0"
+    observations = (
+        *(Scale(f"carbon_{block}", 0, 900) for block in _BLOCKS),
+        *(Scale(f"over_mean_{block}", -150, 150) for block in _BLOCKS),
+        Scale("under_dirtiest", 0, 250),
+        Scale("over_cleanest", 0, 250),
+        Scale("busy_share", 0.3, 1),
+        Scale("queued_share", 0, 0.1),
+        *(Scale(f"running_{hour}h", 0.2, 1) for hour in _BOOKED_HOURS),
+        *(Scale(f"booked_{hour}h", 0.3, 1) for hour in _BOOKED_HOURS),
+        Scale("fleet_busy_share", 0.4, 1),
+        Scale("fleet_booked_share", 0.4, 1),
+        Scale("jobs_waiting_root", 0, 1),
+    )
+    actions = (
+        Scale("carbon_weight", 0, 2),
+        Scale("delay_price", -1, 3),
+        Scale("overbooking", -0.1, 0.7),
+        Scale("scarcity", -0.5, 1.5),
+        Scale("scarce_below", -2, 2),
+        Scale("crowding_price", -40, 100),
+        Scale("price", -60, 60),
+        *(Scale(f"price_{first}_{end}h", -400, 400) for first, end in pairwise(PRICE_EDGES_H)),
+    )
+    terms: ClassVar[dict[str, tuple[str, ...]]] = {
+        "carbon": ("co2e_kg",),
+        "transfer": ("transfer_co2e_kg",),
+        "late": ("late_co2e_kg",),
+        "delay": ("delay_job_h",),
+    }
+    default_name = "round-robin"
+    main_actions = FIRST_PRICE
+    step_s = 3600.0
+    episode_days = 14.0
+    unit = "kg CO2e"
+    per_kwh = 0.4
+
+    def __init__(
+        self, sites: Mapping[str, Site], weights: Mapping[str, float] | None = None, pausing: bool = False
+    ) -> None:
+        self.pausing = pausing
+        super().__init__(sites, weights)
+
+    def default_weights(self) -> dict[str, float]:
+        """A late job is charged its carbon twice more. A delay within the deadline is free."""
+        return {"carbon": 1.0, "transfer": 1.0, "late": 2.0, "delay": 0.0}
+
+    def default_controls(self) -> dict[str, float]:
+        """With no weight on carbon, a job starts at once on its own site, or on another if that is full."""
+        return {scale.name: 0.0 for scale in self.actions} | {"delay_price": 1.0, "overbooking": 0.7}
+
+    def credits(self) -> dict[str, tuple[str, float]]:
+        return {"carbon": ("work_kwh", self.per_kwh)}
+
+    def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
+        """A control is one value, one for each world, or an array by world and site."""
+        by_site = {
+            name: np.asarray(value)[..., None] if np.ndim(value) < 2 else value for name, value in controls.items()
+        }
+        action = np.atleast_2d(super().to_action(**by_site))
+        worlds = action.shape[:-2]
+        return np.broadcast_to(action, (*worlds, len(self.sites), len(self.actions))).reshape(*worlds, -1)
+
+    def named(self, observations: NDArray) -> dict[str, NDArray]:
+        """Each has a last axis of sites."""
+        return super().named(observations.reshape(*observations.shape[:-1], len(self.sites), -1))
+
+
+class FleetEpisodes(Episodes):
+    """Jobs arrive for `episode_days`; the episode then goes on until the last of them can have ended."""
+
+    task: PlacementTask
+
+    def __init__(
+        self, task: PlacementTask, scenario: Scenario, worlds: int = 1, tick_s: float = TICK_S, **options: Any
+    ) -> None:
+        super().__init__(task, scenario, worlds, **options)
+        if list(scenario.sites) != list(task.sites):
+            raise ConfigError(
+                f"This task is for the sites {task.title}, but the scenario has {', '.join(scenario.sites)}."
+            )
+        if 3600.0 % self.step_s:
+            raise ConfigError(f"A placement step must divide an hour, and {self.step_s:g} s does not.")
+        self.ticks = math.ceil(self.step_s / tick_s)
+        self.fleet = Fleet(scenario, worlds, self.step_s / self.ticks, task.pausing)
+        drain_s = self.fleet.tables.drain_s
+        self.length += math.ceil(drain_s / self.step_s)
+        # Where the period is long enough, the last jobs end on real inputs too.
+        if self.latest_start_s > 4 * drain_s:
+            self.latest_start_s -= drain_s
+        self._means = np.stack(
+            [np.isin(np.arange(_SEEN_EDGES_H[-1]), range(*b)) / (b[1] - b[0]) for b in pairwise(_SEEN_EDGES_H)], 1
+        )
+
+    @property
+    def readings(self) -> NDArray:
+        return self.fleet.readings
+
+    @property
+    def hours(self) -> NDArray[np.int64]:
+        """Return each world's hour of the period."""
+        return np.minimum(
+            (self.fleet.desk.clock["now_s"] / 3600.0 + 1e-9).astype(int), len(self.fleet.desk.forecast) - 1
+        )
+
+    def picture(self, world: int) -> NDArray[np.uint8]:
+        """The sites stand above one another."""
+        parts = [rack_picture(twin, world) for twin in self.fleet.twins]
+        width = max(part.shape[1] for part in parts)
+        return np.vstack(
+            [np.pad(part, ((0, 16), (0, width - part.shape[1]), (0, 0)), constant_values=255) for part in parts]
+        )
+
+    def _begin(self, seeds: ArrayLike) -> None:
+        self.fleet.reset(self.starts_s, seeds, self.arrivals_s, np.array(list(self.task.default_controls().values())))
+
+    def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
+        given, knobs, task = np.array(actions, np.float64, order="C"), self.fleet.desk.knobs, self.task
+        rows = knobs.reshape(-1, len(task.actions))
+        if given.shape != (self.worlds, knobs[0].size) or not kernels.unscale(
+            given.reshape(rows.shape), task.middle, task.half, rows
+        ):
+            raise task.refusal(given)
+        self.fleet.step(self.ticks)
+        return meter.as_matrix(self.readings)
+
+    def _observe(self) -> NDArray[np.float32]:
+        desk = self.fleet.desk
+        gpus, ahead = desk.places["gpus"], desk.forecast[self.hours]
+        blocks, day = ahead @ self._means, ahead[:, :, :24].mean(axis=2, keepdims=True)
+        busy, running, booked = (
+            desk.load["busy_gpus"],
+            desk.running[:, :, _BOOKED_HOURS],
+            desk.booked[:, :, _BOOKED_HOURS],
+        )
+        own = np.concatenate([busy[..., None], desk.load["queued_gpus"][..., None], running, booked], 2) / gpus[:, None]
+        fleet = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), desk.clock["waiting"]], axis=1) / gpus.sum()
+        fleet[:, 2] **= 0.5
+        parts = (
+            blocks,
+            blocks - blocks.mean(axis=1, keepdims=True),
+            day.max(axis=1, keepdims=True) - day,
+            day - day.min(axis=1, keepdims=True),
+            own,
+            fleet[:, None].repeat(len(gpus), axis=1),
+        )
+        return self.task.scaled(np.concatenate(parts, axis=2).reshape(-1, len(self.task.observations)))
+
+    def _drain(self) -> NDArray:
+        fleet, last = self.fleet, self.fleet.site_readings.copy()
+        left = fleet.together([drained(*pair) for pair in zip(fleet.twins, fleet.tables.overheads, strict=True)])
+        fleet.site_readings = last
+        return left

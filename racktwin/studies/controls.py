@@ -1,0 +1,63 @@
+"""Policies by name, as the controller of a simulation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from racktwin.agents import Controller, Network, Policy, load_policy, rival, shipped_policy
+from racktwin.agents.saved import trained_for
+from racktwin.envs import CoolingTask, SchedulingTask
+from racktwin.envs.task import SiteTask
+from racktwin.errors import ConfigError, suggest
+from racktwin.studies.rivals import RIVAL_KINDS, tuned_for
+from racktwin.twin import Inputs, Site, Twin
+
+_KINDS = (*RIVAL_KINDS, "shipped")
+
+
+def _task(name: str, site: Site, objective: str | None = None) -> SiteTask:
+    if name == "placement":
+        raise ConfigError("A placement policy moves jobs between sites. Run it with `racktwin evaluate placement`.")
+    if name not in ("cooling", "scheduling"):
+        raise ConfigError(f"There is no task {name!r}. {suggest(name, ('cooling', 'scheduling'))}")
+    return CoolingTask(site) if name == "cooling" else SchedulingTask(site, objective=objective or "energy")
+
+
+def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask, Policy]:
+    name, colon, kind = text.rpartition(":")
+    if Path(text, "policy.json").exists() or not (colon or kind in _KINDS):
+        name, objective = trained_for(text)
+        task = _task(name, site, objective)
+        return task, load_policy(text, task)
+    if kind not in _KINDS:
+        raise ConfigError(f"--policy {text}: {kind!r} is not a kind of policy. {suggest(kind, _KINDS)}")
+    task = _task(name or "cooling", site)
+    if kind != "shipped":
+        return task, rival(task, tuned_for(task, inputs, seed=seed)[0], kind)
+    if (shipped := shipped_policy(task)) is None:
+        raise ConfigError(f"No {task.name} policy is shipped for a site built like {site.name}. Use `racktwin train`.")
+    return task, shipped
+
+
+class Controls:
+    """At most one policy for each task, each inside the safety layer. A bare KIND is for cooling."""
+
+    def __init__(self, policies: Sequence[str], site: Site, inputs: Inputs, step_s: float, seed: int) -> None:
+        self.controllers = [Controller(*_policy(text, site, inputs, seed), step_s) for text in policies]
+        if len({controller.task.name for controller in self.controllers}) < len(policies):
+            raise ConfigError(f"Give at most one policy for each task, not {', '.join(policies)}.")
+
+    def __call__(self, twin: Twin) -> None:
+        for controller in self.controllers:
+            controller(twin)
+
+    def warnings(self) -> list[str]:
+        """Say where a policy does not fit, and how often it was overruled."""
+        warnings = []
+        for controller in self.controllers:
+            policy = controller.guarded.policy
+            warnings += policy.misfits() if isinstance(policy, Network) else []
+            if share := controller.fallback_share:
+                warnings.append(
+                    f"The safety layer overruled the {controller.task.name} policy in {share:.2%} of steps."
+                )
+        return warnings

@@ -1,0 +1,53 @@
+"""Training and evaluating as the commands do it, with their files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from racktwin.agents import evaluate, load_policy, save_policy, train
+from racktwin.envs.episodes import Period
+from racktwin.envs.task import Task
+from racktwin.errors import ConfigError
+from racktwin.report.evaluation import evaluation_report, training_report
+from racktwin.storage import check_writable, staged
+from racktwin.studies.outputs import save
+from racktwin.studies.rivals import lineup, remembering, tuned_for
+from racktwin.telemetry import Scenario
+from racktwin.twin.simulation import Progress
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def train_into(folder: Path, task: Task, period: Period, **options: Any) -> dict[str, Any]:
+    """Train, or go on from the folder's checkpoint; write the policy and its learning curve, and return its record."""
+    check_writable(folder)
+    network = train(task, period, checkpoint=folder / CHECKPOINT, **options)
+    save_policy(network, folder)
+    with staged(folder) as scratch:
+        (scratch / "report.html").write_text(training_report(network.record), encoding="utf-8")
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    return {"task": task.name, "out": str(folder), "report": str(folder / "report.html"), **network.record}
+
+
+def evaluate_into(
+    folder: Path,
+    task: Task,
+    period: Period,
+    policies: Sequence[Path],
+    tune_on: Period | None,
+    stage: Callable[[str], Progress],
+    rollouts: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Score the rivals, the shipped policy and saved ones; write the summary, the report and perhaps every step."""
+    check_writable(folder)
+    if isinstance(tune_on, Scenario) and list(tune_on.sites) != list(task.sites):
+        raise ConfigError(f"--tune-on needs the same sites in the same order: {task.title}.")
+    networks = [load_policy(path, task) for path in policies]
+    tuned, tuned_on = tuned_for(task, period, networks, tune_on, seed=options.get("seed", 0), progress=stage("Tuning"))
+    period = period if tune_on is None else remembering(period, tune_on)
+    evaluation = evaluate(task, period, lineup(task, tuned, networks), progress=stage("Scoring"), **options)
+    summary = evaluation.summary | {"tuned_on": tuned_on, "rivals": tuned}
+    return save(
+        folder, summary, evaluation_report(evaluation), {"rollouts": evaluation.transitions()} if rollouts else {}
+    )
