@@ -62,7 +62,13 @@ COLUMNS = {
 def load(case, part, **options):
     name, preset, zones = CASES[case]
     years = (2022,) if part == "train" else (2022, 2023)
-    lines = [f"start = {years[-1]}-01-01", "days = 365", "[jobs]", f"file = '{DATA}/jobs/philly.csv.gz'", f"load = {LOADS[name]}"]
+    lines = [
+        f"start = {years[-1]}-01-01",
+        "days = 365",
+        "[jobs]",
+        f"file = '{DATA}/jobs/philly.csv.gz'",
+        f"load = {LOADS[name]}",
+    ]
     for zone in zones:
         lines += ["[[sites]]", f"name = '{zone if len(zones) > 1 else preset}'", f"site = '{preset}'"]
         for kind, pattern in (("weather", "open-meteo_{}_{}.json"), ("carbon", "{}_{}_hourly.csv")):
@@ -112,7 +118,10 @@ def scored(case, pausing=False):
 def mean_of(seeds):
     """The seeds as one policy: in each episode, their mean."""
     numbers = [key for key, value in seeds[0].items() if isinstance(value, float) or key == "objective_by_episode"]
-    return {key: np.mean([seed[key] for seed in seeds], axis=0) for key in numbers} | {"name": "**PPO**", "kind": "learned"}
+    return {key: np.mean([seed[key] for seed in seeds], axis=0) for key in numbers} | {
+        "name": "**PPO**",
+        "kind": "learned",
+    }
 
 
 def rows(label, summary):
@@ -161,7 +170,10 @@ def main():
         summaries = parallel(delayed(scored)(*run) for run in runs)
     if "--ship" in sys.argv:
         ship(cases)
-    labels = [("with pausing" if pausing else case.partition("-")[2].replace("kw-", "kw, ") or "no pausing") for case, pausing in runs]
+    labels = [
+        ("with pausing" if pausing else case.partition("-")[2].replace("kw-", "kw, ") or "no pausing")
+        for case, pausing in runs
+    ]
     write_tables(list(zip(labels, summaries, strict=True)))
 
 

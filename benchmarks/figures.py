@@ -1,18 +1,14 @@
-"""The measured results in docs/results.md: the three designs, and the cooling agent, on real weather.
+"""The table in docs/results.md of the three designs on real weather.
 
     RACKTWIN_DATA=... python benchmarks/figures.py
 
-It takes about ten minutes. The folder holds weather/open-meteo_ZONE_YEAR.json and jobs/philly.csv.gz.
+The folder holds weather/open-meteo_ZONE_YEAR.json.
 """
 
 import os
 from pathlib import Path
 
-from racktwin.agents import evaluate, train
-from racktwin.envs import CoolingTask
-from racktwin.envs.episodes import load_period
 from racktwin.report import tables
-from racktwin.studies.rivals import constant_for
 from racktwin.telemetry import load_scenario
 from racktwin.twin import PRESETS, simulate
 
@@ -42,18 +38,5 @@ def designs():
     show(tables.Table(["MWh (PUE)", *ZONES], rows))
 
 
-def agent(preset):
-    jobs = {"jobs": DATA / "jobs/philly.csv.gz", "load": 0.7}
-    site, training = load_period(preset, "train", weather=weather("Dallas", 2022), **jobs)
-    _, test = load_period(preset, "test", weather=weather("Dallas", 2023), **jobs)
-    task = CoolingTask(site)
-    network = train(task, training)
-    summary = evaluate(task, test, [constant_for(task, test, [network])[0], network]).summary
-    print(f"{preset}, trained in {network.record['seconds']:.0f} s: {summary['verdict']}\n")
-    show(tables.policies_table(summary))
-
-
 if __name__ == "__main__":
     designs()
-    for name in PRESETS[:3]:
-        agent(name)

@@ -21,13 +21,16 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pandas as pd
+import torch
+from stable_baselines3 import PPO
 
-import racktwin.envs  # noqa: F401
+from racktwin.agents.sb3 import InProcess, TwinVecEnv
 from racktwin.telemetry import load_scenario
 from racktwin.twin import Inputs, availability, load_site, simulate
 
-ROUNDS = 7
-ENV = "racktwin/Cooling-v0"
+ROUNDS = 5
+STEPS = {"Cooling": (10_000, 577), "Scheduling": (6000, 577), "Placement": (435, 60)}
+"""For one env and for a batch. A placement step is an hour: twelve 5-minute steps of each of three sites."""
 
 
 def seconds(work):
@@ -49,7 +52,25 @@ def stepping(env, steps):
             if not batched and truncated:
                 env.reset()
 
-    return work, steps * (env.num_envs if batched else 1)
+    episodes = getattr(env.unwrapped, "episodes", None)
+    site_steps = getattr(episodes, "ticks", 1) * (len(episodes.task.sites) if episodes else 1)
+    return work, steps * site_steps * (env.num_envs if batched else 1)
+
+
+class Idle(InProcess):
+    """An env that does nothing."""
+
+    def reset(self):
+        return np.zeros((self.num_envs, *self.observation_space.shape), np.float32)
+
+    def step_wait(self):
+        return self.outcome(self.reset(), np.zeros(self.num_envs), False, [{} for _ in range(self.num_envs)])
+
+
+def learning(env):
+    """Return two rollouts of PPO, with the settings at which it is fastest on one core."""
+    model = PPO("MlpPolicy", env, n_steps=64, batch_size=2048, n_epochs=4, device="cpu", seed=0)
+    return lambda: model.learn(2 * 64 * env.num_envs, reset_num_timesteps=False)
 
 
 PENDULUM = stepping(gymnasium.make("Pendulum-v1"), 15_000)
@@ -62,8 +83,8 @@ def against_pendulum(work, count):
     return statistics.median(own / theirs for own, theirs in rounds), statistics.median(own for own, _ in rounds)
 
 
-def growth(small, large):
-    return statistics.median(seconds(large) / seconds(small) for _ in range(ROUNDS))
+def growth(small, large, rounds=ROUNDS):
+    return statistics.median(seconds(large) / seconds(small) for _ in range(rounds))
 
 
 def simulation(servers, days=14.0):
@@ -91,6 +112,7 @@ def report(name, value, target, unit, note=""):
 
 
 def main():
+    torch.set_num_threads(1)
     print(
         f"{platform.machine()}, Python {platform.python_version()}; "
         f"Pendulum-v1 runs {PENDULUM[1] / seconds(PENDULUM[0]):,.0f} steps/s"
@@ -100,14 +122,23 @@ def main():
         workloads[", Philly jobs"] = {"jobs": Path(data, "jobs/philly.csv.gz"), "load": 0.7}
     for label, options in workloads.items():
         year = load_scenario("hybrid-40kw", days=365, **options).only()
-        subjects = {
-            "one cooling env": (stepping(gymnasium.make(ENV, **options), 10_000), ">=0.3"),
-            "256 cooling envs": (stepping(gymnasium.make_vec(ENV, 256, **options), 577), ">=4"),
-            "a year of simulate": ((lambda year=year: simulate(*year), 365 * 288), ">=0.5"),
-        }
-        for name, (subject, target) in subjects.items():
-            ratio, rate = against_pendulum(*subject)
-            report(name + label, ratio, target, "x Pendulum", f"{rate:,.0f} steps/s")
+        ratio, rate = against_pendulum(lambda year=year: simulate(*year), 365 * 288)
+        report("a year of simulate" + label, ratio, ">=0.5", "x Pendulum", f"{rate:,.0f} steps/s")
+        for name, (alone, batched) in STEPS.items():
+            env, batch = (
+                gymnasium.make(f"racktwin/{name}-v0", **options),
+                gymnasium.make_vec(f"racktwin/{name}-v0", 256, **options),
+            )
+            for what, subject, target in (
+                ("one", stepping(env, alone), ">=0.3"),
+                ("256", stepping(batch, batched), ">=4"),
+            ):
+                ratio, rate = against_pendulum(*subject)
+                report(f"{what} {name} env{label}", ratio, target, "x Pendulum", f"{rate:,.0f} site steps/s")
+            if not options:
+                idle = Idle(256, batch.single_observation_space, batch.single_action_space)
+                share = growth(learning(TwinVecEnv(batch)), learning(idle), 1 if name == "Placement" else 5)
+                report(f"PPO on {name}", share, ">=0.7", "of PPO on an idle env")
 
     for preset in ("liquid-100kw", "llama3-16k"):
         ratio, rate = against_pendulum(lambda preset=preset: availability(load_site(preset), 10_000), 10_000)

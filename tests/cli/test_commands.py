@@ -7,8 +7,6 @@ import sys
 import pandas as pd
 import pytest
 
-from tests.helpers import ROOT
-
 SIMULATE_KEYS = """facility_kwh it_kwh cooling_kwh power_loss_kwh other_kwh server_fan_kwh idle_kwh pue water_l
 co2e_kg cost currency peak_kw max_gpu_c jobs_submitted jobs_finished gpu_hours wait_p95_s energy_balance_error"""
 POLICY_KEYS = """name kind objective objective_interval facility_kwh cooling_kwh server_fan_kwh idle_kwh
@@ -101,25 +99,40 @@ def test_inspect(racktwin, write):
     assert "200.00" in racktwin("inspect input.csv")
 
 
-def test_train_evaluate_and_simulate_a_policy(racktwin):
+def test_train_evaluate_and_simulate_a_policy(racktwin, tmp_path):
     racktwin("train cooling air-12kw --days 3 --steps 6000 --out agent")
 
-    policies = racktwin("evaluate cooling air-12kw --days 6 --policy agent --json")["policies"]
+    result = racktwin("evaluate cooling air-12kw --days 2 --policy agent --rollouts --json")
     plain, controlled = (
-        racktwin(f"simulate air-12kw --start 2023-01-01 --days 1 --json {flag}") for flag in ("", "--policy agent")
+        racktwin(f"simulate air-12kw --start 2023-01-01 --days 1 --json {flag}")
+        for flag in ("", "--policy agent --policy scheduling:shipped")
     )
 
-    assert [policy["kind"] for policy in policies] == ["default", "constant", "learned"]
-    assert all(set(POLICY_KEYS.split()) <= set(policy) for policy in policies)
-    assert controlled["facility_kwh"] < plain["facility_kwh"]
+    assert [p["kind"] for p in result["policies"]] == ["default", "constant", "rule", "optimiser", "learned", "learned"]
+    assert all(set(POLICY_KEYS.split()) <= set(policy) for policy in result["policies"]) and len(result["shifts"]) == 2
+    assert len(pd.read_parquet(tmp_path / "runs/evaluate/rollouts.parquet")) == 6 * 2 * 288
+    assert controlled["cooling_kwh"] < plain["cooling_kwh"] and controlled["idle_kwh"] < 0.5 * plain["idle_kwh"]
+    assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
+        "policy.json",
+        "report.html",
+        "weights.safetensors",
+    ]
 
 
-def test_evaluate_tunes_its_rival_on_another_period(racktwin, write):
-    write('start = 2022-07-01\ndays = 3\n[[sites]]\nsite = "air-12kw"\n', "earlier.toml")
+def test_evaluate_placement_has_every_kind_of_rival(racktwin):
+    result = racktwin("evaluate placement --days 4 --episodes 2 --no-shifts --json")
 
-    assert "tuned on 2022-07-01 to 2022-07-04" in racktwin(
-        "evaluate cooling air-12kw --start 2023-07-01 --days 3 --tune-on earlier.toml"
-    )
+    assert [p["kind"] for p in result["policies"]] == ["default", "constant", "rule", "optimiser", "learned", "bound"]
+    assert all(set(POLICY_KEYS.split()) <= set(policy) for policy in result["policies"])
+    assert "steady load" in result["warnings"][0]
+
+
+def test_evaluate_tunes_its_rivals_on_another_period_only(racktwin, write):
+    write('start = 2022-07-01\ndays = 0.05\nit_load = 0.7\n[[sites]]\nsite = "air-12kw"\n', "earlier.toml")
+    line = "evaluate cooling air-12kw --days 1 --no-shifts --tune-on earlier.toml --start"
+
+    assert "tuned on 2022-07-01" in racktwin(f"{line} 2023-07-01")
+    assert "Tune on other dates" in racktwin(f"{line} 2022-07-01", status=2)
 
 
 def test_drills_and_availability(racktwin):
@@ -140,22 +153,11 @@ def test_drills_and_availability(racktwin):
 def test_demo(racktwin, tmp_path):
     printed = racktwin("demo --steps 6000")
 
-    assert all(word in printed for word in ("air-12kw", "liquid-100kw", "best constant", "ppo", "synthetic"))
-    assert (tmp_path / printed.split("Report: ")[1].strip()).stat().st_size > 1e6
-
-
-def test_the_stock_ppo_example(tmp_path):
-    done = subprocess.run(
-        [sys.executable, ROOT / "examples/stock_ppo.py", "4096"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        check=True,
+    assert all(
+        word in printed
+        for word in ("air-12kw", "liquid-100kw", "best constant", "shipped", "Placement on", "synthetic")
     )
-
-    default, rule, _ = (float(line.split()[-2].replace(",", "")) for line in done.stdout.splitlines()[:3])
-
-    assert rule < default and "stock PPO" in done.stdout
+    assert (tmp_path / printed.split("Report: ")[1].strip()).stat().st_size > 1e6
 
 
 @pytest.mark.parametrize(
@@ -169,6 +171,8 @@ def test_the_stock_ppo_example(tmp_path):
         ("simulate air-12kw --weather nowhere.epw", "nowhere.epw"),
         ("simulate air-12kw --policy nowhere", "racktwin train"),
         ("simulate air-12kw --set cooling.unit=3", "Did you mean 'units'"),
+        ("simulate air-12kw --policy placement:rule", "evaluate placement"),
+        ("simulate air-12kw --policy rule --policy cooling:shipped", "at most one"),
         ("drill air-12kw --fail generator:9", "air-12kw has"),
         ("availability air-12kw --years 0", "Years"),
     ],

@@ -121,11 +121,13 @@ def _moving_g(d: Record, w: int, wait: Record, s: int) -> float:
 
 @inlined
 def _rates(d: Record, w: int, wait: Record, s: int) -> tuple[float, float, float, float]:
-    """Return the hours by which a job is judged on a site, the weights of carbon and price in them, and what is fixed."""
+    """Return the hours by which a job is judged on a site, the weights of carbon and price, and what is fixed."""
     job, place, weight = d.jobs[wait.job], d.places[s], d.knobs[w, s, CARBON_WEIGHT]
     hours = min(wait.expected_s / place.speed / 3600.0, CURVE_H - STARTS - 1)
     per_gpu_h = 1.0 / (hours * place.speed)
-    fixed = weight * _moving_g(d, w, wait, s) * 3600.0 / (job.gpus * wait.expected_s) + _AWAY if s != wait.origin else 0.0
+    fixed = (
+        weight * _moving_g(d, w, wait, s) * 3600.0 / (job.gpus * wait.expected_s) + _AWAY if s != wait.origin else 0.0
+    )
     return hours, weight * (place.gpu_kw + job.demand * place.range_kw) * per_gpu_h, per_gpu_h, fixed
 
 
@@ -289,9 +291,7 @@ def _review(d: Record, w: int, all_of_them: bool) -> None:
     clock.forced_s = math.inf
     for at in range(clock.waiting):
         wait = d.waiting[w, at]
-        open_now = (
-            wait.site < 0 or wait.start_s <= clock.now_s or wait.gpus * wait.expected_s >= REVIEWED_GPU_S
-        )
+        open_now = wait.site < 0 or wait.start_s <= clock.now_s or wait.gpus * wait.expected_s >= REVIEWED_GPU_S
         if (all_of_them and open_now) or clock.now_s + d.terms[0].tick_s > wait.latest_s:
             _book(d, w, wait, -1.0)
             _decide(d, w, wait)

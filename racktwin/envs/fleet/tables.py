@@ -33,7 +33,9 @@ JOB = record(
 PLACE = record("gpus speed gpu_kw range_kw restart_s", "pools")
 """A site. A job's GPU adds `gpu_kw + demand * range_kw` to its IT."""
 
-WAIT = record("work_s expected_s latest_s ready_s start_s gpus", job="i4", run="i4", site="i2", origin="i2", restarts="i4")
+WAIT = record(
+    "work_s expected_s latest_s ready_s start_s gpus", job="i4", run="i4", site="i2", origin="i2", restarts="i4"
+)
 """A job in the placer's hands, booked on `site` (or -1) at `start_s`. Its data can leave `origin` from `ready_s`."""
 
 ROOM = record("", "gpus servers", count=("i8", MAX_GPUS + 1))
