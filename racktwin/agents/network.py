@@ -19,7 +19,8 @@ Layers = list[tuple[NDArray, NDArray]]
 def fingerprint(site: Site) -> str:
     """Return a hash of what a site is built of, whatever it is called and however it is run."""
     built = site.model_dump(
-        exclude={"name", "description", "setpoints", "scheduler", "workload", "faults"}, exclude_defaults=True
+        exclude={"name", "description", "setpoints", "scheduler", "workload", "faults", "calibration"},
+        exclude_defaults=True,
     )
     return hashlib.sha256(json.dumps(built, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -6,12 +6,26 @@ from typing import Annotated
 import typer
 
 from racktwin import __version__
-from racktwin.cli import availability, check, demo, drill, evaluate, init, inspect, simulate, train
+from racktwin.cli import (
+    availability,
+    calibrate,
+    check,
+    demo,
+    drill,
+    evaluate,
+    init,
+    inspect,
+    replay,
+    simulate,
+    telemetry,
+    train,
+)
 from racktwin.errors import RacktwinError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, init, check, inspect, simulate, drill, availability, train, evaluate):
+for module in (demo, init, check, inspect, simulate, drill, availability, train, evaluate, replay, calibrate):
     app.command(module.__name__.rpartition(".")[2])(module.command)
+app.add_typer(telemetry.app, name="telemetry")
 
 
 def _show_version(asked: bool) -> None:

@@ -9,9 +9,9 @@ from racktwin.cli import options, output
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="Jobs, weather, carbon or prices; it may be gzipped.")],
+    file: Annotated[Path, typer.Argument(help="Jobs, weather, carbon, prices or telemetry; it may be gzipped.")],
     kind: Annotated[
-        str | None, typer.Option(help="jobs, weather, carbon or price. By default its content says.")
+        str | None, typer.Option(help="jobs, weather, carbon, price or telemetry. By default its content says.")
     ] = None,
     tz: options.Tz = None,
     map: options.Map = None,
@@ -24,6 +24,7 @@ def command(
     s = reading.summary()
     if as_json:
         return output.show_json(s)
+    from racktwin.report.fits import coverage
     from racktwin.report.tables import Table, number
 
     extras = "".join(f", {s[key]}" for key in ("carbon_basis", "currency") if key in s)
@@ -33,5 +34,4 @@ def command(
         for name, c in s["columns"].items()
     ]
     output.show_table(Table(["Column", "Mean", "Min", "Max", "Missing"], rows))
-    for line in reading.account():
-        print(f"- {line}")
+    output.show_notes([*(coverage(s) if "gaps" in s else ()), *reading.account()])

@@ -17,6 +17,7 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of synthetic
 Tz = Annotated[str | None, typer.Option(help="Zone of times that state none, such as Europe/Berlin or +01:00.")]
 Map = Annotated[list[str] | None, typer.Option("--map", help="name=Column[:unit], or a TOML file of such lines.")]
 Set = Annotated[list[str] | None, typer.Option("--set", help="Change a site key, such as power.redundancy=2N.")]
+Bucket = Annotated[str | None, typer.Option(help="Where --telemetry is InfluxDB, its bucket.")]
 SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scenario that has several.")]
 
 
@@ -42,7 +43,18 @@ def settings(texts: list[str] | None) -> dict[str, Any]:
 
 
 @dataclass
-class Inputs:
+class Flags:
+    """A group of flags that has `--map` and `--set` among them."""
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the flags as arguments of the function that loads what they name."""
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        changes = settings(given.pop("set"))
+        return given | {"map": given["map"] or (), "settings": changes}
+
+
+@dataclass
+class Inputs(Flags):
     """The INPUTS flags. What is left out is synthetic."""
 
     jobs: Annotated[list[str] | None, typer.Option(help="Job trace: sacct, SWF, Philly, Alibaba or a table.")] = None
@@ -57,29 +69,59 @@ class Inputs:
         None
     )
     days: Annotated[float | None, typer.Option(help="Length of the period.")] = None
+    telemetry: Annotated[
+        list[str] | None, typer.Option(help="Take load and weather from measurements, for a what-if.")
+    ] = None
+    bucket: Bucket = None
+    tz: Tz = None
+    map: Map = None
+    set: Set = None
+
+
+@dataclass
+class Measured(Flags):
+    """The flags that say which telemetry to read."""
+
+    telemetry: Annotated[
+        list[str],
+        typer.Option(help="A file, a run's folder or InfluxDB's address; may be repeated, and may be weather."),
+    ]
+    weather: Annotated[list[str] | None, typer.Option(help="Measured weather, where the telemetry has none.")] = None
+    bucket: Bucket = None
+    start: Annotated[str | None, typer.Option(help="Start in UTC. By default a file's own, or --days before now.")] = (
+        None
+    )
+    days: Annotated[float | None, typer.Option(help="Length of the period. By default all of a file, or 7.")] = None
     tz: Tz = None
     map: Map = None
     set: Set = None
 
     def keywords(self) -> dict[str, Any]:
-        """Return the flags as arguments of `load_scenario`."""
-        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "set"}
-        return given | {"map": self.map or (), "settings": settings(self.set)}
+        given = super().keywords()
+        given["telemetry"] = [*self.telemetry, *(given.pop("weather") or ())]
+        return given
 
 
-def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer the fields of `Inputs` as flags, and pass them to the command as its `inputs` argument."""
-    flags = inspect.signature(Inputs).parameters
+def with_flags(**groups: type[Flags]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Offer the fields of each class as flags, and pass them to the command as the argument of that name."""
+    flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    @functools.wraps(command)
-    def gathered(**given: Any) -> None:
-        command(inputs=Inputs(**{name: given.pop(name) for name in flags}), **given)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def gathered(**given: Any) -> None:
+            made = {name: groups[name](**{flag: given.pop(flag) for flag in flags[name]}) for name in groups}
+            command(**made, **given)
 
-    parameters = [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for parameter in inspect.signature(command).parameters.values()
-        for flag in (flags.values() if parameter.name == "inputs" else [parameter])
-    ]
-    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gathered
+        parameters = [
+            flag.replace(kind=flag.KEYWORD_ONLY)
+            for parameter in inspect.signature(command).parameters.values()
+            for flag in (flags[parameter.name].values() if parameter.name in flags else [parameter])
+        ]
+        gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return gathered
+
+    return decorate
+
+
+with_inputs = with_flags(inputs=Inputs)

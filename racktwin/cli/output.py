@@ -44,7 +44,16 @@ def show_inputs(origins: dict[str, Any]) -> None:
         print(f"{name}: {'; '.join([origin['source'] + label, *origin['notes']])}")
 
 
+def show_notes(notes: list[str]) -> None:
+    for note in notes:
+        print(f"- {note}")
+
+
 def show_ending(result: dict[str, Any]) -> None:
+    if "what_if" in result:
+        from racktwin.report.fits import what_if
+
+        print("", *what_if(result["what_if"]), sep="\n")
     for warning in result.get("warnings", ()):
         print(f"Warning: {warning}")
     print(f"Report: {result['report']}")
@@ -60,12 +69,13 @@ def warn_of_compiling() -> None:
 
 
 @contextmanager
-def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
+def stages(compiles: bool = True) -> Iterator[Callable[[str], Callable[[float], None]]]:
     """Yield a function that starts a named progress bar. Without a terminal, long stages log a line now and then."""
     from rich.console import Console
     from rich.progress import Progress
 
-    warn_of_compiling()
+    if compiles:
+        warn_of_compiling()
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bars:
 

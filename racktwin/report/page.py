@@ -18,6 +18,8 @@ class Page:
 
     title: str
     subtitle: str = ""
+    measured: bool = False
+    """It shows measurements beside the twin's figures."""
     blocks: list[dict[str, Any]] = field(default_factory=list)
 
     def heading(self, title: str, text: str = "") -> None:

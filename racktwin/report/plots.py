@@ -75,6 +75,22 @@ def time_plot(frame: pd.DataFrame, panels: Sequence[Panel], x: str = "time", x_t
     return _styled(figure, height).update_layout(hovermode="x unified", margin_t=30)
 
 
+def scatter(measured: pd.Series, predicted: pd.Series, unit: str) -> go.Figure:
+    """Return the twin's values over the measured ones, with the line on which they would agree."""
+    every, figure = max(len(measured) // _MOST_POINTS, 1), go.Figure()
+    ends = [measured.min(), measured.max()]
+    figure.add_scatter(
+        x=measured.iloc[::every].round(3),
+        y=predicted.iloc[::every].round(3),
+        mode="markers",
+        marker={"color": COLOURS[0], "size": 4, "opacity": 0.5},
+    )
+    figure.add_scatter(x=ends, y=ends, mode="lines", line={"color": COLOURS[-1], "width": 1})
+    return _styled(figure, 320).update_layout(
+        showlegend=False, xaxis_title=f"measured, {unit}", yaxis_title=f"twin, {unit}"
+    )
+
+
 def bars(groups: Mapping[str, Mapping[str, float]], unit: str) -> go.Figure:
     """Return a bar for each part, coloured by its group and marked with its share of the whole."""
     figure, whole = go.Figure(), max(sum(sum(parts.values()) for parts in groups.values()), 1e-9)

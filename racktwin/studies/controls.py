@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from racktwin.agents import Controller, Network, Policy, load_policy, rival, shipped_policy
 from racktwin.agents.saved import trained_for
 from racktwin.envs import CoolingTask, SchedulingTask
@@ -10,6 +12,7 @@ from racktwin.envs.task import SiteTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.studies.rivals import RIVAL_KINDS, tuned_for
 from racktwin.twin import Inputs, Site, Twin
+from racktwin.twin.engine.state import CONTROL
 
 _KINDS = (*RIVAL_KINDS, "shipped")
 
@@ -43,12 +46,19 @@ class Controls:
 
     def __init__(self, policies: Sequence[str], site: Site, inputs: Inputs, step_s: float, seed: int) -> None:
         self.controllers = [Controller(*_policy(text, site, inputs, seed), step_s) for text in policies]
+        self._set: list[tuple[float, ...]] = []
         if len({controller.task.name for controller in self.controllers}) < len(policies):
             raise ConfigError(f"Give at most one policy for each task, not {', '.join(policies)}.")
 
     def __call__(self, twin: Twin) -> None:
         for controller in self.controllers:
             controller(twin)
+        self._set.append(twin.state.control[0].item())
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Return the twin's controls in each step so far."""
+        return pd.DataFrame(self._set, columns=CONTROL.names)
 
     def warnings(self) -> list[str]:
         """Say where a policy does not fit, and how often it was overruled."""

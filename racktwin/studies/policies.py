@@ -10,9 +10,11 @@ from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.report.evaluation import evaluation_report, training_report
 from racktwin.storage import check_writable, staged
+from racktwin.studies import what_if
 from racktwin.studies.outputs import save
 from racktwin.studies.rivals import lineup, remembering, tuned_for
 from racktwin.telemetry import Scenario
+from racktwin.twin import Inputs
 from racktwin.twin.simulation import Progress
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -47,6 +49,9 @@ def evaluate_into(
     tuned, tuned_on = tuned_for(task, period, networks, tune_on, seed=options.get("seed", 0), progress=stage("Tuning"))
     period = period if tune_on is None else remembering(period, tune_on)
     evaluation = evaluate(task, period, lineup(task, tuned, networks), progress=stage("Scoring"), **options)
+    if isinstance(period, Inputs) and period.telemetry:
+        evaluation.summary["what_if"], cautions = what_if.of_evaluation(evaluation)
+        evaluation.summary["warnings"] += cautions
     summary = evaluation.summary | {"tuned_on": tuned_on, "rivals": tuned}
     return save(
         folder, summary, evaluation_report(evaluation), {"rollouts": evaluation.transitions()} if rollouts else {}

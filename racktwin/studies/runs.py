@@ -35,6 +35,11 @@ def run_scenario(
         summary = runs[name].summary
         summary.update(site=name, policy=", ".join(wanted) or "default", step_s=step_s, seed=seed)
         summary["warnings"] = (controls.warnings() if controls else []) + summary["warnings"]
+        if inputs.telemetry:
+            from racktwin.studies import what_if
+
+            summary["what_if"], cautions = what_if.of_run(runs[name], controls.table if controls else None, seed + at)
+            summary["warnings"] += cautions
     return runs
 
 
@@ -45,7 +50,7 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
         return summaries[0]
     total: dict[str, Any] = {}
     for key, first in summaries[0].items():
-        values = [summary[key] for summary in summaries]
+        values: list[Any] = [summary.get(key) for summary in summaries]
         if key.startswith("max_") or key == "energy_balance_error":
             total[key] = max(values)
         elif isinstance(first, str) or key in ("step_s", "seed"):

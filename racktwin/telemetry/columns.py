@@ -1,7 +1,6 @@
 """Finding a table's columns by their usual names or by the user's map, and converting their units."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,40 +8,17 @@ from pathlib import Path
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
+from racktwin.telemetry.measured.channels import CHANNELS, is_channel
 from racktwin.telemetry.reading import MOST_UNREADABLE
 from racktwin.telemetry.tables import Table
 from racktwin.telemetry.times import Times, parse_times
+from racktwin.telemetry.units import SECONDS, SHARE, Units, plain
 from racktwin.telemetry.values import as_text, clock_seconds, numbers
 from racktwin.twin.config import read_toml
 
-Units = Mapping[str, tuple[float, float]]
-"""For each spelling of a unit, the scale and then the offset that lead to Racktwin's own."""
-
-CELSIUS: Units = {
-    **dict.fromkeys(("c", "degc", "deg_c", "celsius"), (1.0, 0.0)),
-    **dict.fromkeys(("f", "degf", "deg_f", "fahrenheit"), (5 / 9, -160 / 9)),
-    **dict.fromkeys(("k", "kelvin"), (1.0, -273.15)),
-}
-SECONDS: Units = {
-    **dict.fromkeys(("s", "sec", "secs", "seconds"), (1.0, 0.0)),
-    **dict.fromkeys(("min", "mins", "minutes"), (60.0, 0.0)),
-    **dict.fromkeys(("h", "hr", "hrs", "hours"), (3600.0, 0.0)),
-    **dict.fromkeys(("d", "days"), (86400.0, 0.0)),
-    "ms": (0.001, 0.0),
-}
-SHARE: Units = {**dict.fromkeys(("percent", "pct"), (0.01, 0.0)), **dict.fromkeys(("share", "fraction"), (1.0, 0.0))}
-PASCAL: Units = {
-    "pa": (1.0, 0.0),
-    "hpa": (100.0, 0.0),
-    "mbar": (100.0, 0.0),
-    "kpa": (1e3, 0.0),
-    "inhg": (3386.39, 0.0),
-    "in": (3386.39, 0.0),
-}
-
 NAMES: dict[str, str] = {
     "time": "time timestamp datetime date_time time_utc datetime_utc timestamp_utc point_time from interval_start "
-    "start_time local_time utc date",
+    "start_time local_time utc date t",
     "submit": "submit submit_time submitted submission submission_time submit_at arrival arrival_time timestamp "
     "creation_time created time",
     "start": "start start_time started scheduled_time",
@@ -69,14 +45,7 @@ NAMES: dict[str, str] = {
     "price_per_mwh": "price electricity_price day_ahead_price spot_price lmp",
 }
 """Each name that a map may set, and the column names that are taken for it, best first."""
-
-
-def plain(name: str) -> str:
-    """Return a name in lower case with single underscores, so that spellings compare equal."""
-    name = unicodedata.normalize("NFKC", name).lower().replace("%", " percent ").replace("/", " per ")
-    for sign, word in (("€", " eur "), ("£", " gbp "), ("$", " usd "), ("¢", " cent ")):
-        name = name.replace(sign, word)
-    return re.sub(r"[\W_]+", "_", name).strip("_")
+TELEMETRY_KEYS = ("device", "keep", "header", "tz")
 
 
 def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]]:
@@ -87,12 +56,19 @@ def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]
         if equals:
             pairs.append((name.strip(), column.strip()))
         elif Path(entry).is_file():
-            pairs += [(name, str(column)) for name, column in read_toml(Path(entry)).items()]
+            pairs += [
+                (name, str(column))
+                for name, given in read_toml(Path(entry)).items()
+                for column in (given if isinstance(given, list) else [given])
+            ]
         else:
             raise InputError(f"--map {entry}: give name=Column, name=Column:unit, or a TOML file of such lines.")
     for name, _ in pairs:
-        if name not in NAMES:
-            raise InputError(f"--map: {name!r} is not a name that Racktwin reads. {suggest(name, NAMES)}")
+        if name not in (*NAMES, *TELEMETRY_KEYS) and not is_channel(name):
+            raise InputError(
+                f"--map: {name!r} is not a name that Racktwin reads. "
+                f"{suggest(name, [*NAMES, *TELEMETRY_KEYS, *CHANNELS])}"
+            )
     return pairs
 
 

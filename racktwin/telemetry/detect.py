@@ -8,22 +8,39 @@ import pandas as pd
 
 from racktwin.errors import InputError, RacktwinError, suggest
 from racktwin.telemetry import grid, job_tables, slurm, tables, weather
-from racktwin.telemetry.columns import CELSIUS, Columns, read_map
+from racktwin.telemetry.columns import NAMES, TELEMETRY_KEYS, Columns, read_map
 from racktwin.telemetry.files import decode, parse_json, read_bytes
+from racktwin.telemetry.measured import cleaning, exports, wide
+from racktwin.telemetry.measured.channels import is_channel, recognise
+from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.times import zone
+from racktwin.telemetry.units import CELSIUS, SECONDS
 
-KINDS = ("jobs", "weather", "carbon", "price")
+KINDS = ("jobs", "weather", "carbon", "price", "telemetry")
+
+
+def _names_grid(columns: Columns) -> bool:
+    """A grid's export may be a long table too; a run's series has carbon beside its power."""
+    has_grid = grid.has_column(columns, "carbon_g_per_kwh") or grid.has_column(columns, "price_per_mwh")
+    return bool(has_grid) and not any(map(recognise, columns.table.cells.columns))
 
 
 def _kind_of(columns: Columns) -> str:
     holds = {
+        "telemetry": lambda: (
+            wide.holds_telemetry(columns.table)
+            and not (columns.find("gpus") and (columns.find("duration_s", SECONDS) or columns.find("end")))
+            and not _names_grid(columns)
+        ),
         "jobs": lambda: columns.find("gpus"),
         "carbon": lambda: grid.has_column(columns, "carbon_g_per_kwh"),
         "price": lambda: grid.has_column(columns, "price_per_mwh"),
         "weather": lambda: columns.find("dry_bulb_c", CELSIUS),
     }
     mapped = {"gpus": "jobs", "carbon_g_per_kwh": "carbon", "price_per_mwh": "price", "dry_bulb_c": "weather"}
+    if any(name in TELEMETRY_KEYS or (is_channel(name) and name not in NAMES) for name, _ in columns.mapping):
+        return "telemetry"
     kind = next((mapped[name] for name, _ in columns.mapping if name in mapped), None)
     kind = kind or next((kind for kind, found in holds.items() if found()), None)
     if kind is None:
@@ -34,7 +51,8 @@ def _kind_of(columns: Columns) -> str:
     return kind
 
 
-def _read_table(columns: Columns, kind: str | None) -> Reading:
+def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | None) -> Reading:
+    columns = Columns(table, mapping.pairs, tz)
     if columns.table.cells.empty:
         raise InputError(f"{columns.table.path}: there are no rows under the header.")
     readers = {
@@ -43,31 +61,33 @@ def _read_table(columns: Columns, kind: str | None) -> Reading:
         "carbon": grid.read_carbon_table,
         "price": grid.read_price_table,
     }
-    return readers[kind or _kind_of(columns)](columns)
+    kind = kind or _kind_of(columns)
+    return wide.read_table(table, mapping, tz) if kind == "telemetry" else readers[kind](columns)
 
 
-def _read_json(document: Any, path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: str | None) -> Reading:
+def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
     if isinstance(document, dict) and isinstance(document.get("jobs"), list):
         return slurm.read_sacct_json(document, path)
     if isinstance(document, dict) and {"hourly", "minutely_15", "daily"} & set(document):
         return weather.read_weather_table(
-            Columns(weather.open_meteo_table(document, path), mapping, tz), "Open-Meteo JSON"
+            Columns(weather.open_meteo_table(document, path), mapping.pairs, tz), "Open-Meteo JSON"
         )
     if api := grid.carbon_api_table(document if isinstance(document, dict) else {"data": document}, path):
         return grid.read_carbon_table(Columns(api[0], tz=tz), api[1])
     if isinstance(document, list) and document and all(isinstance(row, dict) for row in document):
-        return _read_table(Columns(tables.from_frame(pd.json_normalize(document), path), mapping, tz), kind)
+        return _read_table(tables.from_frame(pd.json_normalize(document), path), kind, mapping, tz)
     raise InputError(
         f"{path}: this JSON is not from sacct, Open-Meteo, Electricity Maps, WattTime or the GB API, "
         "nor a list of rows."
     )
 
 
-def _read_any(path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: str | None) -> Reading:
+def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
+    """Read a file by its content. Telemetry is not yet cleaned."""
     raw = read_bytes(path)
     if raw.startswith((b"PAR1", b"PK\x03\x04")):
         table = tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
-        return _read_table(Columns(table, mapping, tz), kind)
+        return _read_table(table, kind, mapping, tz)
     text = decode(raw, path)
     if text.lstrip()[:1] in ("{", "["):
         try:
@@ -78,26 +98,34 @@ def _read_any(path: Path, kind: str | None, mapping: list[tuple[str, str]], tz: 
             raise InputError(f"{path}: the JSON is not laid out as its kind should be ({error!r}).") from None
     if text.startswith("LOCATION,"):
         return weather.read_epw(text, path)
-    if slurm.is_sacct(text) and not any(name == "gpus" for name, _ in mapping):
+    if form := exports.format_of(text):
+        return exports.read_export(text, path, form, mapping)
+    if (header := mapping.setting("header")) and (bare := tables.from_bare_text(text, path, header.split())):
+        return _read_table(bare, kind, mapping, tz)
+    if slurm.is_sacct(text) and not any(name == "gpus" for name, _ in mapping.pairs):
         return slurm.read_sacct(text, path, tz)
     if job_tables.is_swf(text):
         return job_tables.read_swf(text, path)
-    return _read_table(Columns(tables.from_text(text, path), mapping, tz), kind)
+    return _read_table(tables.from_text(text, path), kind, mapping, tz)
 
 
 def read(
     path: str | Path, kind: str | None = None, *, tz: str | None = None, map: Iterable[str] | Mapping[str, str] = ()
 ) -> Reading:
-    """Read jobs, weather, carbon or prices from a file in any known format.
+    """Read jobs, weather, carbon, prices or telemetry from a file in any known format.
 
     `tz` places times that state no zone. `map` names the columns of an unfamiliar table, as
     `{"dry_bulb_c": "Outside:F"}`, as `name=Column[:unit]` entries, or as TOML files of those.
     """
     if kind is not None and kind not in KINDS:
         raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
-    if tz is not None:
+    mapping = Map(read_map(map))
+    if tz := tz or mapping.setting("tz"):
         zone(tz)
-    reading = _read_any(Path(path).expanduser(), kind, read_map(map), tz)
+    reading = read_as_it_stands(Path(path).expanduser(), kind, mapping, tz)
     if kind not in (None, reading.kind):
         raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
-    return reading
+    if reading.kind != "telemetry":
+        return reading
+    mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
+    return cleaning.clean(reading)

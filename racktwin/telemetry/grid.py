@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from racktwin.errors import InputError
-from racktwin.telemetry.columns import NAMES, Columns, plain
+from racktwin.telemetry.columns import NAMES, Columns
 from racktwin.telemetry.reading import Reading, finish_series
 from racktwin.telemetry.tables import Table, from_frame
+from racktwin.telemetry.units import plain
 from racktwin.telemetry.values import as_text
 
 UNSTATED = "unstated"

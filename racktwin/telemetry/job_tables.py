@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
-from racktwin.telemetry.columns import SECONDS, SHARE, Columns, plain
+from racktwin.telemetry.columns import Columns
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.times import UTC_TYPE
+from racktwin.telemetry.units import SECONDS, SHARE, plain
 from racktwin.twin.engine.codes import JOB_KINDS
 
 _KIND_WORDS = {

@@ -7,9 +7,11 @@ from typing import Any
 import pandas as pd
 
 from racktwin.errors import InputError
+from racktwin.telemetry.measured.coverage import Coverage
 
 MOST_UNREADABLE = 0.1
 """A file is refused when more than this share of its rows cannot be read."""
+_MOST_LISTED = 12
 
 
 @dataclass
@@ -29,6 +31,16 @@ class Reading:
     """Weather that stands for any year."""
     relative: bool = False
     """Times count from an unknown start."""
+    cleaned: dict[str, int] = field(default_factory=dict)
+    """Telemetry's readings that were mended or made missing, by what was wrong."""
+    ignored: list[str] = field(default_factory=list)
+    """Telemetry's columns and series that are no channel."""
+    name: str | None = None
+    """What it is called, where that is not one file's name."""
+
+    @property
+    def title(self) -> str:
+        return self.name or self.path.name
 
     @property
     def times(self) -> pd.Series:
@@ -64,7 +76,10 @@ class Reading:
         """Return the columns used, the decisions and the skipped rows, as short sentences."""
         renamed = [f"{name} from {column!r}" for name, column in self.used.items() if name != column]
         skipped = [f"skipped {count:,}: {reason}" for reason, count in self.skipped.items()]
-        return [*([", ".join(renamed)] if renamed else []), *self.notes, *skipped]
+        cleaned = [f"cleaned {count:,}: {what}" for what, count in self.cleaned.items()]
+        more = f" and {len(self.ignored) - _MOST_LISTED} more" if len(self.ignored) > _MOST_LISTED else ""
+        ignored = [f"ignored {', '.join(self.ignored[:_MOST_LISTED])}{more}"] if self.ignored else []
+        return [*([", ".join(renamed)] if renamed else []), *self.notes, *skipped, *cleaned, *ignored]
 
     def summary(self) -> dict[str, Any]:
         """Return what `racktwin inspect` shows."""
@@ -79,7 +94,11 @@ class Reading:
             }
             for name, column in numeric.items()
         }
-        extras = {"currency": self.currency, "carbon_basis": self.carbon_basis}
+        extras: dict[str, Any] = {"currency": self.currency, "carbon_basis": self.carbon_basis}
+        if self.kind == "telemetry":
+            coverage = Coverage()
+            coverage.add(self.frame)
+            extras |= {"cleaned": self.cleaned, "ignored": self.ignored, **coverage.summary()}
         return {
             "file": str(self.path),
             "kind": self.kind,
@@ -92,7 +111,7 @@ class Reading:
             "columns": described,
             "used": self.used,
             "notes": self.notes,
-            **{key: value for key, value in extras.items() if value},
+            **{key: value for key, value in extras.items() if value is not None},
         }
 
 

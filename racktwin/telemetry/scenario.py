@@ -14,8 +14,10 @@ from racktwin.storage import check_format
 from racktwin.telemetry import synthetic, workload
 from racktwin.telemetry.align import hours_before, on_grid
 from racktwin.telemetry.columns import read_map
-from racktwin.telemetry.scenario_file import FORMAT, Links, ScenarioFile
-from racktwin.telemetry.site_work import share_out
+from racktwin.telemetry.measured_inputs import MeasuredPeriod
+from racktwin.telemetry.opening import is_url, read_telemetry
+from racktwin.telemetry.scenario_file import FORMAT, Files, Links, ScenarioFile
+from racktwin.telemetry.site_work import Work, share_out
 from racktwin.telemetry.sources import Source
 from racktwin.twin.config import Table, read_toml, validated
 from racktwin.twin.faults import Fault
@@ -105,7 +107,7 @@ def _with_files(entry: Table, paths: Paths, tz: str | None, mapping: list[str]) 
         names = [str(paths)] if isinstance(paths, str | Path) else [str(path) for path in paths]
         files = [
             name
-            if name.startswith("synthetic") and not Path(name).exists()
+            if is_url(name) or (name.startswith("synthetic") and not Path(name).exists())
             else str(Path(name).expanduser().absolute())
             for name in names
         ]
@@ -156,6 +158,28 @@ def _limited(inputs: Inputs, spec: ScenarioFile, name: str) -> Inputs:
     return inputs
 
 
+def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path, bucket: str | None) -> MeasuredPeriod | None:
+    if not files.file:
+        return None
+    sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
+    reading = read_telemetry(
+        sources, bucket=bucket, start=spec.start, days=spec.days, tz=files.tz, map=files.map_from(folder)
+    )
+    if reading.relative:
+        raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
+    return MeasuredPeriod.of(site, reading)
+
+
+def site_of(source: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> Site:
+    """Return the site of a preset, a site file or a scenario, without reading any inputs."""
+    table, folder = _table(source)
+    entries = {entry.get("name") or entry["site"]: entry for entry in table["sites"]}
+    if name not in entries and (name is not None or len(entries) > 1):
+        raise ConfigError(f"Choose one of the scenario's sites with --site. {suggest(name or '', entries)}")
+    entry = entries[name] if name else table["sites"][0]
+    return load_site(locate(entry["site"], folder), {**entry.get("set", {}), **(settings or {})})
+
+
 def load_scenario(
     source: str | Path | Site,
     *,
@@ -166,6 +190,8 @@ def load_scenario(
     price: Paths = None,
     start: Any = None,
     days: float | None = None,
+    telemetry: Paths = None,
+    bucket: str | None = None,
     tz: str | None = None,
     map: Iterable[str] | Mapping[str, str] = (),
     it_load: float | None = None,
@@ -182,7 +208,8 @@ def load_scenario(
     Inputs that nobody gives are synthetic, from `seed`. `settings` changes site keys by dotted name.
     `part` loops only the earlier or the later half of the job trace. The defaults for start and days
     hold where neither the caller, the scenario nor the files' own dates settle them; a
-    `default_it_load` takes the place of the synthetic mix of jobs.
+    `default_it_load` takes the place of the synthetic mix of jobs. `telemetry`, from files or from InfluxDB's
+    `bucket`, gives the period, the weather unless that is given, and the load unless jobs are.
     """
     if seed < 0:
         raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
@@ -193,7 +220,7 @@ def load_scenario(
     table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
     table["jobs"]["longest_hours"] = table["jobs"].get("longest_hours") or default_longest_hours
     for listed in table["sites"]:
-        for kind, paths in zip(SERIES, (weather, carbon, price), strict=True):
+        for kind, paths in zip((*SERIES, "telemetry"), (weather, carbon, price, telemetry), strict=True):
             listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
     spec = validated(ScenarioFile, table, "options")
     if spec.it_load is not None and (jobs or load is not None):
@@ -203,6 +230,18 @@ def load_scenario(
         load_site(source if isinstance(source, Site) else locate(entry.site, folder), {**entry.set, **(settings or {})})
         for entry in spec.sites
     ]
+    if telemetry and len(sites) > 1:
+        raise ConfigError("--telemetry is one site's. In a scenario of several, give each site its own `telemetry`.")
+    periods = [
+        _measured(entry.telemetry, site, spec, folder, bucket) for entry, site in zip(spec.sites, sites, strict=True)
+    ]
+    sites = [period.site if period else site for period, site in zip(periods, sites, strict=True)]
+    if spans := [period.span for period in periods if period]:
+        first, last = max(span[0] for span in spans), min(span[1] for span in spans)
+        begun = utc(spec.start) if spec.start else first
+        spec = spec.model_copy(
+            update={"start": begun.isoformat(), "days": spec.days or (last - begun) / pd.Timedelta(days=1)}
+        )
     no_work = not (
         spec.jobs.file or spec.jobs.load or spec.inference or any(site.workload.training_gpus for site in sites)
     )
@@ -225,7 +264,7 @@ def load_scenario(
     demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
 
     loaded = {}
-    for entry, name, site, own, work in zip(spec.sites, names, sites, sources, works, strict=True):
+    for entry, name, site, own, work, period in zip(spec.sites, names, sites, sources, works, periods, strict=True):
         series: dict[str, Any] = {}
         origins = {"jobs": work.origin}
         if work.inference_gpus:
@@ -233,14 +272,23 @@ def load_scenario(
         for kind in SERIES:
             columns, origins[kind] = own[kind].on_grid(begin, run_s, CELL_S, seed)
             series |= columns
-        past = [own[kind].past(begin, seed) for kind in SERIES]
+        cells = Inputs.cells(length, CELL_S)
+        held: Any = spec.it_load
+        if period and not entry.weather.file and (found := period.weather(begin, cells, CELL_S)):
+            series, origins["weather"] = series | found[0], found[1]
+        if period and no_work and held is None:
+            held, origins["jobs"] = period.load(begin, cells, CELL_S)
+            work = Work(None, 0.0, origins["jobs"])
+            origins.pop("inference", None)
+        past = [own[kind].past(begin, seed) for kind in SERIES if own[kind].readings or origins[kind].synthetic]
         past.append(work.inference_gpus * hours_before(shape, begin).rename(columns={"demand": "inference_gpus"}))
         inputs = Inputs.build(
             length,
             start=begin,
             cell_s=CELL_S,
             inference_gpus=demand * work.inference_gpus,
-            it_load=spec.it_load,
+            it_load=held,
+            telemetry=period and period.reading,
             jobs=work.jobs,
             faults=_faults(spec, entry.name or entry.site, begin),
             currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),

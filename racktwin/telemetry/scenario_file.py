@@ -1,6 +1,7 @@
 """The scenario file's schema: sites, the inputs of each, and faults. Paths are relative to the file."""
 
 import datetime as dt
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -37,6 +38,10 @@ class Files(Strict):
     """Zone of times that state none."""
     map: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = Field(default_factory=list)
     """Column names, as for `--map`."""
+
+    def map_from(self, folder: Path) -> list[str] | dict[str, str]:
+        """Return the map, with the files that it names found from a folder."""
+        return self.map if isinstance(self.map, dict) else [m if "=" in m else str(folder / m) for m in self.map]
 
 
 class Jobs(Files):
@@ -117,6 +122,8 @@ class SiteEntry(Strict):
     weather: Input = Files()
     carbon: Input = Files()
     price: Input = Files()
+    telemetry: Input = Files()
+    """Measurements that give the period, the weather and, without jobs, the load."""
     latency_ms: dict[str, NonNegative] = Field(default_factory=dict)
     """To other sites by name, in both directions."""
 

@@ -34,7 +34,7 @@ class Source:
             region = files.file[0].partition(":")[2] or synthetic.DEFAULT_REGION
             synthetic.region(region)
             return cls(kind, [], region)
-        mapping = files.map if isinstance(files.map, dict) else [m if "=" in m else str(folder / m) for m in files.map]
+        mapping = files.map_from(folder)
         source = cls(
             kind, [read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping) for name in files.file]
         )

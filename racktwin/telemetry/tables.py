@@ -122,6 +122,23 @@ def from_text(text: str, path: Path) -> Table:
     return _assemble(path, lines, rows, {";": True, ",": False}.get(delimiter))
 
 
+def from_bare_text(text: str, path: Path, names: list[str]) -> Table | None:
+    """Read text that has no header, split by spaces or a usual separator. Return None if it does not fit the names."""
+    numbered = [(at, re.split(r"\s*[,;]\s*|\s+", line.strip())) for at, line in enumerate(text.split("\n"), 1)]
+    numbered = [(at, row) for at, row in numbered if row[0] and not row[0].startswith("#")]
+    rows = {at: row for at, row in numbered if len(row) == len(names) and _VALUE.match(row[0])}
+    if not numbered or numbered[0][0] not in rows:
+        return None
+    cells = pd.DataFrame(list(rows.values()), columns=names, index=list(rows), dtype="str")
+    return Table(
+        path,
+        cells,
+        skipped={"not as many cells as the header has names": len(numbered) - len(rows)}
+        if len(rows) < len(numbered)
+        else {},
+    )
+
+
 def from_excel(raw: bytes, path: Path) -> Table:
     """Read the sheet of a workbook that has the most rows."""
     import openpyxl

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
-from racktwin.telemetry.columns import CELSIUS, PASCAL, SHARE, Columns, plain
+from racktwin.telemetry.columns import Columns
 from racktwin.telemetry.reading import Reading, finish_series
 from racktwin.telemetry.tables import Table, from_frame
 from racktwin.telemetry.times import UTC_TYPE
+from racktwin.telemetry.units import CELSIUS, PASCAL, SHARE, plain
 from racktwin.twin.physics.moist_air import SEA_LEVEL_PA, pressure_at_pa, saturation_pa, wet_bulb_c
 
 TYPICAL_YEAR = 2023
@@ -20,7 +21,8 @@ TYPICAL_YEAR = 2023
 _COLDEST_C, _HOTTEST_C = -90.0, 60.0
 
 
-def _temperature(columns: Columns, name: str) -> pd.Series | None:
+def temperature(columns: Columns, name: str) -> pd.Series | None:
+    """Return an outdoor temperature in °C, with impossible values missing."""
     found = columns.number(name, CELSIUS)
     if found is None:
         return None
@@ -37,8 +39,9 @@ def _temperature(columns: Columns, name: str) -> pd.Series | None:
     return values.mask(impossible)
 
 
-def _wet_bulb(columns: Columns, dry: pd.Series, pressure_pa: float) -> pd.Series:
-    if (wet := _temperature(columns, "wet_bulb_c")) is not None:
+def wet_bulb_of(columns: Columns, dry: pd.Series, pressure_pa: float = SEA_LEVEL_PA) -> pd.Series:
+    """Return the wet bulb as the table has it, or from its humidity or dew point."""
+    if (wet := temperature(columns, "wet_bulb_c")) is not None:
         too_warm = wet > dry + 1.0
         if too_warm.mean() > 0.1:
             raise InputError(
@@ -50,7 +53,7 @@ def _wet_bulb(columns: Columns, dry: pd.Series, pressure_pa: float) -> pd.Series
     if humidity := columns.number("humidity", SHARE):
         share = humidity[0] if humidity[1] or humidity[0].max() <= 1 else humidity[0] / 100.0
         vapour_pa = share.where(share.between(0, 1.1)).to_numpy() * saturation_pa(dry)
-    elif (dew := _temperature(columns, "dew_point_c")) is not None:
+    elif (dew := temperature(columns, "dew_point_c")) is not None:
         vapour_pa = saturation_pa(dew)
     else:
         columns.notes.append("no humidity, dew point or wet bulb; to assume a humidity, add --map humidity=60")
@@ -80,13 +83,13 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
             raise InputError(f"{table.path}: utc_offset_seconds and elevation must be numbers.") from None
         columns = replace(columns, tz=f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02d}:{abs(minutes) % 60:02d}")
         form = "Open-Meteo CSV" if form == "table" else form
-    dry = _temperature(columns, "dry_bulb_c")
+    dry = temperature(columns, "dry_bulb_c")
     if dry is None:
         raise columns.missing("dry_bulb_c")
     times = columns.times("time", fallback_tz="UTC" if plain(columns.used["dry_bulb_c"]) == "dry_bulb_c" else None)
     if times is None:
         raise columns.missing("time")
-    frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": _wet_bulb(columns, dry, pressure_pa)})
+    frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": wet_bulb_of(columns, dry, pressure_pa)})
     notes = [
         note.replace("have no zone, and are read as", "are at the stated offset") if meta else note
         for note in columns.notes

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from racktwin.twin.design import RECHARGE_SHARE, Design, Fields
 from racktwin.twin.engine import codes, state
+from racktwin.twin.engine.step import LONGEST_STEP_S
 from racktwin.twin.inputs import DAY_S, Inputs
 from racktwin.twin.layout import Layout
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
@@ -22,9 +23,7 @@ QUEUE_WINDOW = 2048
 INBOX = 256
 
 _CHIP_LAG_S = {"air": 60.0, "liquid": 10.0}
-# Fans rise from 30% to full speed between 27 K and 12 K below the throttling point. That band makes an
-# H100 server's fan power double from 25 to 33 °C at the inlet, as the DOE's design guide reports.
-_FAN_START_K, _FAN_BAND_K, _LEAST_FAN_SPEED = 27.0, 15.0, 0.3
+_LEAST_FAN_SPEED = 0.3
 _BOARD_RISE_K = 42.0
 """With cold plates, the rise of the air-cooled parts at full load and full fan speed (an assumption)."""
 
@@ -85,7 +84,8 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
         "idle_w": gpu.idle_w, "throttle_c": gpu.throttle_c, "shutdown_c": gpu.shutdown_c,
         "chip_k_per_w": k_per_w, "chip_j_per_k": _CHIP_LAG_S[spec.cooling] / k_per_w,
         "fan_w": server.fan_w * to_air, "air_w_per_k": server.airflow_cfm * to_air * M3_PER_S_PER_CFM * AIR_J_PER_M3_K,
-        "fan_low_c": gpu.throttle_c - _FAN_START_K, "fan_slope": (1.0 - least) / _FAN_BAND_K, "fan_least": least,
+        "fan_low_c": gpu.throttle_c - server.fan_start_k, "fan_slope": (1.0 - least) / server.fan_band_k,
+        "fan_least": least, "preheat_k": server.preheat_k,
         "board_k_per_w": _BOARD_RISE_K / (server.host_busy_w + server.gpus * gpu.tdp_w),
         "supply_fixed_w": server.supply_loss[0] * supply_w, "supply_linear": server.supply_loss[1],
         "supply_square_per_w": server.supply_loss[2] / supply_w,
@@ -146,7 +146,7 @@ def _site_fields(design: Design, inputs: Inputs) -> Fields:
     return {
         **dict.fromkeys(never, math.inf), **dict.fromkeys(("changed_s", "due_until_s"), -math.inf),
         **dict.fromkeys(("free_run", "free_share", "touched", "reserved_pool", "top_serving", "it_load"), -1),
-        "cell_s": inputs.cell_s, "caps": 1.0, "inference_power_share": INFERENCE_UTIL,
+        "cell_s": inputs.cell_s, "longest_step_s": LONGEST_STEP_S, "caps": 1.0, "inference_power_share": INFERENCE_UTIL,
         "arrivals": 0 if inputs.posted else len(inputs.jobs), "gpus": design.layout.gpus, "known_demand": -1.0,
         "busy_gpu_w": gpu.idle_w + server.host_busy_w / server.gpus, "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         "has_service": inputs.outside["inference_gpus"].any() or inputs.outside["it_load"].max() >= 0,

@@ -53,6 +53,10 @@ class Accelerator(Entry):
     """Junction to inlet air, at full fan speed."""
     liquid_k_per_w: Positive
     """Junction to coolant, at full flow."""
+    busy_share: Annotated[float, Field(ge=0.05, le=1)] = 1
+    """In a replay, how far from idle to TDP it draws at a measured utilisation of 100%."""
+    util_exponent: Annotated[float, Field(ge=0.2, le=4)] = 1
+    """That draw goes with utilisation to this power."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -82,6 +86,12 @@ class Server(Entry):
     """The same with every GPU in use."""
     fan_w: NonNegative
     """Fan power at full speed."""
+    fan_start_k: Annotated[float, Field(ge=0, le=70)] = 27
+    """Fans leave 30% speed when the GPU is this far below its throttling point."""
+    fan_band_k: Annotated[float, Field(ge=3, le=100)] = 15
+    """They reach full speed this much later. The defaults double fan power from 25 to 33 °C, as the DOE reports."""
+    preheat_k: Annotated[float, Field(ge=-15, le=30)] = 0
+    """Air or coolant warms by this before it reaches the GPUs; it also takes up a sensor's offset."""
     supply_loss: Loss = [0.01, 0.0087, 0.026]
     """Loss a, b, c of power supplies rated at twice the nameplate; the default is 80 PLUS Titanium."""
     sleep_w: NonNegative = 100

@@ -95,6 +95,8 @@ class Inputs:
     posted: bool = False
     past: pd.DataFrame | None = None
     forecasts: Mapping[str, Any] = field(default_factory=dict)
+    telemetry: Any = None
+    """The measurements that these inputs were made from, if any."""
 
     @classmethod
     def build(

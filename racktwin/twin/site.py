@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from racktwin.errors import suggest
-from racktwin.twin.catalogue import Catalogue, Loss, NonNegative, Positive, Share
+from racktwin.twin.catalogue import Catalogue, Loss, NonNegative, Positive, Range, Share
 from racktwin.twin.config import Strict
 from racktwin.twin.site_faults import Faults
 
@@ -305,6 +305,38 @@ class Workload(Strict):
     """Run one endless pre-training job of this size instead."""
 
 
+class Line(Strict):
+    """A broken line in one input."""
+
+    at: Annotated[list[float], Field(min_length=2)]
+    """Values of the input, rising."""
+    add: list[float]
+    """What is added at each."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if len(self.at) != len(self.add) or self.at != sorted(self.at):
+            raise ValueError("at must rise, and add must be as long.")
+        return self
+
+
+class Calibration(Strict):
+    """Written by `racktwin calibrate`: how far this site file can be trusted, and where."""
+
+    telemetry: str
+    """What it was fitted to."""
+    start: str
+    """From when."""
+    end: str
+    """Until when."""
+    errors: dict[str, dict[str, float]] = {}
+    """By channel, on later data than was fitted: `mae`, `cv_rmse`, `bias`, and the `half_width` of a 90% interval."""
+    seen: dict[str, Range] = {}
+    """The lowest and highest value of each control and condition in that data."""
+    residuals: dict[str, dict[str, Line]] = {}
+    """By channel and input, what a replay adds to the physics. It was learned, and nothing else uses it."""
+
+
 class Site(Catalogue):
     """A data center."""
 
@@ -323,6 +355,7 @@ class Site(Catalogue):
     scheduler: Scheduler = Scheduler()
     workload: Workload = Workload()
     faults: Faults = Faults()
+    calibration: Calibration | None = None
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

@@ -1,8 +1,10 @@
-"""Finding and loading site files."""
+"""Finding, loading and writing site files."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
@@ -55,3 +57,11 @@ def load_site(source: str | Path | Site, settings: Mapping[str, Any] | None = No
     check_format(table.get("format", FORMAT), FORMAT, source)
     table = {"name": path.stem, **_with_catalogues(table, path)}
     return validated(Site, overridden(table, settings or {}), source)
+
+
+def site_text(site: Site, heading: str) -> str:
+    """Return a site file that loads as this site. Keys at their defaults are left out."""
+    table = {"format": FORMAT, **site.model_dump(exclude_defaults=True)}
+    # What a site is and has comes first, and its own catalogue and its calibration last.
+    ordered = dict(sorted(table.items(), key=lambda item: (item[0] in SECTIONS) + 2 * (item[0] == "calibration")))
+    return f"# {' '.join(heading.split())}\n{tomlkit.dumps(ordered)}"

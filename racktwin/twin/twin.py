@@ -53,6 +53,7 @@ class Twin:
             trace=inputs.trace,
             outside=inputs.outside,
             planned=faults.plan(self.design, inputs.faults),
+            script=np.zeros(0, CONTROL),
         )
         self.reset(seeds=seed + self._all)
 

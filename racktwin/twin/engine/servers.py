@@ -69,6 +69,7 @@ def _run_group(group: Record, hall: Record, load: Record, chip: Record, bench: R
     low_c, slope, least, full_fan_w = group.fan_low_c, group.fan_slope, group.fan_least, group.fan_w
     fixed_w, linear, square = group.supply_fixed_w, group.supply_linear, group.supply_square_per_w
     hall_c, spread_k, coolant_c = hall.seen_inlet_c, hall.spread_k, hall.seen_coolant_c
+    hall_c, coolant_c = hall_c + (0.0 if liquid else group.preheat_k), coolant_c + group.preheat_k
 
     sum_w = sum_gpu_w = sum_fan_w = sum_supply_w = sum_idle_w = sum_base_w = sum_flow = sum_end_c = sum_was_c = 0.0
     hottest_bits = np.int64(0)
@@ -132,6 +133,7 @@ def _throttle_group(w: World, group: Record, hall: Record) -> None:
             continue
         was_c, rest_w, hottest_w = bench[GPU_WAS_C, s], load[ON, s] * group.idle_w, load[HOTTEST_W, s]
         inlet_c = hall.seen_coolant_c if group.liquid else hall.seen_inlet_c + hall.spread_k * bench[WARMTH, s]
+        inlet_c += group.preheat_k
         site.excess_k = max(site.excess_k, min(chip[GPU_C, s] - group.throttle_c, 30.0))
         mean_c = was_c + (group.throttle_c - was_c) * group.mean_weight / weight
         allowed_w = power_to_reach_w(group.throttle_c, was_c, inlet_c, k_per_w, weight) / leakage_factor(mean_c)
@@ -142,6 +144,13 @@ def _throttle_group(w: World, group: Record, hall: Record) -> None:
         if allowed_w < least_w:
             bench[THROTTLE, s] = -max(allowed_w / least_w, 1e-9)
         site.throttling += 1
+
+
+@inlined
+def _scale_group(group: Record, scale: float) -> None:
+    group.it_w, group.gpu_w, group.fans_w = scale * group.it_w, scale * group.gpu_w, scale * group.fans_w
+    group.supply_w, group.unused_w, group.base_w = scale * group.supply_w, scale * group.unused_w, scale * group.base_w
+    group.flow_w_per_k *= scale
 
 
 @kernel
@@ -156,6 +165,7 @@ def run_servers(w: World, dt_s: float) -> None:
     for h in range(len(halls)):
         hall = halls[h]
         hall.open_w = hall.open_w_per_k = hall.door_w = hall.door_w_per_k = hall.liquid_w = 0.0
+    drawn_w = 0.0
     for g in range(len(groups)):
         group = groups[g]
         hall = halls[group.hall]
@@ -164,7 +174,14 @@ def run_servers(w: World, dt_s: float) -> None:
             _throttle_group(w, group, hall)
             hottest_c = _run_group(group, hall, load, chip, bench, dt_s)
         site.max_gpu_c = max(site.max_gpu_c, hottest_c)
+        drawn_w += group.it_w + (group.shared_w if group.sides else 0.0)
 
+    scale = 1000.0 * w.control.it_kw / drawn_w if w.control.it_kw > 0.0 and drawn_w > 0.0 else 1.0
+    for g in range(len(groups)):
+        group = groups[g]
+        hall = halls[group.hall]
+        if scale != 1.0:
+            _scale_group(group, scale)
         heat_w = group.it_w - group.stored_w
         hall.liquid_w += group.liquid_share * heat_w
         if group.rear_door:
@@ -173,7 +190,7 @@ def run_servers(w: World, dt_s: float) -> None:
         else:
             hall.open_w += (1.0 - group.liquid_share) * heat_w
             hall.open_w_per_k += group.flow_w_per_k
-        shared_w = group.shared_w if group.sides else 0.0
+        shared_w = scale * group.shared_w if group.sides else 0.0
         hall.open_w += shared_w
         hall.open_w_per_k += shared_w / SHARED_RISE_K
         group.it_w += shared_w

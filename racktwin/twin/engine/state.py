@@ -1,6 +1,6 @@
 """What a world is made of: a few record arrays that hold its parameters and its state side by side.
 
-In a batch every array has a leading axis of worlds, but for the last five, which they share. Kernels work on
+In a batch every array has a leading axis of worlds, but for the last six, which they share. Kernels work on
 one world's view of it. Times are seconds from the start of the inputs.
 """
 
@@ -21,9 +21,9 @@ def record(floats: str = "", ints: str = "", **others: Any) -> np.dtype:
 
 CONTROL = record(
     """supply_air_c chilled_water_c liquid_supply_c air_flow chilled_flow liquid_flow tower_effort
-    cap_pretrain cap_finetune cap_inference sleep_after_s spare_servers placement backfill admit"""
+    cap_pretrain cap_finetune cap_inference sleep_after_s spare_servers placement backfill admit it_kw"""
 )
-"""Everything that a controller can set."""
+"""Everything that a controller can set. Above zero, `it_kw` scales all IT to a measured power, for a replay."""
 
 METER = record(
     """seconds it_kwh gpu_kwh server_fan_kwh server_supply_kwh shared_it_kwh idle_kwh base_kwh
@@ -56,7 +56,7 @@ PLANNED = record("time_s", "unit server change")
 """A scheduled fault: a unit or a server goes out (+1) or comes back (-1)."""
 
 SITE = record(
-    floats="""now_s step_start_s begun_s job_shift_s cell_s counted_s
+    floats="""now_s step_start_s begun_s job_shift_s cell_s counted_s longest_step_s
     held_gpus progress_gpus work_gpus work_w throttled_gpus stalled_gpus delay_rate queued_gpus
     due_until_s timer_s service_s serving_gpus served_gpus serving_short_gpus it_load shadow_s
     cross_pod_speed inference_power_share gpus gated_gpus recent_jobs busy_gpu_w range_gpu_w
@@ -102,7 +102,7 @@ POOL = record(
 GROUP = record(
     """idle_w chip_k_per_w chip_j_per_k fan_w air_w_per_k fan_low_c fan_slope fan_least board_k_per_w
     supply_fixed_w supply_linear supply_square_per_w throttle_c shutdown_c liquid_share shared_w wiring_per_w warmest
-    resistance_k_per_w end_weight mean_weight
+    preheat_k resistance_k_per_w end_weight mean_weight
     it_w gpu_w fans_w supply_w unused_w base_w flow_w_per_k stored_w usual_w""",
     "first end gpus pool hall block liquid rear_door dual_corded sides overheated",
 )
@@ -259,3 +259,4 @@ class World(NamedTuple):
     trace: Any
     outside: Any
     planned: Any
+    script: Any

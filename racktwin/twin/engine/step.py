@@ -54,7 +54,7 @@ def _longest_step_s(w: World) -> float:
     site, since_s = w.site, w.site.now_s - w.site.changed_s
     if site.on_battery or site.overloaded or since_s < _SECOND_BY_SECOND_S:
         return 1.0
-    step_s = _SETTLING_STEP_S if since_s < _SETTLING_S else LONGEST_STEP_S
+    step_s = _SETTLING_STEP_S if since_s < _SETTLING_S else site.longest_step_s
     for a in range(len(w.side)):
         if w.side[a].on_generator:
             step_s = min(step_s, max(w.side[a].fuel_l / generator_l_per_s(w.side[a]), 1.0))
@@ -131,17 +131,19 @@ def _drain(w: World) -> None:
 def run_worlds(b: World, worlds: Record, step_s: float) -> None:
     """Advance these worlds of a batch by one step for each column of its meter.
 
-    A step of zero starts them, and a negative one drains them. All three share an entry point so that
-    the engine is compiled once.
+    A script holds the controls for each of those steps. A step of zero starts the worlds, and a negative one drains
+    them. All three share an entry point so that the engine is compiled once.
     """
     for i in worlds:
         prefetch_after(by_reference(b), i, step_s)
         for k in range(b.meter.shape[1]):
+            if k < len(b.script):
+                b.control[i] = b.script[k]
             w = by_reference(World(
                 b.site[i], b.control[i], b.meter[i, k], b.pool[i], b.group[i], b.hall[i], b.loop[i], b.side[i],
                 b.unit[i], b.server[i], b.load[i], b.chip[i], b.index[i], b.queue[i], b.inbox[i], b.run[i],
                 b.end_s[i], b.share[i], b.due[i], b.usage[i], b.ledger[i], b.server_ledger[i], b.log[i], b.scratch,
-                b.bench, b.trace, b.outside, b.planned,
+                b.bench, b.trace, b.outside, b.planned, b.script,
             ))  # fmt: skip
             if step_s > 0.0:
                 _advance(w, w.site.now_s + step_s)

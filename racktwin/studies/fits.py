@@ -1,0 +1,44 @@
+"""Replaying and calibrating as the commands do it, with their files."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from racktwin.errors import RacktwinError
+from racktwin.report.telemetry import calibration_report, replay_report
+from racktwin.storage import check_writable, staged
+from racktwin.studies.outputs import save
+from racktwin.telemetry import Reading, calibrate, read_telemetry, replay
+from racktwin.telemetry.scenario import site_of
+from racktwin.twin import Site
+from racktwin.twin.site_file import site_text
+
+
+def open_site_and_telemetry(
+    source: str, site: str | None, telemetry: Sequence[str], settings: Mapping[str, Any], **options: Any
+) -> tuple[Site, Reading]:
+    """Return the site of a preset, site file or scenario, and the telemetry."""
+    return site_of(source, site, settings), read_telemetry(telemetry, **options)
+
+
+def replay_into(folder: Path, site: Site, telemetry: Reading) -> dict[str, Any]:
+    """Replay, and write the summary, the report, `series.parquet` and the whole site's `site.parquet`."""
+    check_writable(folder)
+    result = replay(site, telemetry)
+    return save(folder, result.summary, replay_report(result), {"series": result.series, "site": result.whole})
+
+
+def calibrate_into(path: Path, site: Site, telemetry: Reading, **options: Any) -> dict[str, Any]:
+    """Calibrate, and write the site file and its report. A file that was there is kept as `NAME.bak`."""
+    if path.is_dir() or path.suffix == ".html":
+        raise RacktwinError(f"--out {path}: name the site file to write, such as {path.parent / 'site.toml'}.")
+    check_writable(path.parent)
+    result, report = calibrate(site, telemetry, **options), path.with_suffix(".html")
+    heading = f"Fitted by `racktwin calibrate`. {report.name} says which parameters moved, and how well they are known."
+    with staged(path.parent) as scratch:
+        if path.exists():
+            shutil.copy(path, scratch / f"{path.name}.bak")
+        (scratch / path.name).write_text(site_text(result.site, heading), encoding="utf-8")
+        (scratch / report.name).write_text(calibration_report(result), encoding="utf-8")
+    return result.summary | {"out": str(path), "report": str(report)}

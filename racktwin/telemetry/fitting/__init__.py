@@ -1,0 +1,1 @@
+"""Holding the twin against telemetry: replay, its errors, and calibration."""

@@ -1,0 +1,1 @@
+"""Telemetry: from files and exports in many layouts to one clean frame of `time`, `device` and channels."""

@@ -1,0 +1,85 @@
+"""What each channel of telemetry is: its unit, what is possible, and its names elsewhere."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from racktwin.errors import InputError, suggest
+from racktwin.telemetry.units import CELSIUS, JOULES, KILOWATTS, SECONDS, SHARE, WATTS, Units, plain
+from racktwin.twin.config import read_toml
+
+UNITS: dict[str, Units] = {
+    "kW": KILOWATTS,
+    "W": WATTS,
+    "C": CELSIUS,
+    "share": SHARE,
+    "J": JOULES,
+    "s": SECONDS,
+    "MHz": {"mhz": (1.0, 0.0)},
+}
+SMART = re.compile(r"smart_\d{1,3}_(raw|normalized)")
+"""Disk attributes keep Backblaze's names."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    unit: str = ""
+    range: tuple[float, float] = (0.0, math.inf)
+    kind: str = "gauge"
+    moves: bool = False
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other names, each with the unit that it implies or ''."""
+
+    def conversion(self, unit: str, where: object) -> tuple[float, float]:
+        """Return the scale and offset from a unit to the channel's own."""
+        units, spelled = UNITS.get(self.unit, {}), plain(unit)
+        if not spelled or (not units and spelled in ("count", "counts")):
+            return 1.0, 0.0
+        if spelled not in units:
+            raise InputError(
+                f"{where}: {unit!r} is not a unit of {self.name}. {suggest(spelled, units) if units else ''}"
+            )
+        return units[spelled]
+
+
+def _load() -> dict[str, Channel]:
+    channels = {}
+    for name, table in read_toml(Path(__file__).with_name("channels.toml")).items():
+        aliases = {alias: unit for alias, _, unit in (word.partition(":") for word in table.pop("names", "").split())}
+        channels[name] = Channel(name, aliases=aliases, **table)
+    return channels
+
+
+CHANNELS = _load()
+
+
+def is_channel(name: str) -> bool:
+    return name in CHANNELS or SMART.fullmatch(name) is not None
+
+
+def channel(name: str) -> Channel:
+    """Return a channel by its name, which must be one."""
+    return CHANNELS.get(name) or Channel(name, kind="flag")
+
+
+_BY_ALIAS = {
+    alias: (one, unit, rank) for one in CHANNELS.values() for rank, (alias, unit) in enumerate(one.aliases.items(), 1)
+}
+
+
+def recognise(name: str) -> tuple[Channel, str, int] | None:
+    """Return the channel that a column or metric holds, the unit that its name states, and its rank among rivals."""
+    spelled, bracket = plain(name), re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$", name)
+    if is_channel(spelled):
+        return channel(spelled), channel(spelled).unit, 0
+    if bracket:
+        splits = [(plain(name[: bracket.start()]), plain(bracket[1]))]
+    else:
+        splits = [(spelled, ""), *((spelled[: cut.start()], spelled[cut.end() :]) for cut in re.finditer("_", spelled))]
+    for bare, unit in splits:
+        found, implied, rank = (channel(bare), "", 0) if is_channel(bare) else _BY_ALIAS.get(bare, (None, "", 0))
+        if found and (not unit or bracket or unit in UNITS.get(found.unit, {})):
+            return found, unit or implied, rank
+    return None

@@ -1,0 +1,141 @@
+"""Cleaning telemetry. What is doubtful becomes missing, never zero, and all of it is counted."""
+
+from typing import SupportsInt
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from racktwin.errors import InputError
+from racktwin.telemetry.measured.channels import channel
+from racktwin.telemetry.reading import Reading
+
+BLANK = "blank markers"
+_MARKERS = ((2147483632.0, 2147483635.0), (140737488355328.0, 140737488355331.0), (9.2233720368e18, 9.2233720369e18))
+"""DCGM's "no value" for 32-bit, floating and 64-bit fields. The last is a range since floats round it."""
+_STUCK_ROWS, _STUCK_S = 24, 12 * 3600.0
+_MOST_IMPOSSIBLE, _BUSY_SPREAD_W = 0.5, 30.0
+
+
+def is_blank_marker(values: NDArray) -> NDArray[np.bool_]:
+    """Say which raw values mean "no value"."""
+    if not (values >= _MARKERS[0][0]).any():
+        return np.zeros(len(values), bool)
+    return np.logical_or.reduce([(values >= low) & (values <= high) for low, high in _MARKERS])
+
+
+def channels_of(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name not in ("time", "device")]
+
+
+def count(counts: dict[str, int], what: str, number: SupportsInt) -> None:
+    if number:
+        counts[what] = counts.get(what, 0) + int(number)
+
+
+def drop_impossible(frame: pd.DataFrame, counts: dict[str, int]) -> None:
+    """Make readings outside their channel's range missing."""
+    for name in channels_of(frame):
+        low, high = channel(name).range
+        impossible = (frame[name] < low) | (frame[name] > high)
+        if impossible.any():
+            count(counts, f"impossible readings of {name}", impossible.sum())
+            frame[name] = frame[name].mask(impossible)
+
+
+def merged(frame: pd.DataFrame, counts: dict[str, int]) -> pd.DataFrame:
+    """Return one row for each time and device, in order. Readings that share both give their mean, or their highest."""
+    keys, names = [key for key in ("time", "device") if key in frame], channels_of(frame)
+    frame = frame.dropna(how="all", subset=names)
+    if not frame.duplicated(keys).any():
+        return frame.sort_values(keys, kind="stable", ignore_index=True)
+    groups = frame.groupby(keys, sort=True, observed=True)
+    repeats = (groups[names].count() - 1).clip(lower=0)
+    differing = groups[names].max() > groups[names].min()
+    count(counts, "repeated readings, such as those of MIG slices, taken once", repeats[~differing].sum().sum())
+    count(counts, "differing readings of one time and device, merged", repeats[differing].sum().sum())
+    return groups.agg({name: "mean" if channel(name).kind == "gauge" else "max" for name in names}).reset_index()
+
+
+def _stuck(rows: pd.DataFrame, name: str, first: pd.Series) -> pd.Series:
+    """Return long runs of one value in a channel that mostly changes. An idle GPU's temperature may stand still."""
+    changed = first | rows[name].ne(rows[name].shift())
+    runs = rows.groupby(changed.cumsum())
+    long = runs["time"].transform("size") >= _STUCK_ROWS
+    if not long.any():
+        return long
+    long &= ((runs["time"].transform("max") - runs["time"].transform("min")).dt.total_seconds() >= _STUCK_S) & (
+        rows[name] != 0
+    )
+    if name == "gpu_c":
+        return long & (runs["gpu_w"].transform("std") > _BUSY_SPREAD_W)
+    device = first.cumsum()
+    others = (~long).groupby(device).transform("sum")
+    return long & (others >= _STUCK_ROWS) & ((changed & ~long).groupby(device).transform("sum") > 0.5 * others)
+
+
+def _clean_in_time(frame: pd.DataFrame, counts: dict[str, int]) -> None:
+    """Mend what shows only along one device's time: stuck sensors, counters that reset, and codes that stay set."""
+    ordered = frame.sort_values("device", kind="stable") if "device" in frame else frame
+    for name in channels_of(frame):
+        one = channel(name)
+        watched = one.moves or (name == "gpu_c" and "gpu_w" in frame)
+        if not (watched or one.kind in ("counter", "code")):
+            continue
+        rows = ordered[[key for key in dict.fromkeys(("time", "device", "gpu_w", name)) if key in frame]].dropna(
+            subset=name
+        )
+        first = (
+            rows["device"].ne(rows["device"].shift())
+            if "device" in rows
+            else pd.Series(np.arange(len(rows)) == 0, rows.index)
+        )
+        values, before = rows[name], rows[name].shift().mask(first)
+        if watched:
+            stuck = _stuck(rows, name, first)
+            count(counts, f"stuck readings of {name}", stuck.sum())
+            values = values.mask(stuck)
+        elif one.kind == "code":
+            sticky = (values == before) & (values != 0)
+            count(counts, f"repeats of a sticky {name} code", sticky.sum())
+            values = values.mask(sticky, 0.0)
+        else:
+            # One low reading between two high ones is a bad read, and no reset.
+            dip = (values < before) & (values.shift(-1).mask(first.shift(-1, fill_value=True)) >= before)
+            count(counts, f"dips of {name}", dip.sum())
+            values, first = values[~dip], first[~dip]
+            before = values.shift().mask(first)
+            count(counts, f"resets of {name}", (values < before).sum())
+            values = values + before.where(values < before, 0.0).groupby(first.cumsum()).cumsum()
+        frame[name] = values
+
+
+def clean(reading: Reading) -> Reading:
+    """Clean a reading in place. Cleaning it again changes nothing."""
+    frame, counts = reading.frame.reset_index(drop=True), reading.cleaned
+    given = frame[channels_of(frame)].count()
+    drop_impossible(frame, counts)
+    for name in given.index[frame[given.index].count() < (1.0 - _MOST_IMPOSSIBLE) * given]:
+        source, (low, high) = reading.used.get(name, name), channel(name).range
+        if reading.frame[name].abs().median() > 0:
+            raise InputError(
+                f"{reading.path}: most of {source!r} lies outside {low:g} to {high:g}, the range of {name}. "
+                f"Give its unit, as in --map {name}='{source}:UNIT', or leave it out with --map {name}=."
+            )
+    by_device = frame.groupby("device", sort=False)["time"] if "device" in frame else frame["time"]
+    backwards = (
+        (by_device.diff() < pd.Timedelta(0)).sum() if reading.format not in ("long table", "several files") else 0
+    )
+    count(counts, "rows out of order", backwards)
+    frame = merged(frame, counts)
+    _clean_in_time(frame, counts)
+    frame = frame.dropna(axis=1, how="all").dropna(
+        how="all", subset=[name for name in channels_of(frame) if frame[name].notna().any()] or None
+    )
+    if not channels_of(frame):
+        raise InputError(
+            f"{reading.path}: found no telemetry. Name a channel with --map, such as --map it_kw=COLUMN:W. "
+            f"It has: {', '.join(map(repr, reading.ignored[:30])) or 'no values'}."
+        )
+    reading.frame = frame.drop(columns="device") if "device" in frame and not frame["device"].any() else frame
+    return reading.finish()

@@ -1,0 +1,39 @@
+"""The user's map, as telemetry uses it. One map serves several files, and each takes the entries that fit it."""
+
+from dataclasses import dataclass, field
+
+from racktwin.errors import InputError
+from racktwin.telemetry.measured.channels import UNITS, is_channel
+from racktwin.telemetry.units import plain
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """Split `source:unit`. A colon that is followed by no word belongs to the source."""
+    source, colon, unit = text.rpartition(":")
+    known = any(plain(unit) in units for units in UNITS.values())
+    return (source.strip(), unit.strip()) if colon and (known or unit.isalpha()) else (text, "")
+
+
+@dataclass
+class Map:
+    """Pairs of name and source. A name may stand twice, for two files, and an empty source turns a channel off."""
+
+    pairs: list[tuple[str, str]] = field(default_factory=list)
+    taken: set[tuple[str, str]] = field(default_factory=set)
+
+    def sources(self, name: str) -> list[str]:
+        return [text for key, text in self.pairs if key == name]
+
+    def setting(self, name: str) -> str | None:
+        return next(iter(self.sources(name)), None)
+
+    @property
+    def channels(self) -> list[tuple[str, str]]:
+        return [(name, text) for name, text in self.pairs if is_channel(name) and text]
+
+    def check_taken(self, where: object, offered: str) -> None:
+        """Refuse a channel or a condition that no file had a source for."""
+        found = {name for name, _ in self.taken}
+        for name, text in [*self.channels, *(("keep", text) for text in self.sources("keep"))]:
+            if name not in found or (name == "keep" and (name, text) not in self.taken):
+                raise InputError(f"{where}: nothing there matches {name} = {text!r}. It has: {offered}.")
