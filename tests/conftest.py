@@ -1,4 +1,8 @@
+import json
 import os
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,3 +33,17 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def racktwin(tmp_path):
+    """Run a command as a user does. It returns the JSON, the text, or for status 2 the error."""
+
+    def run(line, status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "racktwin", *shlex.split(line)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in line else done.stdout
+
+    return run

@@ -13,9 +13,12 @@ from racktwin.cli import (
     demo,
     drill,
     evaluate,
+    failures,
     init,
     inspect,
+    recommend,
     replay,
+    serve,
     simulate,
     telemetry,
     train,
@@ -23,9 +26,24 @@ from racktwin.cli import (
 from racktwin.errors import RacktwinError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (demo, init, check, inspect, simulate, drill, availability, train, evaluate, replay, calibrate):
+for module in (
+    demo,
+    init,
+    check,
+    inspect,
+    simulate,
+    drill,
+    availability,
+    train,
+    evaluate,
+    replay,
+    calibrate,
+    serve,
+    recommend,
+):
     app.command(module.__name__.rpartition(".")[2])(module.command)
 app.add_typer(telemetry.app, name="telemetry")
+app.add_typer(failures.app, name="failures")
 
 
 def _show_version(asked: bool) -> None:

@@ -14,8 +14,8 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Compare three cooling designs, train an agent, and score the shipped ones on all three tasks."""
-    from racktwin.report import scores, tables
+    """Compare three cooling designs, train an agent, score the shipped ones, and list GPUs at risk."""
+    from racktwin.report import failures, scores, tables
     from racktwin.studies.demo import demo
 
     with output.stages() as stage:
@@ -28,4 +28,6 @@ def command(
         print(f"{name.capitalize()} on {summary['site']}: means of episodes of {summary['episode_days']:.3g} days.\n")
         output.show_table(scores.policies_table(summary))
         print(summary["verdict"], end="\n\n")
+    print("Simulated GPUs most likely to fail within two days:\n")
+    output.show_table(failures.risk_table(result["risks"]))
     output.show_ending(result)

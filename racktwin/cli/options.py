@@ -33,6 +33,10 @@ TaskSource = Annotated[
 ]
 Objective = Annotated[str | None, typer.Option(help="What scheduling minimises: energy (the default), carbon or cost.")]
 Pausing = Annotated[bool, typer.Option("--pausing", help="Let placement pause long jobs, and move them.")]
+At = Annotated[str | None, typer.Option(help="Take this past moment for now, to try advice on history.")]
+Placer = Annotated[
+    str, typer.Option(help="shipped, rule, constant, a trained policy's folder, or an evaluation's, for its winner.")
+]
 
 
 def settings(texts: list[str] | None) -> dict[str, Any]:
@@ -102,7 +106,7 @@ class Measured(Flags):
         return given
 
 
-def with_flags(**groups: type[Flags]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_flags(**groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Offer the fields of each class as flags, and pass them to the command as the argument of that name."""
     flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
 

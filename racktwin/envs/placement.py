@@ -23,6 +23,9 @@ TICK_S = 300.0
 _SEEN_EDGES_H = (0, 2, 6, 12, 24, 48, 96)
 _BLOCKS = [f"{first}_{end}h" for first, end in pairwise(_SEEN_EDGES_H)]
 _BOOKED_HOURS = [3, 12, 24]
+_MEANS = np.stack(
+    [np.isin(np.arange(_SEEN_EDGES_H[-1]), range(*b)) / (b[1] - b[0]) for b in pairwise(_SEEN_EDGES_H)], 1
+)
 
 
 class PlacementTask(Task):
@@ -92,6 +95,32 @@ class PlacementTask(Task):
         worlds = action.shape[:-2]
         return np.broadcast_to(action, (*worlds, len(self.sites), len(self.actions))).reshape(*worlds, -1)
 
+    def observe(
+        self,
+        ahead: NDArray,
+        gpus: NDArray,
+        busy: NDArray,
+        queued: NDArray,
+        running: NDArray,
+        booked: NDArray,
+        waiting: NDArray,
+    ) -> NDArray[np.float32]:
+        """Return observations from arrays by world and site; `ahead`, `running` and `booked` go on by hour."""
+        blocks, day = ahead @ _MEANS, ahead[:, :, :24].mean(axis=2, keepdims=True)
+        running, booked = running[:, :, _BOOKED_HOURS], booked[:, :, _BOOKED_HOURS]
+        own = np.concatenate([busy[..., None], queued[..., None], running, booked], 2) / gpus[:, None]
+        fleet = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), waiting], axis=1) / gpus.sum()
+        fleet[:, 2] **= 0.5
+        parts = (
+            blocks,
+            blocks - blocks.mean(axis=1, keepdims=True),
+            day.max(axis=1, keepdims=True) - day,
+            day - day.min(axis=1, keepdims=True),
+            own,
+            fleet[:, None].repeat(len(gpus), axis=1),
+        )
+        return self.scaled(np.concatenate(parts, axis=2).reshape(-1, len(self.observations)))
+
     def named(self, observations: NDArray) -> dict[str, NDArray]:
         """Each has a last axis of sites."""
         return super().named(observations.reshape(*observations.shape[:-1], len(self.sites), -1))
@@ -119,9 +148,6 @@ class FleetEpisodes(Episodes):
         # Where the period is long enough, the last jobs end on real inputs too.
         if self.latest_start_s > 4 * drain_s:
             self.latest_start_s -= drain_s
-        self._means = np.stack(
-            [np.isin(np.arange(_SEEN_EDGES_H[-1]), range(*b)) / (b[1] - b[0]) for b in pairwise(_SEEN_EDGES_H)], 1
-        )
 
     @property
     def readings(self) -> NDArray:
@@ -157,25 +183,8 @@ class FleetEpisodes(Episodes):
 
     def _observe(self) -> NDArray[np.float32]:
         desk = self.fleet.desk
-        gpus, ahead = desk.places["gpus"], desk.forecast[self.hours]
-        blocks, day = ahead @ self._means, ahead[:, :, :24].mean(axis=2, keepdims=True)
-        busy, running, booked = (
-            desk.load["busy_gpus"],
-            desk.running[:, :, _BOOKED_HOURS],
-            desk.booked[:, :, _BOOKED_HOURS],
-        )
-        own = np.concatenate([busy[..., None], desk.load["queued_gpus"][..., None], running, booked], 2) / gpus[:, None]
-        fleet = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), desk.clock["waiting"]], axis=1) / gpus.sum()
-        fleet[:, 2] **= 0.5
-        parts = (
-            blocks,
-            blocks - blocks.mean(axis=1, keepdims=True),
-            day.max(axis=1, keepdims=True) - day,
-            day - day.min(axis=1, keepdims=True),
-            own,
-            fleet[:, None].repeat(len(gpus), axis=1),
-        )
-        return self.task.scaled(np.concatenate(parts, axis=2).reshape(-1, len(self.task.observations)))
+        load = (desk.load["busy_gpus"], desk.load["queued_gpus"], desk.running, desk.booked, desk.clock["waiting"])
+        return self.task.observe(desk.forecast[self.hours], desk.places["gpus"], *load)
 
     def _drain(self) -> NDArray:
         fleet, last = self.fleet, self.fleet.site_readings.copy()

@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,23 @@ def scatter(measured: pd.Series, predicted: pd.Series, unit: str) -> go.Figure:
     return _styled(figure, 320).update_layout(
         showlegend=False, xaxis_title=f"measured, {unit}", yaxis_title=f"twin, {unit}"
     )
+
+
+def curves(
+    lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], x_title: str, y_title: str, **axes: Any
+) -> go.Figure:
+    """Return named lines, with markers where they have few points. `axes` sets both axes."""
+    figure = go.Figure()
+    for at, (name, (x, y)) in enumerate(lines.items()):
+        mode = "lines+markers" if 2 != len(x) < 20 else "lines"
+        figure.add_scatter(x=x, y=y, name=html.escape(name), mode=mode, line={"color": COLOURS[at % len(COLOURS)]})
+    figure.update_xaxes(title_text=x_title, **axes).update_yaxes(title_text=y_title, **axes)
+    return _styled(figure, 360).update_layout(showlegend=len(lines) > 1, legend={"orientation": "h", "y": 1.12})
+
+
+def histogram(values: Sequence[float], x_title: str, y_title: str) -> go.Figure:
+    figure = go.Figure(go.Histogram(x=values, marker_color=COLOURS[0]))
+    return _styled(figure, 260).update_layout(xaxis_title=x_title, yaxis_title=y_title, bargap=0.05)
 
 
 def bars(groups: Mapping[str, Mapping[str, float]], unit: str) -> go.Figure:

@@ -1,4 +1,4 @@
-"""The whole loop on built-in inputs: compare three designs, train an agent, and score agents on all three tasks."""
+"""The whole loop on built-in inputs: compare three designs, train and score agents, and predict failures."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,18 +6,25 @@ from typing import Any
 
 from racktwin.agents import evaluate, rival, save_policy, shipped_policy, train
 from racktwin.envs import load_task
-from racktwin.report import tables
+from racktwin.report import failures, tables
 from racktwin.report.evaluation import add_evaluation
 from racktwin.report.page import Page
 from racktwin.report.run import add_runs
 from racktwin.studies.outputs import save
+from racktwin.studies.predicting import ranked
 from racktwin.telemetry import load_scenario
+from racktwin.telemetry.failures.emitting import emit, shipped_model
 from racktwin.twin import simulate
 from racktwin.twin.simulation import Progress
 
 DESIGNS = ("air-12kw", "hybrid-40kw", "liquid-100kw")
 CLIMATE = "synthetic:texas"
 _SCORED_DAYS = {"cooling": 365, "scheduling": 168, "placement": 100}
+
+
+def _risk_list(seed: int) -> list[dict[str, Any]]:
+    fleet = emit(*load_scenario("llama3-16k", days=4, seed=seed).only(), seed=seed)
+    return list(ranked(fleet, shipped_model().predict(fleet), 5)["top"])
 
 
 def demo(folder: Path, steps: int, seed: int, stage: Callable[[str], Progress]) -> dict[str, Any]:
@@ -62,5 +69,12 @@ def demo(folder: Path, steps: int, seed: int, stage: Callable[[str], Progress]) 
         )
         add_evaluation(page, evaluation)
         evaluations[name] = evaluation.summary
+    risks = _risk_list(seed)
+    page.heading("GPUs at risk", "The 16,896 simulated GPUs of llama3-16k. The signs that they give are assumed.")
+    page.section("Risk of failing within two days", table=failures.risk_table(risks))
     add_runs(page, runs)
-    return save(folder, {"designs": designs, "evaluations": evaluations, "policy": str(folder / "policy")}, page.html())
+    return save(
+        folder,
+        {"designs": designs, "evaluations": evaluations, "risks": risks, "policy": str(folder / "policy")},
+        page.html(),
+    )

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from racktwin import __version__
-from racktwin.storage import staged, to_json
+from racktwin.errors import RacktwinError
+from racktwin.storage import check_writable, staged, to_json
 
 FORMAT = 1
 
@@ -25,3 +26,31 @@ def save(
         (scratch / "report.html").write_text(report, encoding="utf-8")
         (scratch / "summary.json").write_text(to_json({**stamp, **summary}), encoding="utf-8")
     return {**stamp, **summary, "out": str(folder), "report": str(folder / "report.html")}
+
+
+def check_table_path(path: Path) -> None:
+    """Fail now if `save_table` could not write there."""
+    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
+        raise RacktwinError(f"--out {path}: name a file that ends in .parquet or .csv.")
+    check_writable(path.parent)
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """Return CSV in which no text is taken for a formula by a spreadsheet."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    texts = frame.select_dtypes(["object", "str", "category"])
+    return str(
+        frame.assign(**{name: texts[name].map(inert) for name in texts}).rename(columns=inert).to_csv(index=False)
+    )
+
+
+def save_table(path: Path, frame: pd.DataFrame) -> None:
+    """Write one table as Parquet or CSV, by the file's name."""
+    with staged(path.parent) as scratch:
+        if path.suffix.lower() == ".csv":
+            (scratch / path.name).write_text(as_csv(frame), encoding="utf-8", newline="")
+        else:
+            frame.to_parquet(scratch / path.name, index=False)

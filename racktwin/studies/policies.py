@@ -53,6 +53,7 @@ def evaluate_into(
         evaluation.summary["what_if"], cautions = what_if.of_evaluation(evaluation)
         evaluation.summary["warnings"] += cautions
     summary = evaluation.summary | {"tuned_on": tuned_on, "rivals": tuned}
+    summary["folders"] = {network.name: str(path.resolve()) for network, path in zip(networks, policies, strict=True)}
     return save(
         folder, summary, evaluation_report(evaluation), {"rollouts": evaluation.transitions()} if rollouts else {}
     )

@@ -135,6 +135,8 @@ class Columns:
         """Return a column's numbers as they stand. A few cells that are no numbers count as missing."""
         self.used[name], cells = column, self.table.cells[column]
         values = numbers(cells, self.table.decimal_comma, self.where(column))
+        if pd.api.types.is_numeric_dtype(cells):
+            return values
         wrong = as_text(cells[values.isna()]).loc[lambda text: text != ""]
         if len(wrong) > MOST_UNREADABLE * len(cells):
             raise InputError(

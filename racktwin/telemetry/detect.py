@@ -18,6 +18,7 @@ from racktwin.telemetry.times import zone
 from racktwin.telemetry.units import CELSIUS, SECONDS
 
 KINDS = ("jobs", "weather", "carbon", "price", "telemetry")
+_HEAD_BYTES = 1 << 16
 
 
 def _names_grid(columns: Columns) -> bool:
@@ -82,11 +83,26 @@ def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: st
     )
 
 
+def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | None:
+    """Return the table in Parquet, in a workbook, or in a large text that is no other format."""
+    if raw.startswith((b"PAR1", b"PK\x03\x04")):
+        return tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
+    head = raw[:_HEAD_BYTES].decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
+    return None if other or slurm.is_sacct(head) or job_tables.is_swf(head) else tables.from_large_text(raw, path)
+
+
+def read_table(path: Path) -> tables.Table:
+    """Return a file's cells, whatever they mean."""
+    raw = read_bytes(path.expanduser())
+    return _without_decoding(raw, path, Map()) or tables.from_text(decode(raw, path), path)
+
+
 def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
     """Read a file by its content. Telemetry is not yet cleaned."""
     raw = read_bytes(path)
-    if raw.startswith((b"PAR1", b"PK\x03\x04")):
-        table = tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
+    if table := _without_decoding(raw, path, mapping):
+        del raw
         return _read_table(table, kind, mapping, tz)
     text = decode(raw, path)
     if text.lstrip()[:1] in ("{", "["):

@@ -70,7 +70,20 @@ def read_telemetry(
     Weather files may stand among them. `start` and `days` choose a period; times that count from an unknown start
     are placed at `start`.
     """
-    mapping, readings = Map(read_map(map)), []
+    return read_mapped(sources, Map(read_map(map)), bucket=bucket, start=start, days=days, tz=tz, progress=progress)
+
+
+def read_mapped(
+    sources: str | Path | Sequence[str | Path],
+    mapping: Map,
+    *,
+    bucket: str | None = None,
+    start: Any = None,
+    days: float | None = None,
+    tz: str | None = None,
+    progress: Progress | None = None,
+) -> Reading:
+    readings = []
     if tz := tz or mapping.setting("tz"):
         zone(tz)
     if days is not None and not 0 < days <= 36_600:

@@ -68,6 +68,16 @@ def _from_user(own: Forecaster | Callable[[pd.Series], Any], hourly: pd.Series, 
         table[hour - first] = np.concatenate([ahead, np.resize(ahead[-24:], AHEAD_H)])[:AHEAD_H]
 
 
+def rolling_forecasts(hourly: pd.Series, first: int, present: float, own: Any = None) -> NDArray[np.float32]:
+    """Return the forecast made at the start of each hour from number `first`, and one made at the series' end."""
+    table = _yesterday(hourly.to_numpy(), first, present)
+    if own is None:
+        _refitted(hourly, first, table)
+    elif not isinstance(own, str):
+        _from_user(own, hourly, first, table)
+    return table.astype(np.float32)
+
+
 def outlook(inputs: Inputs, name: str) -> NDArray[np.float32]:
     """Return a row for each hour of the run and one for its end: the next 96 hours, as forecast when it began.
 
@@ -79,13 +89,11 @@ def outlook(inputs: Inputs, name: str) -> NDArray[np.float32]:
     made = _made.setdefault(inputs, {})
     if name not in made:
         hourly, own = inputs.hourly(name), inputs.forecasts.get(name)
-        first = int(hourly.index.searchsorted(inputs.start))
-        table = _yesterday(hourly.to_numpy(), first, inputs.outside[name][0])
-        if own is None:
-            _refitted(hourly, first, table)
-        elif isinstance(own, Forecaster) or callable(own):
-            _from_user(own, hourly, first, table)
-        elif not (isinstance(own, str) and own == "yesterday"):
+        if not (
+            own is None or isinstance(own, Forecaster) or callable(own) or (isinstance(own, str) and own == "yesterday")
+        ):
             raise ConfigError(f"The forecast of {name} is 'yesterday', a Forecaster or a function, not {own!r}.")
-        made[name] = table.astype(np.float32)
+        made[name] = rolling_forecasts(
+            hourly, int(hourly.index.searchsorted(inputs.start)), inputs.outside[name][0], own
+        )
     return made[name]

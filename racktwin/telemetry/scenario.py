@@ -87,7 +87,8 @@ class Scenario:
         return self if name is None else replace(self, sites={name: self.sites[name]})
 
 
-def _table(source: str | Path | Site) -> tuple[Table, Path]:
+def scenario_table(source: str | Path | Site) -> tuple[Table, Path]:
+    """Return a scenario's checked table and its folder. A site is a scenario of one."""
     if isinstance(source, Site):
         return {"sites": [{"site": source.name}]}, Path()
     path = BUILT_IN.get(str(source)) or locate(source)
@@ -163,7 +164,12 @@ def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path, bucket
         return None
     sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
     reading = read_telemetry(
-        sources, bucket=bucket, start=spec.start, days=spec.days, tz=files.tz, map=files.map_from(folder)
+        sources,
+        bucket=bucket or files.bucket,
+        start=spec.start,
+        days=spec.days,
+        tz=files.tz,
+        map=files.map_from(folder),
     )
     if reading.relative:
         raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
@@ -172,7 +178,7 @@ def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path, bucket
 
 def site_of(source: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> Site:
     """Return the site of a preset, a site file or a scenario, without reading any inputs."""
-    table, folder = _table(source)
+    table, folder = scenario_table(source)
     entries = {entry.get("name") or entry["site"]: entry for entry in table["sites"]}
     if name not in entries and (name is not None or len(entries) > 1):
         raise ConfigError(f"Choose one of the scenario's sites with --site. {suggest(name or '', entries)}")
@@ -213,7 +219,7 @@ def load_scenario(
     """
     if seed < 0:
         raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
-    table, folder = _table(source)
+    table, folder = scenario_table(source)
     mapping = [f"{name}={column}" for name, column in read_map(map)]
     given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
     table |= {key: value for key, value in given.items() if value is not None}

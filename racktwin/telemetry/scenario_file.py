@@ -33,11 +33,17 @@ class Files(Strict):
     """One input. A file name, or a list of them, may stand for the whole table."""
 
     file: Names = Field(default_factory=list)
-    """Files, or "synthetic:REGION"; a time or a job that stands in two is taken once."""
+    """Files, URLs, or "synthetic:REGION"; a time or a job that stands in two is taken once."""
     tz: str | None = None
     """Zone of times that state none."""
     map: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = Field(default_factory=list)
     """Column names, as for `--map`."""
+    bucket: str | None = None
+    """With this, a URL is an InfluxDB server."""
+    token_env: str | None = None
+    """The environment variable that holds the URL's token."""
+    token_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
+    """The header that carries it; `Authorization` gets "Bearer" before it."""
 
     def map_from(self, folder: Path) -> list[str] | dict[str, str]:
         """Return the map, with the files that it names found from a folder."""
@@ -107,6 +113,19 @@ class Links(Strict):
     """An inference job without a `max_latency_ms` runs this near to its own site."""
 
 
+class Service(Strict):
+    """How `racktwin serve` keeps its inputs fresh."""
+
+    refresh_minutes: Annotated[float, Field(ge=0.001, le=1440)] = 5
+    """Time between reads of each input. After a failure it doubles, up to 16 times this."""
+    stale_hours: Annotated[float, Field(ge=1, le=168)] = 3
+    """An input whose last value is older than this is stale, and jobs that depend on it run at once."""
+    timeout_s: Annotated[float, Field(gt=0, le=600)] = 20
+    """For a URL."""
+    failure_model: str | None = None
+    """The folder that `racktwin failures train` wrote. Without one, devices are ranked as anomalies."""
+
+
 Input = Annotated[Files, BeforeValidator(_long_form)]
 
 
@@ -126,6 +145,10 @@ class SiteEntry(Strict):
     """Measurements that give the period, the weather and, without jobs, the load."""
     latency_ms: dict[str, NonNegative] = Field(default_factory=dict)
     """To other sites by name, in both directions."""
+    slurm_cluster: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None
+    """Its name for `sbatch --clusters`, in the service's advice."""
+    nodes: str | None = None
+    """A shell pattern for the names of its Kubernetes nodes, such as "fra-*"."""
 
 
 class ScenarioFile(Strict):
@@ -143,6 +166,7 @@ class ScenarioFile(Strict):
     inference: Inference | None = None
     sites: Annotated[list[SiteEntry], Field(min_length=1, max_length=100)]
     links: Links = Links()
+    service: Service = Service()
     faults: list[ScheduledFault] = Field(default_factory=list)
     power_limits: list[PowerLimit] = Field(default_factory=list)
 

@@ -66,7 +66,7 @@ def _records(lines: list[str], names: list[str], first_line: int) -> tuple[dict[
     return records, broken + bool(pending)
 
 
-def _gpus(tres: pd.Series) -> pd.Series:
+def count_gpus(tres: pd.Series) -> pd.Series:
     """Count GPUs in a TRES or GRES list. The untyped total, where there is one, includes the typed ones."""
     total = tres.str.extract(r"(?:^|,)(?:gres/)?gpu[=:](\d+)(?:,|$)")[0].astype(float)
     typed = tres[total.isna()].str.extractall(r"(?:^|,)(?:gres/)?gpu:[^,=]+[=:](\d+)(?=,|$)")[0].astype(float)
@@ -97,7 +97,7 @@ def _jobs(path: Path, form: str, cells: pd.DataFrame, tz: str | None, skipped: d
     frame = pd.DataFrame(
         {
             "submit": parsed["submit"].utc,
-            "gpus": _gpus(cells[tres]),
+            "gpus": count_gpus(cells[tres]),
             "duration_s": elapsed.fillna((end.fillna(latest) - start).dt.total_seconds()).astype(float),
             "limit_s": limit.fillna(clock_seconds(cells.get("timelimit", blank))).astype(float),
             "id": ids,
@@ -131,7 +131,7 @@ def read_sacct(text: str, path: Path, tz: str | None) -> Reading:
     return _jobs(path, "sacct" if titled else "sacct, in Open XDMoD's fields", cells, tz, skipped)
 
 
-def _number(value: Any) -> str:
+def plain_number(value: Any) -> str:
     """Return a plain number as text; Slurm 23 and later wrap it in {set, infinite, number}."""
     if isinstance(value, dict):
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
@@ -148,7 +148,8 @@ def read_sacct_json(document: dict[str, Any], path: Path) -> Reading:
             )
         time, allocated = job["time"], job.get("tres", {}).get("allocated") or []
         moments = {
-            name: _number(time.get(key)) for name, key in (("submit", "submission"), ("start", "start"), ("end", "end"))
+            name: plain_number(time.get(key))
+            for name, key in (("submit", "submission"), ("start", "start"), ("end", "end"))
         }
         rows.append(
             {
@@ -156,8 +157,8 @@ def read_sacct_json(document: dict[str, Any], path: Path) -> Reading:
                 "jobid": str(job.get("job_id", "")),
                 "account": job.get("account") or "",
                 "nodelist": job.get("nodes") or "",
-                "elapsedraw": _number(time.get("elapsed")),
-                "timelimitraw": _number(time.get("limit")),
+                "elapsedraw": plain_number(time.get("elapsed")),
+                "timelimitraw": plain_number(time.get("limit")),
                 "alloctres": ",".join(f"{item['type']}/{item['name']}={item['count']}" for item in allocated),
             }
         )

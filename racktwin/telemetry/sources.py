@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,12 @@ from numpy.typing import NDArray
 from racktwin.errors import InputError
 from racktwin.telemetry import synthetic
 from racktwin.telemetry.align import hours_before, on_grid, repeated_each_year
-from racktwin.telemetry.detect import read
+from racktwin.telemetry.fetching import read_input
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.scenario_file import Files
 from racktwin.twin.inputs import Origin
 
-_GENERATORS = {"weather": synthetic.weather, "carbon": synthetic.carbon, "price": synthetic.price}
+GENERATORS = {"weather": synthetic.weather, "carbon": synthetic.carbon, "price": synthetic.price}
 
 
 @dataclass
@@ -28,16 +29,13 @@ class Source:
     region: str = synthetic.DEFAULT_REGION
 
     @classmethod
-    def open(cls, kind: str, files: Files, folder: Path) -> "Source":
-        """Read the files of a scenario's entry."""
+    def open(cls, kind: str, files: Files, folder: Path, **remote: Any) -> "Source":
+        """Read the files of a scenario's entry. `remote` is for `read_input`."""
         if len(files.file) == 1 and files.file[0].partition(":")[0] == "synthetic":
             region = files.file[0].partition(":")[2] or synthetic.DEFAULT_REGION
             synthetic.region(region)
             return cls(kind, [], region)
-        mapping = files.map_from(folder)
-        source = cls(
-            kind, [read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping) for name in files.file]
-        )
+        source = cls(kind, [read_input(name, kind, files, folder, **remote) for name in files.file])
         for quality in ("currency", "carbon_basis", "relative", "typical_year"):
             values = {str(getattr(reading, quality)) for reading in source.readings}
             if len(values) > 1:
@@ -86,7 +84,7 @@ class Source:
         first = start - pd.Timedelta(days=365)
         if self.readings and not self.span:
             return pd.DataFrame()
-        frame = self.frame if self.readings else _GENERATORS[self.kind](first, start, seed, self.region)
+        frame = self.frame if self.readings else GENERATORS[self.kind](first, start, seed, self.region)
         return hours_before(frame, start)
 
     def on_grid(
@@ -94,7 +92,7 @@ class Source:
     ) -> tuple[dict[str, NDArray[np.float64]], Origin]:
         """Return each of a series' columns on the run's grid."""
         end = start + pd.Timedelta(seconds=run_s)
-        frame = self.frame if self.readings else _GENERATORS[self.kind](start, end, seed, self.region)
+        frame = self.frame if self.readings else GENERATORS[self.kind](start, end, seed, self.region)
         if self.readings and self.readings[0].typical_year:
             frame = repeated_each_year(frame, start, end)
         elif self.readings and self.readings[0].relative:

@@ -5,17 +5,21 @@ import io
 import re
 import zipfile
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pa_csv
 
 from racktwin.errors import InputError
-from racktwin.telemetry.files import MAX_BYTES
+from racktwin.telemetry.files import MAX_BYTES, decode
 
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 60
+_LARGE, _SAMPLE = 1 << 22, 1 << 18
 _VALUE = re.compile(r"[-+(\u2212$€£]?\s*[.,]?\d")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE)
 
@@ -102,6 +106,49 @@ def _delimiter(text: str) -> str:
         return lines, width
 
     return max(_DELIMITERS, key=score)
+
+
+def _regular_body(raw: bytes, head: Table, header_line: int, delimiter: str) -> pd.DataFrame | None:
+    """Read the lines below the header with Arrow. Return None unless each is one full row of data."""
+    names, parts = list(head.cells.columns), []
+    options = {
+        "read_options": pa_csv.ReadOptions(column_names=names, skip_rows=header_line, block_size=1 << 23),
+        "parse_options": pa_csv.ParseOptions(delimiter=delimiter),
+        "convert_options": pa_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    }
+    nothing = pa.repeat(pa.scalar("", pa.large_string()), 0)
+    try:
+        for batch in pa_csv.open_csv(pa.BufferReader(raw), **options):
+            if len(batch) > len(nothing):
+                nothing = pa.repeat(pa.scalar("", pa.large_string()), 2 * len(batch))
+            # Empty columns, of which a disk fleet has scores, share their memory.
+            columns = [pc.utf8_trim_whitespace(c) if c.buffers()[2] else nothing[: len(c)] for c in batch.columns]
+            if pc.any(pc.match_substring_regex(columns[0], f'^(#|"|$|{re.escape(names[0])})')).as_py():
+                return None
+            parts.append(pa.record_batch(columns, names))
+    except pa.ArrowInvalid:
+        return None
+    cells = pa.Table.from_batches(parts).to_pandas()
+    last = list(cells.iloc[-1])
+    lines = raw.count(b"\n") + (not raw.endswith(b"\n"))
+    if header_line + len(cells) != lines or b' "' in raw or _filled(last) < 2 or _SUMMARY.fullmatch(last[0]):
+        return None
+    return cells.set_axis(pd.RangeIndex(header_line + 1, lines + 1))
+
+
+def from_large_text(raw: bytes, path: Path) -> Table | None:
+    """Read a large, regular table in UTF-8: many times faster than `from_text`, and with the same result."""
+    if len(raw) < _LARGE or b"\0" in raw[:_SAMPLE]:
+        return None
+    sample = decode(raw[: raw.rfind(b"\n", 0, _SAMPLE) + 1], path)
+    try:
+        head = from_text(sample, path)
+    except InputError:
+        return None
+    if head.cells.empty or head.skipped:
+        return None
+    cells = _regular_body(raw, head, head.cells.index[0] - 1, _delimiter(sample))
+    return None if cells is None else replace(head, cells=cells)
 
 
 def from_text(text: str, path: Path) -> Table:

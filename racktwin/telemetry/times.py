@@ -4,7 +4,7 @@ import datetime as dt
 import re
 import warnings
 import zoneinfo
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -17,6 +17,8 @@ _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)"
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SERIAL_DAYS = (25_569, 73_050)
 """1970 to 2099, as spreadsheets count days."""
+_MANY = 50_000
+"""In a longer column, such as a fleet's, each distinct time is parsed once."""
 DATE_ORDERS = ("dmy", "mdy")
 
 
@@ -115,6 +117,9 @@ def parse_times(
     notes: tuple[str, ...] = ()
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         return Times(cells.dt.tz_convert("UTC").astype(UTC_TYPE))
+    if events and len(cells) > _MANY and len(distinct := cells.drop_duplicates()) < len(cells) // 2:
+        times = parse_times(distinct, where, tz, unit=unit, events=True)
+        return replace(times, utc=times.utc.take(pd.Index(distinct).get_indexer(cells)).set_axis(cells.index))
     text = as_text(cells)
     given = text != ""
     numeric = text.str.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from racktwin.errors import InputError
 
@@ -17,14 +19,31 @@ def as_text(cells: pd.Series) -> pd.Series:
     return text.mask(text.str.lower().isin(_BLANKS), "").astype("str")
 
 
+def plain_numbers(cells: pd.Series, decimal_comma: bool | None) -> pd.Series | None:
+    """Return floats if every cell is empty or a number as programs write it, which is quick to find out."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.astype(float).replace([np.inf, -np.inf], np.nan)
+    if decimal_comma or not isinstance(cells.dtype, pd.StringDtype):
+        return None
+    text = pa.array(cells)
+    given = pc.not_equal(text, "")
+    if not pc.any(given).as_py():
+        return pd.Series(np.nan, cells.index, name=cells.name)
+    try:
+        values = np.asarray(pc.cast(pc.if_else(given, text, None), pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return pd.Series(np.where(np.isinf(values), np.nan, values), cells.index, name=cells.name)
+
+
 def numbers(cells: pd.Series, decimal_comma: bool | None, where: str) -> pd.Series:
     """Return floats; NaN where a cell is blank or no number.
 
     The column's own cells settle whether comma or point is the decimal mark. Where all could be
     either (1,234), `decimal_comma` does, and without it the column is refused.
     """
-    if pd.api.types.is_numeric_dtype(cells):
-        return cells.astype(float).replace([np.inf, -np.inf], np.nan)
+    if (quick := plain_numbers(cells, decimal_comma)) is not None:
+        return quick
     text = as_text(cells).str.replace("[\\s\u00a0\u202f'\u2019$€£%]", "", regex=True).str.replace("\u2212", "-")
     text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
     text = text if "".join(text).isascii() else text.str.normalize("NFKC")

@@ -110,6 +110,14 @@ class Faults(Strict):
     """Computing time between checkpoints; by default Young and Daly's best for each job."""
     restart_minutes: NonNegative = 10
     """From getting servers again to computing (5 to 20 in arXiv 2410.21680)."""
+    warning_share: Share = 0.4
+    """Share of GPU failures, the causes with `heat`, that show in telemetry beforehand (an assumption)."""
+    warning_hours: Annotated[float, Field(gt=0, le=720)] = 24
+    """Median time from the first sign to such a failure (an assumption)."""
+    harmless_per_1000_gpu_days: Annotated[float, Field(ge=0, le=1000)] = 2
+    """Spells of errors that lead to no failure (an assumption)."""
+    inspection_hours: Positive = 8
+    """Time out for a server that is drained, and found sound (an assumption)."""
     units: dict[str, UnitRates] = Field(default_factory=dict, validate_default=True)
     """Changes to the rates of a kind of unit, such as `[faults.units.ups]`."""
     logistics_hours: NonNegative = 4

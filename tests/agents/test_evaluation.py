@@ -113,6 +113,6 @@ def test_a_malformed_policy_is_a_clear_error(policy, words):
 def test_the_examples_run(example, name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example, "4096"])
 
-    runpy.run_path(ROOT / "examples" / example)
+    runpy.run_path(str(ROOT / "examples" / example))
 
     assert name in capsys.readouterr().out

@@ -13,18 +13,6 @@ POLICY_KEYS = """name kind objective objective_interval facility_kwh cooling_kwh
 co2e_kg work_done_share late_share mean_completion_s overheat_c_h"""
 
 
-@pytest.fixture
-def racktwin(tmp_path):
-    def run(line, status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "racktwin", *line.split()], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-        return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in line else done.stdout
-
-    return run
-
-
 def test_help_loads_neither_torch_nor_numba():
     code = (
         "import sys; from racktwin.cli import app; app(['--help'], standalone_mode=False); print({'torch', "
@@ -155,7 +143,15 @@ def test_demo(racktwin, tmp_path):
 
     assert all(
         word in printed
-        for word in ("air-12kw", "liquid-100kw", "best constant", "shipped", "Placement on", "synthetic")
+        for word in (
+            "air-12kw",
+            "liquid-100kw",
+            "best constant",
+            "shipped",
+            "Placement on",
+            "synthetic",
+            "GPU-simulated",
+        )
     )
     assert (tmp_path / printed.split("Report: ")[1].strip()).stat().st_size > 1e6
 

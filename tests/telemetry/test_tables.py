@@ -2,12 +2,13 @@
 
 import gzip
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from racktwin.errors import InputError
-from racktwin.telemetry import read
+from racktwin.telemetry import read, tables
 
 PLAIN = "Time,Price (EUR/MWh)\n2023-03-13 00:00,1234.5\n2023-03-13 01:00,-5.25\n2023-03-13 02:00,80\n"
 
@@ -131,3 +132,19 @@ def test_a_few_bad_rows_are_skipped_counted_and_located(write):
     summary = read(write("submit,duration_s,gpus\n" + "\n".join(rows))).summary()
 
     assert (summary["rows"], summary["skipped_by_reason"]) == (29, {"no valid duration (first on line 9)": 1})
+
+
+@pytest.mark.parametrize("oddity", ["", "\n", "# a note\n", "time,device,gpu_w,spare\n", '1,"a\nb",3,\n', "1,2\n"])
+def test_a_large_table_reads_the_same_by_the_fast_path_or_is_left_to_the_slow_one(oddity, monkeypatch):
+    monkeypatch.setattr(tables, "_LARGE", 0)
+    monkeypatch.setattr(tables, "_SAMPLE", 400)
+    rows = "".join(f'{1_700_000_000 + n}, 00{n % 3} ,"{n}.5",\r\n' for n in range(100))
+    text = f"Export\r\n\r\ntime,device,gpu_w,spare\r\n{rows}{oddity}{rows}"
+
+    fast = tables.from_large_text(text.encode(), Path("x"))
+
+    assert (fast is None) == bool(oddity)
+    if fast:
+        pd.testing.assert_frame_equal(
+            fast.cells, tables.from_text(text.replace("\r", ""), Path("x")).cells, check_index_type=False
+        )

@@ -6,10 +6,11 @@ to the best site that has room. Everything is in one file, since the compiled co
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from racktwin.twin.compiling import Record, entry, inlined, kernel
+from racktwin.twin.compiling import Record, entry, formula, inlined, kernel
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.placement import shape
 from racktwin.twin.engine.reference import by_reference
@@ -25,7 +26,7 @@ REVIEWED_GPU_S = 8 * 3600.0
 _LEAD_S = 600.0
 """A job is sent this long before its latest start, so that a sleeping server can wake for it."""
 _AWAY, _PAUSE_GAIN = 1e-6, 0.02
-_TYPICAL_DEMAND, _USUAL_H = 0.68, 72
+TYPICAL_DEMAND, USUAL_H = 0.68, 72
 
 
 @inlined
@@ -35,23 +36,31 @@ def _area(sums: Record, hours: float) -> float:
     return sums[at] + (hours - at) * (sums[at + np.uint64(1)] - sums[at])
 
 
+@formula
+def gpu_hour_price(knobs: Record, block: Any, grams: Any, mean: float, spread: float, taken: Any, job_kw: float) -> Any:
+    """Return the grams that an action charges for a GPU-hour, which are more where it is clean or crowded."""
+    cleaner = knobs[SCARCITY] * np.maximum(mean + knobs[SCARCE_BELOW] * spread - grams, 0.0)
+    return knobs[PRICE] + knobs[FIRST_PRICE + block] + knobs[CROWDING] * taken * taken + cleaner * job_kw
+
+
 @kernel
 def _set_curves(d: Record, w: int) -> None:
     """Sum up each site's forecast carbon, and the price of a GPU-hour there."""
     sites, forecast = len(d.places), d.forecast[min(max(int(d.clock[w].now_s / 3600.0 + 1e-9), 0), len(d.forecast) - 1)]
-    block, mean, square, count = 0, 0.0, 0.0, sites * _USUAL_H
+    block, mean, square, count = 0, 0.0, 0.0, sites * USUAL_H
     for s in range(sites):
-        for h in range(_USUAL_H):
+        for h in range(USUAL_H):
             mean, square = mean + forecast[s, h] / count, square + float(forecast[s, h]) ** 2 / count
     spread = math.sqrt(max(square - mean * mean, 0.0))
     for h in range(forecast.shape[1]):
         block += h >= PRICE_EDGES_H[block + 1]
         for s in range(sites):
-            knobs, place, grams = d.knobs[w, s], d.places[s], forecast[s, h]
-            cleaner = knobs[SCARCITY] * max(mean + knobs[SCARCE_BELOW] * spread - grams, 0.0)
-            taken = d.booked[w, s, min(h, STARTS - 1)] / place.gpus
-            price = knobs[PRICE] + knobs[FIRST_PRICE + block] + knobs[CROWDING] * taken * taken
-            price += cleaner * (place.gpu_kw + _TYPICAL_DEMAND * place.range_kw)
+            place, grams = d.places[s], forecast[s, h]
+            taken, job_kw = (
+                d.booked[w, s, min(h, STARTS - 1)] / place.gpus,
+                place.gpu_kw + TYPICAL_DEMAND * place.range_kw,
+            )
+            price = gpu_hour_price(d.knobs[w, s], block, grams, mean, spread, taken, job_kw)
             d.carbon[w, s, h + 1] = d.carbon[w, s, h] + grams
             d.price[w, s, h + 1] = d.price[w, s, h] + price
     for sums in (d.carbon[w], d.price[w]):

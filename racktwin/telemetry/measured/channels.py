@@ -60,8 +60,10 @@ def is_channel(name: str) -> bool:
 
 
 def channel(name: str) -> Channel:
-    """Return a channel by its name, which must be one."""
-    return CHANNELS.get(name) or Channel(name, kind="flag")
+    """Return a channel by its name. One that is not known may hold any number."""
+    if SMART.fullmatch(name):
+        return Channel(name, kind="flag")
+    return CHANNELS.get(name) or Channel(name, range=(-math.inf, math.inf))
 
 
 _BY_ALIAS = {

@@ -19,7 +19,11 @@ class Map:
     """Pairs of name and source. A name may stand twice, for two files, and an empty source turns a channel off."""
 
     pairs: list[tuple[str, str]] = field(default_factory=list)
+    others: bool = False
+    """Keep a table's other numeric columns too, under their own names."""
     taken: set[tuple[str, str]] = field(default_factory=set)
+    hosts: dict[str, str] = field(default_factory=dict)
+    """The server of each device, as the readers come upon it."""
 
     def sources(self, name: str) -> list[str]:
         return [text for key, text in self.pairs if key == name]

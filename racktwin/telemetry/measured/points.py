@@ -131,6 +131,8 @@ class Gatherer:
         self.mapping.taken.update([layout.entry] if layout.entry else [])
         kept = ~(blank | np.isnan(values))
         device = _decode_device(device) if measurement == OWN_MEASUREMENT else device
+        if host := tags.get("Hostname") or tags.get("hostname") or tags.get("host"):
+            self.mapping.hosts[device] = host
         self._parts[one.name, rank].append((times_us[kept], device, values[kept] * scale + offset))
 
     def frame(self) -> pd.DataFrame:

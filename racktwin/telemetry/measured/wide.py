@@ -1,6 +1,8 @@
 """Telemetry in a table: a column for each channel or GPU, or a row for each reading."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +11,7 @@ import pandas as pd
 
 from racktwin.errors import InputError
 from racktwin.telemetry import weather
-from racktwin.telemetry.columns import Columns
+from racktwin.telemetry.columns import NAMES, Columns
 from racktwin.telemetry.measured.channels import UNITS, Channel, channel, recognise
 from racktwin.telemetry.measured.cleaning import BLANK, is_blank_marker
 from racktwin.telemetry.measured.expressions import Expression
@@ -17,21 +19,25 @@ from racktwin.telemetry.measured.mapping import Map, split_unit
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.tables import Table
 from racktwin.telemetry.units import CELSIUS, SHARE, plain
-from racktwin.telemetry.values import as_text
+from racktwin.telemetry.values import as_text, plain_numbers
 
 _WEATHER = ("dry_bulb_c", "wet_bulb_c")
 _WORDS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
+_SERIALS = "uuid gpu_uuid serial_number serial_no serial sn"
+_HOSTS = "hostname host node server rack node_id machine machine_id"
+_SLOTS = "device device_id index gpu_index gpu gpu_id disk disk_id drive"
+_LABELS = f"{_SERIALS} {_HOSTS} {_SLOTS} id gpu_i_id".split()
 _GPU_COLUMN = re.compile(r"(?i)gpu[ _-]?(\d+)[ _./-]+(.+)")
 
 
-def _first(table: Table, names: str) -> str | None:
+def first_column(table: Table, names: str) -> str | None:
     spelled = {plain(column): column for column in reversed(table.cells.columns)}
     return next((spelled[name] for name in names.split() if name in spelled), None)
 
 
 def _long_columns(table: Table) -> tuple[str, str] | None:
-    metric = _first(table, "metric metric_name channel variable sensor point parameter field measurement name")
-    value = _first(table, "value reading")
+    metric = first_column(table, "metric metric_name channel variable sensor point parameter field measurement name")
+    value = first_column(table, "value reading")
     return (metric, value) if metric and value else None
 
 
@@ -45,7 +51,7 @@ def _widened(table: Table) -> Table:
     """Give a long table a column for each metric, or a table with columns for each GPU a row for each."""
     cells = table.cells
     if long := _long_columns(table):
-        unit, labels = _first(table, "unit units"), as_text(cells[long[0]])
+        unit, labels = first_column(table, "unit units"), as_text(cells[long[0]])
         if unit:
             labels = (labels + " (" + as_text(cells[unit]) + ")").str.removesuffix(" ()")
         if labels.nunique() > 500:
@@ -64,6 +70,28 @@ def _widened(table: Table) -> Table:
     return replace(table, cells=pd.concat(parts if keys.shape != parts[0].shape else parts[1:], ignore_index=True))
 
 
+def _matching(table: Table, name: str) -> list[str]:
+    names = list(table.cells.columns)
+    if "*" in name and name not in names:
+        return [column for column in names if re.fullmatch(".*".join(map(re.escape, name.split("*"))), column)]
+    return [name] if name in names else [column for column in names if plain(column) == plain(name)][:1]
+
+
+def device_names(table: Table, mapping: Map) -> tuple[list[str], pd.Series] | None:
+    """Return the columns that name a row's device, and those names."""
+    wanted = mapping.sources("device")
+    options = [[_matching(table, part.strip()) for part in text.split("+")] for text in wanted]
+    columns = next(([found[0] for found in option] for option in options if all(option)), [])
+    if not wanted:
+        whole = first_column(table, _SERIALS)
+        parts = [part for names in (_HOSTS, _SLOTS) if (part := first_column(table, names))]
+        columns = [whole] if whole and (not parts or as_text(table.cells[whole]).nunique() > 1) else parts
+    if not columns:
+        return None
+    texts = [table.cells[column].astype("string").fillna("").astype("str") for column in columns]
+    return columns, texts[0] if len(texts) == 1 else texts[0].str.cat(texts[1:], sep="/").str.strip("/")
+
+
 class _Sheet:
     """A table being read: its columns by the user's names, and the channels found so far."""
 
@@ -73,16 +101,15 @@ class _Sheet:
         self.touched = set[str]()
 
     def matching(self, name: str) -> list[str]:
-        names = list(self.table.cells.columns)
-        if "*" in name and name not in names:
-            return [column for column in names if re.fullmatch(".*".join(map(re.escape, name.split("*"))), column)]
-        return [name] if name in names else [column for column in names if plain(column) == plain(name)][:1]
+        return _matching(self.table, name)
 
     def numbers(self, column: str) -> tuple[pd.Series, str]:
         """Return a column's numbers, and the unit that its cells carry, as nvidia-smi's do."""
         cells, unit = self.table.cells[column], ""
         self.touched.add(column)
-        if not pd.api.types.is_numeric_dtype(cells):
+        if (quick := plain_numbers(cells, self.table.decimal_comma)) is not None:
+            cells = quick
+        else:
             text = as_text(cells)
             odd = text[text.str.contains(r"[A-Za-z%°\[]")]
             if len(odd):
@@ -143,7 +170,7 @@ class _Sheet:
         for _, column, one, unit in sorted(known, key=lambda row: row[0]):
             if one.name not in found and not self.mapping.sources(one.name) and column not in self.touched:
                 values, in_cells = self.numbers(column)
-                if values.isna().all():
+                if not values.count():
                     continue
                 found[one.name] = values = self.converted(one, values, in_cells or unit, column)
                 if not (unit or in_cells) and values.dropna().between(*one.range).mean() < 0.5:
@@ -175,27 +202,26 @@ class _Sheet:
         return more
 
     def devices(self) -> pd.Series | None:
-        wanted = self.mapping.sources("device")
-        options = [[self.matching(part.strip()) for part in text.split("+")] for text in wanted]
-        columns = next(([found[0] for found in option] for option in options if all(option)), [])
-        if not wanted:
-            whole = _first(self.table, "uuid gpu_uuid serial_number serial_no serial")
-            parts = [
-                _first(self.table, names)
-                for names in ("hostname host node server rack", "device device_id index gpu_index gpu gpu_id")
-            ]
-            columns = (
-                [whole]
-                if whole and as_text(self.table.cells[whole]).nunique() > 1
-                else [part for part in parts if part]
-            )
-            columns = columns or [name for name in (whole,) if name]
-        if not columns:
+        if (found := device_names(self.table, self.mapping)) is None:
             return None
-        self.columns.used["device"] = " + ".join(columns)
-        self.touched.update(columns)
-        texts = [self.table.cells[column].astype("string").fillna("").astype("str") for column in columns]
-        return texts[0] if len(texts) == 1 else texts[0].str.cat(texts[1:], sep="/").str.strip("/")
+        self.columns.used["device"] = " + ".join(found[0])
+        self.touched.update(found[0])
+        if host := first_column(self.table, _HOSTS):
+            first = ~found[1].duplicated()
+            self.mapping.hosts.update(zip(found[1][first], as_text(self.table.cells[host][first]), strict=True))
+        return found[1]
+
+    def others(self, taken: Iterable[str]) -> dict[str, pd.Series]:
+        """Return the numeric columns that are no channel, and name no device."""
+        found, spoken_for = {}, self.touched | set(self.columns.used.values())
+        for column in self.table.cells.columns:
+            name = plain(column)
+            known = recognise(column) or name in (*taken, *_LABELS, *NAMES["time"].split())
+            if name and column not in spoken_for and not known:
+                with suppress(InputError):
+                    found[name] = self.numbers(column)[0]
+        self.touched = spoken_for | {column for column in self.table.cells if plain(column) in found}
+        return {name: values for name, values in found.items() if values.notna().any()}
 
     def times(self, events: bool) -> Any:
         for text in self.mapping.sources("time"):
@@ -215,10 +241,12 @@ def read_table(table: Table, mapping: Map, tz: str | None) -> Reading:
     sheet = _Sheet(_widened(table), mapping, tz)
     channels, devices = sheet.channels(), sheet.devices()
     times = sheet.times(events=devices is not None or form != "table")
+    channels |= sheet.others(channels) if mapping.others else {}
     frame = pd.DataFrame({"time": times.utc} | ({} if devices is None else {"device": devices}) | channels)
     form = (
         "nvidia-smi log"
-        if _first(table, "temperature_gpu power_draw_w utilization_gpu_percent") and _first(table, "timestamp")
+        if first_column(table, "temperature_gpu power_draw_w utilization_gpu_percent")
+        and first_column(table, "timestamp")
         else form
     )
     reading = Reading(

@@ -20,7 +20,14 @@ UNSEEN, QUEUED, RUNNING, FINISHED, TOO_BIG = range(5)
 
 # What a server is doing, and why it may be off.
 AWAKE, SERVING, ASLEEP, WAKING, OFF = range(5)
-BROKEN, OVERHEATED, UNPOWERED, TAKEN_OUT = 1, 2, 4, 8
+BROKEN, OVERHEATED, UNPOWERED, TAKEN_OUT, SERVICED = 1, 2, 4, 8, 16
+
+# Bits of a server's `care`, which maintenance sets: large jobs shun it; it is to go out for service; the time for
+# that is fixed; its next failure has been mended.
+RISKY, DRAINING, DUE, MENDED = 1, 2, 4, 8
+
+# Why a job is stopped.
+PREEMPTED, FAULT, DRAINED = range(3)
 
 # Rows of three arrays with a column for each server. They are kept small, since a batch is bound by memory.
 # `World.load`: means over the step, in single precision. All but the last come from the scheduler.

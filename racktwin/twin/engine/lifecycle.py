@@ -3,7 +3,7 @@
 import math
 
 from racktwin.twin.compiling import inlined, kernel
-from racktwin.twin.engine.codes import ASLEEP, AWAKE, BROKEN, OFF, SERVING, WAKING
+from racktwin.twin.engine.codes import ASLEEP, AWAKE, BROKEN, DRAINED, DUE, FAULT, OFF, SERVICED, SERVING, WAKING
 from racktwin.twin.engine.occupancy import next_in_row, set_state
 from racktwin.twin.engine.runs import stop_jobs_on
 from racktwin.twin.engine.service import leave_service
@@ -23,7 +23,7 @@ def change_state(w: World, s: int, state: int) -> None:
 @kernel
 def switch_off(w: World, first: int, end: int, reason: int) -> None:
     """Stop servers [first, end) at once, and the jobs on them."""
-    stop_jobs_on(w, first, end, True)
+    stop_jobs_on(w, first, end, DRAINED if reason == SERVICED else FAULT)
     for s in range(first, end):
         w.server[s].off_for |= reason
         if w.server[s].state != OFF:
@@ -41,7 +41,7 @@ def switch_on(w: World, s: int, reason: int) -> None:
 
 @kernel
 def fire_timers(w: World) -> None:
-    """Finish the boots and repairs that are due."""
+    """Finish the boots, repairs and drains that are due."""
     site = w.site
     site.timer_s = math.inf
     for s in range(len(w.server)):
@@ -54,6 +54,12 @@ def fire_timers(w: World) -> None:
         elif server.state == WAKING:
             if server.back_s <= site.now_s:
                 change_state(w, s, AWAKE)
+            else:
+                site.timer_s = min(site.timer_s, server.back_s)
+        elif server.care & DUE:
+            if server.back_s <= site.now_s:
+                server.care &= ~DUE
+                switch_off(w, s, s + 1, SERVICED)
             else:
                 site.timer_s = min(site.timer_s, server.back_s)
 

@@ -11,12 +11,14 @@ from racktwin.twin.engine.codes import (
     ASLEEP,
     AWAKE,
     COOLEST,
+    DRAINING,
     DYNAMIC_W,
     FIRST_PART_ROW,
     INDEX_ROWS,
     MAX_GPUS,
     PACKED,
     PART_STEP,
+    RISKY,
     WAKING,
     WARMTH,
     WHOLE,
@@ -87,14 +89,16 @@ def _settling_c(w: World, s: int) -> float:
 
 
 @inlined
-def _choose_between(w: World, pool: Record, servers: int, each: int, first: int, end: int, guarded: bool) -> bool:
+def _choose_between(
+    w: World, pool: Record, servers: int, each: int, first: int, end: int, guarded: bool, shun: int
+) -> bool:
     site, found, spare = w.site, 0, w.site.reserved_spare
     for step in range(pool.gpus - each + 1):
         row = each + step if site.placement == PACKED else pool.gpus - step
         s = next_in_row(w, row, first, end) if pool.count[row] > 0 else -1
         while s >= 0:
             cost = spoils_reservation(site, w.server[s], each) if guarded else 0
-            if cost <= spare:
+            if cost <= spare and not (shun and w.server[s].care & shun):
                 spare -= cost
                 w.scratch[found].server = s
                 found += 1
@@ -110,17 +114,21 @@ def _choose_between(w: World, pool: Record, servers: int, each: int, first: int,
 
 @inlined
 def choose_servers(w: World, pool: Record, servers: int, each: int, guarded: bool) -> bool:
-    """Choose by the placement rule, inside one pod where one has room. `guarded` respects the reservation."""
-    first = pool.first if servers > 1 and w.site.pods > 1 else pool.end
+    """Choose by the placement rule, inside one pod where one has room. `guarded` respects the reservation.
+
+    Servers that are being drained, and for a job of several servers risky ones, are taken only if others are too few.
+    """
+    first = start = pool.first if servers > 1 and w.site.pods > 1 else pool.end
+    shun = 0 if not w.site.shunned else DRAINING | RISKY if servers > 1 else DRAINING
     while True:
         anywhere, end = first == pool.end, first
         while end < pool.end and w.server[end].pod == w.server[first].pod:
             end += 1
-        if _choose_between(w, pool, servers, each, pool.first if anywhere else first, end, guarded):
+        if _choose_between(w, pool, servers, each, pool.first if anywhere else first, end, guarded, shun):
             return True
-        if anywhere:
+        if anywhere and not shun:
             return False
-        first = end
+        first, shun = (start, 0) if anywhere else (end, shun)
 
 
 @inlined

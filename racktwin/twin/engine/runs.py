@@ -3,7 +3,7 @@
 import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
-from racktwin.twin.engine.codes import AWAKE, FINISHED, JOB_STOPPED, MAX_GPUS, RUNNING, WHOLE
+from racktwin.twin.engine.codes import AWAKE, FAULT, FINISHED, JOB_STOPPED, MAX_GPUS, PREEMPTED, RUNNING, WHOLE
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.occupancy import capped, lowest_bit, refresh, refresh_power
 from racktwin.twin.engine.placement import note_release, shape, spoils_reservation
@@ -81,21 +81,28 @@ def _set_speed(w: World, run: Record) -> None:
 
 
 @kernel
-def _checkpoints(site: Record, pool: Record, milli: int) -> tuple[float, float]:
+def checkpoints(site: Record, pool: Record, run: Record) -> tuple[float, float]:
     """Return a job's computing time between checkpoints, and the time to write one."""
-    write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * milli / WHOLE
+    write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * run.milli / WHOLE
     if site.checkpoint_interval_s > 0.0:
-        return site.checkpoint_interval_s, write_s
-    return daly_interval_s(write_s, 1.0 / max(shape(pool, milli)[0] * site.failures_per_server_s, 1e-12)), write_s
+        return site.checkpoint_interval_s / math.sqrt(run.hazard), write_s
+    per_s = shape(pool, run.milli)[0] * site.failures_per_server_s * run.hazard
+    return daly_interval_s(write_s, 1.0 / max(per_s, 1e-12)), write_s
+
+
+@inlined
+def efficiency(run: Record, write_s: float) -> float:
+    """Return the share of its time in which a job computes. One that ends before its first checkpoint writes none."""
+    return run.interval_s / (run.interval_s + write_s) if run.work_s > run.interval_s * run.speed else 1.0
 
 
 @inlined
 def _plan_checkpoints(site: Record, pool: Record, run: Record, stalled: int) -> None:
     """Checkpoints cost time only where servers can fail; elsewhere a trace's durations include them."""
-    run.efficiency = 1.0
+    run.efficiency = run.hazard = 1.0
     if site.server_faults:
-        interval_s, write_s = _checkpoints(site, pool, run.milli)
-        run.efficiency = interval_s / (interval_s + write_s) if run.work_s > interval_s * run.speed else 1.0
+        run.interval_s, write_s = checkpoints(site, pool, run)
+        run.efficiency = efficiency(run, write_s)
     run.restart_s = stalled * site.restart_s * run.speed
     run.left_s = run.total_s = run.restart_s + run.work_s / run.efficiency
 
@@ -233,11 +240,13 @@ def pause(w: World, r: int) -> None:
 
 
 @kernel
-def stop_jobs_on(w: World, first: int, end: int, by_fault: bool) -> None:
+def stop_jobs_on(w: World, first: int, end: int, why: int) -> None:
     """Stop every job with a part on servers [first, end), and put it at the head of the queue.
 
-    A fault loses the work since the job's last checkpoint. Making room for inference loses none.
+    A fault loses the work since the job's last checkpoint. Making room for inference loses none. A drain loses at
+    most the time to write a checkpoint, and the job has to restart.
     """
+    by_fault = why == FAULT
     for r in range(w.site.runs_used):
         run = w.run[r]
         at = run.share if run.job >= 0 else -1
@@ -248,9 +257,11 @@ def stop_jobs_on(w: World, first: int, end: int, by_fault: bool) -> None:
         catch_up(w.site, run)
         progress_s = run.total_s - run.left_s
         saved_s = max(progress_s - run.restart_s, 0.0) * run.efficiency
+        if why != PREEMPTED:
+            interval_s, write_s = checkpoints(w.site, w.pool[run.pool], run)
+            kept_s = math.floor(saved_s / (interval_s * run.speed)) * (interval_s * run.speed)
+            saved_s = kept_s if by_fault else max(kept_s, saved_s - write_s * run.speed)
         if by_fault:
-            interval_s = _checkpoints(w.site, w.pool[run.pool], run.milli)[0] * run.speed
-            saved_s = math.floor(saved_s / interval_s) * interval_s
             w.meter.jobs_stopped += 1.0
         else:
             w.meter.jobs_preempted += 1.0
@@ -261,7 +272,7 @@ def stop_jobs_on(w: World, first: int, end: int, by_fault: bool) -> None:
         if len(w.ledger):
             w.ledger[run.job].stops += 1
         work_s = max(run.work_s - saved_s, 0.0)
-        enqueue(w, run.job, run.submit_s, work_s, max(run.limit_s - saved_s, 0.0), True, 1 if by_fault else 0)
+        enqueue(w, run.job, run.submit_s, work_s, max(run.limit_s - saved_s, 0.0), True, 0 if why == PREEMPTED else 1)
         _release(w, r)
         forget_due(w.site)
 

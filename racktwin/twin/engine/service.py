@@ -7,7 +7,7 @@ and otherwise pre-empts batch jobs, which keep their work.
 import math
 
 from racktwin.twin.compiling import Record, inlined, kernel
-from racktwin.twin.engine.codes import AWAKE, INFERENCE, PRETRAIN, SERVING, WHOLE
+from racktwin.twin.engine.codes import AWAKE, INFERENCE, PREEMPTED, PRETRAIN, SERVING, WHOLE
 from racktwin.twin.engine.occupancy import capped, next_in_row, refresh, set_state
 from racktwin.twin.engine.runs import stop_jobs_on
 from racktwin.twin.engine.state import World
@@ -84,7 +84,7 @@ def _serve_inference(w: World, demand_gpus: float, reload: bool) -> None:
             if s < 0:
                 break
             if w.server[s].free < pool.gpus:
-                stop_jobs_on(w, s, s + 1, False)
+                stop_jobs_on(w, s, s + 1, PREEMPTED)
             set_state(w, s, SERVING)
             w.server[s].next_serving, site.top_serving = site.top_serving, s
     site.serving_short_gpus = max(needed - site.serving_gpus, 0.0) * speed * pool.speed

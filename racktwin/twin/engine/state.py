@@ -76,7 +76,7 @@ SITE = record(
     reserved_pool reserved_gpus reserved_spare backfill placement pods top_serving asleep waking down
     has_service reload_service overheated throttling was_throttling
     cooling_live chillers_ready emergency on_battery overloaded bypass pumps_on_ups crahs_on_ups loop_pumps_on_ups
-    next_planned log_length server_faults plant_faults failure_draws causes""",
+    next_planned log_length server_faults plant_faults failure_draws causes tending shunned""",
     seed="u8",
     caps=("f8", 3),
     mix=("f8", (3, 4)),
@@ -131,6 +131,7 @@ SERVER_RECORD = record(
     part_row="i1",
     later="i1",
     touched="i1",
+    care="i1",
 )
 """The scheduler's side of a server, in four cache lines.
 
@@ -141,15 +142,19 @@ WAITING = record("submit_s work_s limit_s", job="i4", milli="i4", stalled="i8")
 
 RUN = record(
     """submit_s start_s since_s left_s total_s work_s limit_s speed throttle network
-    dynamic_w headroom_w efficiency restart_s power_share carbon_sum""",
+    dynamic_w headroom_w efficiency restart_s power_share carbon_sum interval_s""",
     job="i4",
     milli="i4",
     pool="i2",
     kind="i2",
     share="i4",
     server="i4",
+    hazard="f4",
 )
-"""A running job: `left_s` of work remained at `since_s`. In a free slot `job` is -1 and `share` links on."""
+"""A running job: `left_s` of work remained at `since_s`. In a free slot `job` is -1 and `share` links on.
+
+It computes for `interval_s` between checkpoints, which suits `hazard` times the usual rate of failures.
+"""
 
 SHARE = record(server="i4", gpus="i4", next="i4")
 """The part of a running job on one server; `gpus` is a bit mask."""

@@ -11,6 +11,7 @@ from racktwin.twin.engine.runs import apply_caps, count_time, finish
 from racktwin.twin.engine.scheduler import schedule
 from racktwin.twin.engine.service import serve
 from racktwin.twin.engine.state import World
+from racktwin.twin.engine.tending import tend
 from racktwin.twin.engine.waiting import collect_due, pop_due
 
 _DUE_HORIZON_S = 3600.0
@@ -45,6 +46,8 @@ def run_jobs(w: World, stop_s: float) -> None:
     """Move the clock to `stop_s`, or less far if the list of ended jobs fills up first."""
     site = w.site
     _take_controls(w)
+    if site.tending:
+        tend(w)
     if site.inbox_length:
         open_inbox(w)
     sleeps = w.control.sleep_after_s < math.inf or site.asleep > 0

@@ -1,0 +1,262 @@
+"""The advisor: live inputs, a policy and bookings, safe to call from many threads."""
+
+import hashlib
+import math
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from racktwin.agents.advice.answers import Answer, answer
+from racktwin.agents.advice.bookings import Booking, Ledger
+from racktwin.agents.advice.capacity import Calendar, pools_of
+from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
+from racktwin.agents.advice.occupancy import Held
+from racktwin.agents.advice.planning import Plan, Scene
+from racktwin.agents.advice.steering import Prices, choose_policy, prices
+from racktwin.agents.advice.view import View
+from racktwin.envs.fleet.placer import STARTS, TYPICAL_DEMAND
+from racktwin.envs.placement import PlacementTask
+from racktwin.errors import ConfigError, suggest
+from racktwin.telemetry.live.feeds import open_live
+from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.footprint import Footprint
+from racktwin.twin.inputs import utc
+
+_REPRICE_SHARE = 0.005
+"""The policy acts again once an hour, and whenever bookings have changed by this share of all GPUs."""
+
+
+class Advisor:
+    """Advice on a scenario's sites. Bookings are kept in the folder `state`, or else in memory.
+
+    With `at`, the clock stands at that moment until `move_clock`, and nothing later is known.
+    """
+
+    def __init__(
+        self,
+        source: str | Path = "three-sites",
+        *,
+        state: str | Path | None = None,
+        at: Any = None,
+        policy: str | Path = "shipped",
+    ) -> None:
+        self.at_s = None if at is None else float(math.floor(utc(at).timestamp()))
+        folder = None if state is None else Path(state)
+        self.ledger, self.lock = Ledger(folder), threading.RLock()
+        self.spec, self.folder, self.sites = open_live(source, self.now_s, folder and folder / "inputs")
+        self.task = PlacementTask({live.name: live.site for live in self.sites})
+        self.policy = choose_policy(self.task, policy)
+        self.pools = [pool for at, live in enumerate(self.sites) for pool in pools_of(at, live.site)]
+        self._pool_of = {(self.sites[pool.site].name, pool.gpu_type): p for p, pool in enumerate(self.pools)}
+        self._of_site = np.array([[pool.site == s for pool in self.pools] for s in range(len(self.sites))])
+        self.gpus = self._of_site @ np.array([pool.gpus for pool in self.pools], float)
+        self._footprints = [Footprint.of(live.site) for live in self.sites]
+        self._changes = 0
+        self._rebuild()
+
+    @property
+    def now_s(self) -> float:
+        return float(math.floor(time.time())) if self.at_s is None else self.at_s
+
+    def site_number(self, name: str) -> int:
+        names = [live.name for live in self.sites]
+        if name not in names:
+            raise NotFoundError(f"There is no site {name[:200]!r}. {suggest(name[:200], names)}")
+        return names.index(name)
+
+    def _versions(self) -> list[int]:
+        return [feed.version for live in self.sites for feed in live.inputs.values()]
+
+    def _rebuild(self) -> None:
+        """Make the forecasts and the calendar for the present hour."""
+        hour, self._read = int(self.now_s // 3600), self._versions()
+        self.views = [View(live, footprint, hour) for live, footprint in zip(self.sites, self._footprints, strict=True)]
+        self._recount(hour)
+
+    def _recount(self, hour: int) -> None:
+        now_s, calendar, self._changes = self.now_s, Calendar(self.pools, hour), self._changes + 1
+        booked = [row for row in self.ledger.open_after(now_s) if (row["site"], row["gpu_type"]) in self._pool_of]
+        ids, later = {row["id"] for row in booked}, np.zeros_like(calendar.taken)
+        self.occupancy = self.ledger.occupancy()
+        for (name, gpu_type), p in self._pool_of.items():
+            spans = [
+                (r["start_s"], r["end_s"], r["gpus"]) for r in booked if (r["site"], r["gpu_type"]) == (name, gpu_type)
+            ]
+            later[p] = calendar.steps([span for span in spans if span[0] > now_s])
+            calendar.taken[p] = calendar.steps(spans)
+        for s, live in enumerate(self.sites):
+            outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
+            self._add_outside(calendar, s, [one for one in outside if one.booking not in ids])
+        self._later, self._waiting = later[:, ::60][:, :STARTS].copy(), sum(row["start_s"] > now_s for row in booked)
+        self._scene = (self.views, calendar, self._prices(calendar))
+
+    def _add_outside(self, calendar: Calendar, site: int, held: list[Held]) -> None:
+        """GPUs of no known type fill the site's pools in turn."""
+        own = {pool.gpu_type: p for p, pool in enumerate(self.pools) if pool.site == site}
+        left = calendar.steps([one[:3] for one in held if one.gpu_type not in own])
+        for at, (gpu_type, p) in enumerate(own.items(), 1):
+            typed = calendar.steps([one[:3] for one in held if one.gpu_type == gpu_type])
+            untyped = left if at == len(own) else np.minimum(left, (self.pools[p].gpus * WHOLE - typed).clip(0))
+            calendar.taken[p] += typed + untyped
+            left = left - untyped
+
+    def _prices(self, calendar: Calendar) -> Prices:
+        hourly = calendar.taken[:, : 60 * STARTS : 60].astype(float)
+        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)]
+        booked = np.minimum(self._of_site @ hourly / WHOLE, self.gpus[:, None])
+        running = (booked - self._of_site @ self._later / WHOLE).clip(0.0)
+        job_kw = np.array([(one.gpu_w + TYPICAL_DEMAND * one.range_w) / 1000.0 for one in self._footprints])
+        self._unpriced_gpus, grams = 0.0, np.array([view.grams for view in self.views])
+        return prices(self.task, self.policy, grams, self.gpus, job_kw, (running, booked), self._waiting)
+
+    def scene(self) -> Scene:
+        """Return the present state. Reading it needs no lock."""
+        if (now_s := self.now_s) // 3600 != self._scene[1].origin_s // 3600:
+            with self.lock:
+                self._rebuild()
+        views, calendar, priced = self._scene
+        return Scene(self.spec, views, calendar, priced, self.policy.name, max(now_s, calendar.origin_s))
+
+    def refresh(self, at_once: bool = False) -> None:
+        """Read the inputs that are due, and settle the finished bookings whose hours have become known."""
+        for live in self.sites:
+            for feed in live.feeds:
+                feed.refresh(self.now_s, at_once)
+        if self._versions() != self._read or self.now_s // 3600 != self._scene[0][0].hour:
+            with self._changing():
+                self._rebuild()
+                for booking in self.ledger.unsettled():
+                    if self._settle(booking):
+                        self.ledger.save(booking)
+
+    def move_clock(self, time_s: float) -> None:
+        if self.at_s is None or time_s < self.at_s:
+            raise ConflictError("The clock moves only forward, and only in a service that was started with --at.")
+        self.at_s = float(math.floor(time_s))
+        self.refresh(at_once=self.at_s // 3600 != self.views[0].hour)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Hold the lock and a transaction. If that fails, the calendar goes back to what is stored."""
+        with self.lock:
+            before = self._changes
+            try:
+                with self.ledger.writing():
+                    yield
+            except BaseException:
+                if self._changes != before:
+                    self._recount(self.views[0].hour)
+                raise
+
+    def _take(self, booking: Booking, sign: float) -> None:
+        if (p := self._pool_of.get((booking["site"], booking["gpu_type"]))) is None:
+            return
+        (views, calendar, _), self._changes = self._scene, self._changes + 1
+        calendar.add(p, booking["start_s"], booking["end_s"], sign * booking["gpus"])
+        if booking["start_s"] > self.now_s:
+            hours_s = calendar.origin_s + 3600.0 * np.arange(STARTS)
+            self._later[p] += round(sign * booking["gpus"] * WHOLE) * (
+                (hours_s >= booking["start_s"]) & (hours_s < booking["end_s"])
+            )
+            self._waiting = max(self._waiting + int(sign), 0)
+        self._unpriced_gpus += booking["gpus"]
+        if self._unpriced_gpus > _REPRICE_SHARE * self.gpus.sum():
+            self._scene = (views, calendar, self._prices(calendar))
+
+    def _advise(self, job: Job) -> Answer:
+        plan = Plan(self.scene(), job)
+        if not (job.book and plan.best):
+            return answer(plan)
+        advice, best, now = answer(plan, secrets.token_hex(8)), plan.best, plan.baseline()
+        basis = {
+            "it_kw": best.run.it_kw,
+            "moved": plan.moved(best.pool),
+            "now_it_kw": now.run.it_kw,
+            "now_moved": plan.moved(now.pool),
+        }
+        booking = {
+            "id": advice["booking_id"], "state": "booked", "gpus": job.gpus, "job": job.model_dump(mode="json"),
+            "made_s": plan.scene.now_s, "start_s": best.start_s, "end_s": best.start_s + best.run.seconds,
+            "basis": basis | {"now_s": now.run.seconds, "now_start_s": now.start_s},
+            **{key: advice[key] for key in ("site", "gpu_type", "gpu_cap_w", "policy", "expected", "run_now")},
+        }  # fmt: skip
+        self.ledger.save(booking)
+        self._take(booking, 1.0)
+        return advice
+
+    def recommend(self, jobs: Sequence[Job], key: str | None = None) -> list[Answer]:
+        """Answer each job in turn, so that it meets the bookings of those before it. An error books none of them.
+
+        A `key` that has booked before gives that answer again, and books nothing.
+        """
+        if not any(job.book for job in jobs):
+            return [self._advise(job) for job in jobs]
+        request = hashlib.sha256("".join(job.model_dump_json() for job in jobs).encode()).hexdigest()
+        with self._changing():
+            if key and (known := self.ledger.answer_to(key)):
+                if known[0] != request:
+                    raise ConfigError("This Idempotency-Key was used for another request. Give each its own.")
+                return list(known[1])
+            answers = [self._advise(job) for job in jobs]
+            if key and any(one["booking_id"] for one in answers):
+                self.ledger.remember(key, request, answers)
+        return answers
+
+    def _settle(self, booking: Booking) -> bool:
+        """Work out what a finished job caused, and what running at once would have, from measured carbon and weather."""
+        basis, views = booking["basis"], {view.live.name: view for view in self.views}
+        here, there = views.get(booking["site"]), views.get(booking["run_now"]["site"])
+        start_s, end_s, then_s = basis["ran_from_s"], basis["ran_to_s"], basis["now_start_s"]
+        done = (end_s - start_s) / (booking["end_s"] - booking["start_s"])
+        it_kwh = basis["it_kw"] * (end_s - start_s) / 3600.0
+        own = here and here.measured(start_s, end_s, it_kwh, basis["moved"])
+        now_kwh = basis["now_it_kw"] * done * basis["now_s"] / 3600.0
+        now = there and there.measured(then_s, then_s + done * basis["now_s"], now_kwh, basis["now_moved"])
+        booking["achieved"] = own | {"run_now": now} if own and now else None
+        return booking["achieved"] is not None
+
+    def close_booking(
+        self, booking_id: str, state: str, start_s: float | None = None, end_s: float | None = None
+    ) -> Booking:
+        """Mark a booking `finished` or `cancelled`, and free its GPUs. Doing so twice changes nothing.
+
+        Unless told, a finished job ran from its booked start until now, or until its booked end if that is earlier.
+        """
+        with self._changing():
+            now_s, booking = self.scene().now_s, self.ledger.get(booking_id)
+            if booking["state"] == state:
+                return booking
+            if booking["state"] != "booked":
+                raise ConflictError(f"Booking {booking_id} is {booking['state']} already.")
+            if state == "finished":
+                end_s = min(now_s, booking["end_s"]) if end_s is None else end_s
+                start_s = min(booking["start_s"], end_s) if start_s is None else start_s
+                if not start_s <= end_s <= now_s + 60.0:
+                    raise ConfigError(f"A job starts before it ends, and has ended by now, {iso(now_s)}.")
+                booking["basis"] |= {"ran_from_s": start_s, "ran_to_s": end_s}
+                self._settle(booking)
+            booking |= {"state": state, "closed_s": now_s}
+            self.ledger.save(booking)
+            if any(one[4] == booking_id for one in self.occupancy.get(booking["site"], (0.0, []))[1]):
+                self.ledger.occupy(booking["site"], *self._without(booking))
+            if booking["end_s"] > now_s:
+                self._take(booking, -1.0)
+            return booking
+
+    def _without(self, booking: Booking) -> tuple[float, list[Any]]:
+        told_s, held = self.occupancy[booking["site"]]
+        self.occupancy[booking["site"]] = told_s, [one for one in held if one[4] != booking["id"]]
+        return self.occupancy[booking["site"]]
+
+    def occupy(self, site: str, held: list[Held]) -> None:
+        """Replace what others hold at a site."""
+        self.site_number(site)
+        with self._changing():
+            self.ledger.occupy(site, self.now_s, held)
+            self._rebuild()

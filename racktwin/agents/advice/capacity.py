@@ -1,0 +1,89 @@
+"""The GPUs that are taken in each minute ahead, and the search for starts that have room.
+
+A search reads this table alone, so it takes as long with ten thousand bookings as with none.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.agents.advice.jobs import HORIZON_H
+from racktwin.twin import Site
+from racktwin.twin.catalogue import Accelerator
+from racktwin.twin.compiling import Record, entry
+from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.footprint import held_gpu_w
+from racktwin.twin.layout import Layout
+
+MINUTES = 60 * HORIZON_H
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """A site's GPUs of one type. A job's GPU adds `held_w` and its dynamic draw, and keeps `own_w` from other jobs."""
+
+    site: int
+    gpu_type: str
+    gpu: Accelerator
+    gpus: int
+    held_w: float
+    own_w: float
+
+
+def pools_of(number: int, site: Site) -> list[Pool]:
+    groups, pools = Layout(site).groups, []
+    for gpu_type in dict.fromkeys(group.server.accelerator for group in groups):
+        first, *_ = own = [group for group in groups if group.server.accelerator == gpu_type]
+        gpus = sum(group.spec.servers * group.server.gpus for group in own)
+        own_w = first.gpu.idle_w + first.server.host_busy_w / first.server.gpus
+        pools.append(Pool(number, gpu_type, first.gpu, gpus, held_gpu_w(site, first), own_w))
+    return pools
+
+
+@entry
+def _next_room(taken: Record, most: int, first: int, last: int, minutes: int, every: int, starts: Record) -> int:
+    """List the starts that have room for so many minutes: `first`, then each multiple of `every` up to `last`."""
+    count, clear_to, start = 0, first, first
+    while start <= last and start + minutes <= len(taken) and count < len(starts):
+        clear_to = max(clear_to, start)
+        while clear_to < start + minutes and taken[clear_to] <= most:
+            clear_to += 1
+        if clear_to == start + minutes:
+            starts[count], count = start, count + 1
+        start = (start // every + 1) * every
+    return count
+
+
+class Calendar:
+    """Thousandths of a GPU by pool and minute, from the start of an hour. A minute that is partly taken is taken."""
+
+    def __init__(self, pools: list[Pool], hour: int) -> None:
+        self.pools, self.origin_s = pools, 3600.0 * hour
+        self.taken = np.zeros((len(pools), MINUTES), np.int64)
+
+    def _minutes(self, start_s: NDArray | float, end_s: NDArray | float) -> tuple[NDArray, NDArray]:
+        first, end = np.floor((start_s - self.origin_s) / 60.0), np.ceil((end_s - self.origin_s) / 60.0)
+        return np.clip(first, 0, MINUTES).astype(int), np.clip(end, 0, MINUTES).astype(int)
+
+    def add(self, pool: int, start_s: float, end_s: float, gpus: float) -> None:
+        first, end = self._minutes(start_s, end_s)
+        self.taken[pool, first:end] += round(gpus * WHOLE)
+
+    def steps(self, spans: list[tuple[float, float, float]]) -> NDArray[np.int64]:
+        """Return what many spans, each a start, an end and GPUs, take together."""
+        start_s, end_s, gpus = np.array(spans, float).reshape(-1, 3).T
+        (first, end), milli = self._minutes(start_s, np.maximum(end_s, start_s)), np.rint(gpus * WHOLE)
+        changes = np.bincount(first, milli, MINUTES + 1) - np.bincount(end, milli, MINUTES + 1)
+        return changes.cumsum()[:MINUTES].astype(np.int64)
+
+    def starts(
+        self, pool: int, gpus: float, first_s: float, last_s: float, run_s: float, every: int = 60, most: int = 200
+    ) -> NDArray:
+        """Return the times from `first_s` to `last_s` at which a job has room: that one, and every so many minutes."""
+        first, found = int((first_s - self.origin_s) // 60), np.empty(most, np.int64)
+        minutes = math.ceil((first_s - self.origin_s + run_s) / 60.0) - first
+        room, last = self.pools[pool].gpus * WHOLE - round(gpus * WHOLE), int((last_s - self.origin_s) // 60)
+        count = _next_room(self.taken[pool], room, first, last, minutes, every, found) if first_s <= last_s else 0
+        return np.maximum(self.origin_s + 60.0 * found[:count], first_s)

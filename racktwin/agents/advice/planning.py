@@ -1,0 +1,206 @@
+"""One job's options, the choice among them, and the answer in words and flags."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from racktwin.agents.advice.capacity import Calendar
+from racktwin.agents.advice.jobs import HORIZON_H, LATEST_START_H, Job, iso
+from racktwin.agents.advice.steering import Prices
+from racktwin.agents.advice.view import NEEDS, Run, View, best_cap
+from racktwin.errors import ConfigError, suggest
+from racktwin.telemetry.scenario_file import ScenarioFile
+
+_HOURS = np.arange(HORIZON_H + 1.0)
+_RUNNERS_UP, _APART_S = 3, 3 * 3600.0
+_WAIT_SHARE = 1e-4
+"""Without a policy, an hour's wait must gain this share of the objective."""
+_CAP_SPREAD = 0.07
+"""Single jobs' speeds scatter by up to this about the cap curve."""
+FIGURES = {"carbon": "co2e_kg", "cost": "cost", "energy": "energy_kwh"}
+
+
+class Option(NamedTuple):
+    score: float
+    pool: int
+    start_s: float
+    run: Run
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that a choice depends on, at one moment."""
+
+    spec: ScenarioFile
+    views: list[View]
+    calendar: Calendar
+    prices: Prices
+    policy: str
+    now_s: float
+
+
+class Plan:
+    """A job's options. `best` is None if it fits nowhere in its time."""
+
+    def __init__(self, scene: Scene, job: Job) -> None:
+        self.scene, self.job, self.warnings = scene, job, list[str]()
+        self.pools, self.names = scene.calendar.pools, [view.live.name for view in scene.views]
+        self.deadline_s = job.deadline.timestamp() if job.deadline else math.inf
+        self._choose_sites()
+        usable = [
+            p for p, pool in enumerate(self.pools) if pool.site in self.sites and job.gpu_type in (None, pool.gpu_type)
+        ]
+        self.usable = sorted(usable, key=lambda p: self.pools[p].site != self.home)
+        self.large = [p for p in self.usable if self.pools[p].gpus >= job.gpus]
+        self.stale = [
+            f"{kind} at {self.names[s]}"
+            for s in self.sites
+            for kind in scene.views[s].stale
+            if kind in NEEDS[job.objective]
+        ]
+        self.policy = (
+            "run now" if self.stale else scene.policy if job.objective == "carbon" else f"least {job.objective}"
+        )
+        self.at_once = self._at_once()
+        self.options = [self.at_once] if self.stale and self.at_once else self._ranked()
+        self.best = self.options[0] if self.options else None
+
+    def _choose_sites(self) -> None:
+        job, spec, names = self.job, self.scene.spec, self.names
+        for name in [*(job.sites or ()), *([job.home] if job.home else ())]:
+            if name not in names:
+                raise ConfigError(f"There is no site {name!r}. {suggest(name, names)}")
+        types = dict.fromkeys(pool.gpu_type for pool in self.pools)
+        if job.gpu_type not in (None, *types):
+            raise ConfigError(f"No site has GPUs of type {job.gpu_type!r}. {suggest(str(job.gpu_type), types)}")
+        if self.deadline_s <= self.scene.now_s:
+            raise ConfigError(f"The deadline has passed: it is {iso(self.scene.now_s)}.")
+        self.sites = [names.index(name) for name in dict.fromkeys(job.sites or names)]
+        self.home = names.index(job.home) if job.home else self.sites[0]
+        if job.kind == "inference":
+            own = spec.sites[self.home].latency_ms
+            far_ms = [
+                own.get(names[s], spec.sites[s].latency_ms.get(names[self.home], spec.links.latency_ms))
+                for s in self.sites
+            ]
+            self.sites = [
+                s
+                for s, ms in zip(self.sites, far_ms, strict=True)
+                if s == self.home or ms <= spec.links.inference_latency_ms
+            ]
+        if job.objective == "cost" and self.sites:
+            currency = self.scene.views[self.home if self.home in self.sites else self.sites[0]].currency
+            if others := [s for s in self.sites if self.scene.views[s].currency != currency]:
+                self.warnings.append(
+                    f"Left out {', '.join(names[s] for s in others)}: prices there are not in {currency}."
+                )
+                self.sites = [s for s in self.sites if s not in others]
+
+    def ready_s(self, p: int) -> float:
+        """Return when the job's data can be at a pool."""
+        away = self.pools[p].site != self.home
+        return self.scene.now_s + math.ceil(away * self.job.data_gb / self.scene.spec.links.gb_per_s)
+
+    def moved(self, p: int) -> tuple[float, float]:
+        """Return the kWh and the kg of moving the data."""
+        site = self.pools[p].site
+        if site == self.home or not self.job.data_gb:
+            return 0.0, 0.0
+        kwh = self.job.data_gb * self.scene.spec.links.kwh_per_gb
+        return kwh, kwh * sum(
+            float(self.scene.views[s].ahead["carbon_g_per_kwh"].values[0]) for s in (site, self.home)
+        ) / 2000.0
+
+    def run_on(self, p: int, capped: bool) -> Run:
+        job, pool = self.job, self.pools[p]
+        seconds = 3600.0 * job.duration_h * (1.0 if job.gpu_type else self.pools[0].gpu.tflops / pool.gpu.tflops)
+        stretch = min(1.0 + job.max_slowdown, (self.deadline_s - self.ready_s(p) - 1.0) / seconds)
+        # A cap holds for the whole GPU, and would slow the jobs that share it.
+        slowest = math.ceil(1000.0 / stretch) / 1000.0 if capped and stretch > 1 and job.gpus >= 1 else 1.0
+        cap_w, speed, watts = best_cap(pool, job.gpus, job.gpu_util, slowest)
+        return Run(cap_w, float(max(math.ceil(seconds / speed - 1e-6), 1)), job.gpus * watts / 1000.0)
+
+    def _at_once(self) -> Option | None:
+        """Return the job as it would run without advice: uncapped, at home if there is room, else elsewhere."""
+        for p in self.large:
+            run, start_s = self.run_on(p, False), self.ready_s(p)
+            if start_s + run.seconds <= self.deadline_s and len(
+                self.scene.calendar.starts(p, self.job.gpus, start_s, start_s, run.seconds)
+            ):
+                return Option(0.0, p, start_s, run)
+        return None
+
+    def latest_s(self, p: int, run: Run) -> float:
+        job, rules = self.job, self.scene.spec.jobs
+        if job.deadline:
+            return min(self.deadline_s - run.seconds, self.scene.now_s + 3600.0 * LATEST_START_H)
+        flexible = 60.0 * job.duration_h >= rules.flexible_minutes and job.kind != "inference"
+        return self.scene.now_s + 3600.0 * rules.flexible_wait_hours * flexible
+
+    def _values(self, p: int, run: Run, starts_s: Any) -> tuple[Any, Any]:
+        """Return the objective of each start, in thousandths of its unit, and its score."""
+        scene, job, site = self.scene, self.job, self.pools[p].site
+        first_h = (starts_s - scene.calendar.origin_s) / 3600.0
+        ends_h = np.array([first_h, first_h + run.seconds / 3600.0])
+        sums = np.interp(ends_h, _HOURS, scene.views[site].sums[job.objective])
+        moving = dict(zip(("energy", "carbon"), self.moved(p), strict=True)).get(job.objective, 0.0)
+        value, wait_h = run.it_kw * (sums[1] - sums[0]) + 1000.0 * moving, (starts_s - scene.now_s) / 3600.0
+        if self.stale:
+            return value, wait_h
+        if job.objective != "carbon":
+            return value, value + _WAIT_SHARE * wait_h * np.abs(value)
+        prices, sums = scene.prices, np.interp(ends_h, _HOURS, scene.prices.sums[site])
+        grams = prices.carbon_weight[site] * value / job.gpus + sums[1] - sums[0]
+        return value, grams / job.duration_h + prices.delay[site] * wait_h
+
+    def _options_on(self, p: int, run: Run, most: float) -> list[Option]:
+        calendar, span = self.scene.calendar, (self.ready_s(p), self.latest_s(p, run))
+        starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds)
+        if not len(starts_s):
+            starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds, every=1, most=1)
+        if not len(starts_s):
+            return []
+        (values, scores), options = self._values(p, run, starts_s), list[Option]()
+        for score, value, start_s in sorted(zip(scores.tolist(), values.tolist(), starts_s.tolist(), strict=True)):
+            if value <= most and (not options or abs(start_s - options[0].start_s) >= _APART_S):
+                options.append(Option(score, p, start_s, run))
+                if len(options) == 2:
+                    break
+        return options
+
+    def _ranked(self) -> list[Option]:
+        """Return each pool's best start and a second one, best first. None is expected to do worse than running now."""
+        now, options = self.at_once, []
+        most = float(self._values(now.pool, now.run, np.float64(now.start_s))[0]) if now else math.inf
+        most += 1e-9 * abs(most)
+        for p in self.large:
+            run = self.run_on(p, not self.stale)
+            found = self._options_on(p, run, most)
+            options += found or (self._options_on(p, plain, most) if (plain := self.run_on(p, False)) != run else [])
+        return sorted(options, key=lambda option: round(option.score, 9))
+
+    def described(self, option: Option) -> dict[str, Any]:
+        pool, run = self.pools[option.pool], option.run
+        figures = self.scene.views[pool.site].figures(run, option.start_s, self.moved(option.pool))
+        lost = 1.0 - self.run_on(option.pool, False).seconds / run.seconds
+        ends_s = [run.seconds * (1.0 - lost) / max(1.0 - lost + side * min(lost, _CAP_SPREAD), 0.1) for side in (1, -1)]
+        figures["finish_interval"] = [iso(option.start_s + seconds) for seconds in ends_s]
+        return {"site": self.names[pool.site], "gpu_type": pool.gpu_type, "gpu_cap_w": run.cap_w, **figures}
+
+    def baseline(self) -> Option:
+        """Return running now, or where nothing has room, what that would have caused."""
+        p = (self.large or self.usable)[0]
+        return self.at_once or Option(0.0, p, self.scene.now_s, self.run_on(p, False))
+
+    def runners_up(self) -> list[dict[str, Any]]:
+        return [self.described(option) for option in self.options[1 : 1 + _RUNNERS_UP]]
+
+    def earliest(self) -> tuple[float, int] | None:
+        """Return the first time and pool with room, whatever the deadline."""
+        calendar, found = self.scene.calendar, []
+        for p in self.large:
+            starts_s = calendar.starts(p, self.job.gpus, self.ready_s(p), 1e11, self.run_on(p, False).seconds, 1, 1)
+            found += [(start_s, p) for start_s in starts_s.tolist()]
+        return min(found, key=lambda one: one[0], default=None)

@@ -1,0 +1,106 @@
+"""What is expected at a site from the present hour on, and what a job would cause there."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.agents.advice.capacity import Pool
+from racktwin.agents.advice.jobs import HORIZON_H, iso
+from racktwin.telemetry.live.feeds import LiveSite
+from racktwin.twin.footprint import Footprint
+from racktwin.twin.physics.chip import capped_speed
+
+NEEDS = {"carbon": ("carbon", "weather"), "cost": ("price", "weather"), "energy": ("weather",)}
+_DELAY_KW = 2.0
+"""What an hour's delay of a job is worth, as in the scheduling task."""
+_CAP_STEP_W = 10
+
+
+class Run(NamedTuple):
+    """How a job runs on a pool: its cap, its seconds, and the kW that it adds to the IT."""
+
+    cap_w: float
+    seconds: float
+    it_kw: float
+
+
+@lru_cache(maxsize=4096)
+def best_cap(pool: Pool, gpus: float, gpu_util: float, slowest: float) -> tuple[float, float, float]:
+    """Return the cap with the least energy and delay for a job's work, its speed, and the watts that a GPU adds.
+
+    The choice counts all that a held GPU draws, since no other job can have it meanwhile.
+    """
+    gpu = pool.gpu
+    demand_w = gpu.idle_w + gpu_util * (gpu.tdp_w - gpu.idle_w)
+    options = [(gpu.tdp_w, 1.0, demand_w)]
+    for cap_w in range(int(demand_w // _CAP_STEP_W) * _CAP_STEP_W, int(gpu.min_cap_w) - 1, -_CAP_STEP_W):
+        if (
+            cap_w < demand_w
+            and slowest < 1
+            and (speed := capped_speed(cap_w, demand_w, gpu.cap_stall_w, gpu.cap_exponent)) >= slowest
+        ):
+            options.append((float(cap_w), speed, cap_w))
+    best = min(options, key=lambda one: (gpus * (pool.own_w + one[2] - gpu.idle_w) / 1000.0 + _DELAY_KW) / one[1])
+    return best[0], best[1], pool.held_w + best[2] - gpu.idle_w
+
+
+@dataclass(eq=False)
+class View:
+    """`sums` holds, for each objective, running sums of what a kWh more of IT causes in each hour."""
+
+    live: LiveSite
+    footprint: Footprint
+    hour: int
+
+    def __post_init__(self) -> None:
+        series = {name: one for feed in self.live.inputs.values() for name, one in feed.series.items()}
+        self.series, self.ahead = series, {name: one.ahead(self.hour, HORIZON_H) for name, one in series.items()}
+        overhead = self.footprint.overhead(self.ahead["wet_bulb_c"].values)
+        self.grams = overhead * self.ahead["carbon_g_per_kwh"].values.clip(0.0)
+        rates = {
+            "carbon": self.grams,
+            "cost": overhead * self.ahead["price_per_mwh"].values,
+            "energy": 1000.0 * overhead,
+        }
+        self.sums: dict[str, NDArray] = {name: np.concatenate([[0.0], rate.cumsum()]) for name, rate in rates.items()}
+        self.stale = [kind for kind, feed in self.live.inputs.items() if feed.is_stale(3600.0 * self.hour)]
+        self.currency = self.live.inputs["price"].unit
+
+    def figures(self, run: Run, start_s: float, moved: tuple[float, float]) -> dict[str, Any]:
+        """Return what a run is expected to add to the site's meter, with 90% intervals. `moved` is kWh and kg."""
+        span = (start_s / 3600.0 - self.hour, run.seconds / 3600.0)
+        kwh = (run.it_kw * span[1] * self.footprint.overhead(self.ahead["wet_bulb_c"].window(*span))).tolist()
+        grams, price = (self.ahead[name].window(*span) for name in ("carbon_g_per_kwh", "price_per_mwh"))
+        each = {
+            "energy_kwh": [one + moved[0] for one in kwh],
+            "co2e_kg": [kwh[0] * max(one, 0.0) / 1000.0 + moved[1] for one in grams],
+            "cost": [kwh[0] * one / 1000.0 for one in price],
+        }
+        figures: dict[str, Any] = {
+            "start": iso(start_s),
+            "finish": iso(start_s + run.seconds),
+            "currency": self.currency,
+        }
+        for name, (mean, *ends) in each.items():
+            figures[name], figures[f"{name}_interval"] = mean, [min(mean, *ends), max(mean, *ends)]
+        return figures
+
+    def measured(self, start_s: float, end_s: float, it_kwh: float, moved: list[float]) -> dict[str, Any] | None:
+        """Return what so much IT energy caused in a span that has passed, or None until that is known."""
+        wet_c, grams, price = (
+            self.series[n].mean(start_s, end_s) for n in ("wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
+        )
+        if wet_c is None or grams is None:
+            return None
+        kwh = it_kwh * float(self.footprint.overhead(wet_c))
+        return {
+            "start": iso(start_s),
+            "finish": iso(end_s),
+            "energy_kwh": kwh + moved[0],
+            "co2e_kg": kwh * grams / 1000.0 + moved[1],
+            "cost": None if price is None else kwh * price / 1000.0,
+            "currency": self.currency,
+        }

@@ -1,0 +1,85 @@
+"""A Kubernetes scheduler extender. It never leaves a pod without a node."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, Field
+
+from racktwin.api.service import Service
+
+_GPUS = ("nvidia.com/", "amd.com/gpu")
+
+
+class Metadata(BaseModel, extra="allow"):
+    name: Annotated[str, Field(max_length=253)]
+
+
+class Node(BaseModel, extra="allow"):
+    metadata: Metadata
+
+
+class NodeList(BaseModel, extra="allow"):
+    items: list[Node] | None = None
+
+
+class Resources(BaseModel):
+    limits: dict[str, Any] | None = None
+
+
+class Container(BaseModel):
+    resources: Resources = Resources()
+
+
+class PodSpec(BaseModel):
+    containers: list[Container] | None = None
+
+
+class PodObject(BaseModel):
+    spec: PodSpec = PodSpec()
+
+
+class Arguments(BaseModel):
+    """What kube-scheduler sends: `NodeNames` with nodeCacheCapable, and otherwise `Nodes`."""
+
+    Pod: PodObject = PodObject()
+    NodeNames: list[Annotated[str, Field(max_length=253)]] | None = None
+    Nodes: NodeList | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return self.NodeNames or [node.metadata.name for node in (self.Nodes and self.Nodes.items) or ()]
+
+    @property
+    def wants_gpus(self) -> bool:
+        return any(
+            name.startswith(_GPUS) for one in self.Pod.spec.containers or () for name in one.resources.limits or ()
+        )
+
+
+_POD = {"spec": {"containers": [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}]}}
+Asked = Annotated[Arguments, Body(openapi_examples={"pod": {"value": {"Pod": _POD, "NodeNames": ["a", "b"]}}})]
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v1/kubernetes", tags=["kubernetes"])
+
+    @router.post("/filter")
+    def filter_nodes(asked: Asked) -> dict[str, Any]:
+        """Keep a GPU pod off the servers on the drain list, unless there are no others."""
+        drained = service.devices.drained() if asked.wants_gpus else {}
+        failed = {name: drained[name] for name in asked.names if name in drained}
+        failed = failed if len(failed) < len(set(asked.names)) else {}
+        if asked.NodeNames is None and asked.Nodes:
+            kept = [
+                node.model_dump(mode="json") for node in asked.Nodes.items or () if node.metadata.name not in failed
+            ]
+            return {"Nodes": {"items": kept}, "FailedNodes": failed}
+        return {"NodeNames": [name for name in asked.names if name not in failed], "FailedNodes": failed}
+
+    @router.post("/prioritize")
+    def prioritize(asked: Asked) -> list[dict[str, Any]]:
+        """Score nodes from 0 to 10 for a GPU pod: healthy, cool and efficient ones highest."""
+        scores = service.devices.scores(asked.names) if asked.wants_gpus else [0] * len(asked.names)
+        return [{"Host": name, "Score": score} for name, score in zip(asked.names, scores, strict=True)]
+
+    return router

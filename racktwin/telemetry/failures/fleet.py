@@ -1,0 +1,193 @@
+"""A fleet's readings and failures, and the labelled rows that follow from them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from racktwin.errors import InputError
+from racktwin.telemetry.failures.features import WINDOW, Watch, columns
+from racktwin.telemetry.failures.signals import Signal, by_reading, inputs_of, signals_of
+
+DAY_S = 86_400.0
+SIMULATED = "GPU-simulated-"
+"""How the twin's devices are named, so that their data is known for what it is in any file or database."""
+MAX_CELLS = 1_000_000_000
+_PERIODS_S = (60.0, 300.0, 900.0, 3600.0, 10_800.0, 21_600.0, 43_200.0, DAY_S)
+_EPOCH = pd.Timestamp(0, tz="UTC")
+
+
+def seconds(times: pd.Series) -> NDArray[np.float64]:
+    return (pd.to_datetime(times, utc=True) - _EPOCH).dt.total_seconds().to_numpy()
+
+
+def moments(time_s: Any) -> Any:
+    return pd.to_datetime(np.rint(np.asarray(time_s) * 1e3), unit="ms", utc=True).as_unit("us")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Features for each period and device before its failure. `fails_s` and `left_s` are by device."""
+
+    signals: Sequence[Signal]
+    features: NDArray[np.float32]
+    time_s: NDArray[np.float64]
+    device: NDArray[np.int32]
+    fails_s: NDArray[np.float64]
+    left_s: NDArray[np.float64]
+
+    def __getitem__(self, which: NDArray) -> "Rows":
+        return Rows(
+            self.signals, self.features[which], self.time_s[which], self.device[which], self.fails_s, self.left_s
+        )
+
+    def labels(self, horizon_s: float) -> NDArray[np.float32]:
+        """Return 1 where the device fails within the horizon, 0 where it was seen to outlive it, and else NaN."""
+        until_s, fails_s = self.time_s + horizon_s, self.fails_s[self.device]
+        outlived = np.where(np.isfinite(fails_s), fails_s, self.left_s[self.device]) >= until_s
+        return np.where(fails_s <= until_s, 1.0, np.where(outlived, 0.0, np.nan)).astype(np.float32)
+
+    def before(self, end_s: float) -> "Rows":
+        """Return the rows as they could be known at a time: later failures have not happened."""
+        early = self[self.time_s <= end_s]
+        fails_s = np.where(self.fails_s <= end_s, self.fails_s, np.inf)
+        return Rows(self.signals, early.features, early.time_s, early.device, fails_s, np.minimum(self.left_s, end_s))
+
+
+@dataclass(eq=False)
+class Fleet:
+    """Readings with `time`, `device` and any numeric channels; `failure` is 1 where a device fails.
+
+    `events` are further failures, as `time` and `device`. `hosts` says in which server each device sits; by default
+    that is the part of its name before the last slash.
+    """
+
+    frame: pd.DataFrame
+    events: pd.DataFrame | None = None
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    title: str = "the data"
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name in {"time", "device"} - set(self.frame.columns):
+            raise InputError(f"{self.title}: found no column for {name}. Name it with --map {name}=COLUMN.")
+        self.frame = self.frame[self.frame["device"].notna() & (self.frame["device"] != "")]
+        if self.frame.empty:
+            raise InputError(f"{self.title}: no reading names its device. Name that column with --map device=COLUMN.")
+        codes, self.devices = pd.factorize(self.frame["device"].astype(str), sort=True)
+        self.code, self.time_s = codes.astype(np.int32), seconds(self.frame["time"])
+        self.left_s = np.full(len(self.devices), -np.inf)
+        np.maximum.at(self.left_s, self.code, self.time_s)
+        self.fails_s = np.full(len(self.devices), np.inf)
+        if "failure" in self.frame:
+            failed = (self.frame["failure"] > 0).to_numpy()
+            np.minimum.at(self.fails_s, self.code[failed], self.time_s[failed])
+        if self.events is not None:
+            self._take_events(self.events)
+
+    @cached_property
+    def host_names(self) -> pd.Index:
+        return self.devices.map(lambda name: self.hosts.get(name) or name.rpartition("/")[0] or name)
+
+    def _take_events(self, events: pd.DataFrame) -> None:
+        numbers = np.arange(len(self.devices))
+        names = pd.DataFrame({"device": [*self.devices, *self.host_names], "code": [*numbers, *numbers]})
+        named = events["device"].astype(str)
+        hits = pd.DataFrame({"device": named, "time_s": seconds(events["time"])}).merge(names.drop_duplicates())
+        if len(events) and hits.empty:
+            raise InputError(
+                f"No failure event names a device of {self.title}: events have names such as {named.iloc[0]!r}, and "
+                f"readings such as {self.devices[0]!r}. Choose the column with --map device=COLUMN."
+            )
+        first_s = np.full(len(self.devices), np.inf)
+        np.minimum.at(first_s, self.code, self.time_s)
+        early = hits["time_s"] < first_s[hits["code"]]
+        np.minimum.at(self.fails_s, hits["code"][~early], hits["time_s"][~early])
+        for count, what in (
+            ((~named.isin(names["device"])).sum(), "name no device that has readings, and are left out"),
+            (early.sum(), "lie before their device's first reading, and are left out"),
+            ((named.isin(self.host_names) & ~named.isin(self.devices)).sum(), "name a host, and count for all in it"),
+        ):
+            self.notes += [f"{count:,} failure events {what}"] if count else []
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.devices.str.contains(SIMULATED, regex=False).any())
+
+    @property
+    def channels(self) -> list[str]:
+        numeric = self.frame.select_dtypes(["number", "bool"])
+        return [name for name in numeric.columns if name not in ("time", "device") and numeric[name].notna().any()]
+
+    @property
+    def signals(self) -> list[Signal]:
+        if not (signals := signals_of(self.channels)):
+            raise InputError(f"{self.title}: found no numbers that describe a device. Name one with --map NAME=COLUMN.")
+        return signals
+
+    def period_s(self, horizon_s: float) -> float:
+        """Return a round period of which about `WINDOW` make the horizon, but no shorter than the readings' step."""
+        some = self.code % max(len(self.devices) // 200, 1) == 0
+        order = np.lexsort((self.time_s[some], self.code[some]))
+        steps_s = np.diff(self.time_s[some][order])[np.diff(self.code[some][order]) == 0]
+        step_s = float(np.median(steps_s)) if len(steps_s) else DAY_S
+        if step_s > 1.1 * DAY_S:
+            return round(step_s / DAY_S) * DAY_S
+        fitting_s = max((one for one in _PERIODS_S if one <= horizon_s / WINDOW), default=0.0)
+        return min(one for one in _PERIODS_S if one >= max(fitting_s, step_s / 1.1))
+
+    def _periods(self, signals: Sequence[Signal], period_s: float) -> Iterator[tuple[float, NDArray, NDArray]]:
+        """Yield each period's last time, its devices that have not failed by then, and their features."""
+        usable = np.flatnonzero(self.time_s < self.fails_s[self.code])
+        usable = usable[np.argsort(self.time_s[usable], kind="stable")]
+        number = np.floor(self.time_s[usable] / period_s)
+        readings = {signal: by_reading(signal, self.frame) for signal in inputs_of(signals)}
+        watch, before = Watch(signals, pd.factorize(self.host_names)[0]), None
+        nobody = {signal.name: np.zeros(0) for signal in readings}
+        for part in np.split(usable, np.flatnonzero(np.diff(number)) + 1) if len(usable) else ():
+            now_s = self.time_s[part[-1]]
+            for _ in range(0 if before is None else min(int(now_s // period_s - before) - 1, WINDOW)):
+                watch.see(nobody, np.zeros(0, int))
+            devices, which = np.unique(self.code[part], return_inverse=True)
+            values = {signal.name: _merged(signal, readings[signal][part], which) for signal in readings}
+            features, alive, before = watch.see(values, devices), self.fails_s[devices] > now_s, now_s // period_s
+            yield now_s, devices[alive], features[alive]
+
+    def rows(self, signals: Sequence[Signal], period_s: float, since_s: float = -np.inf) -> Rows:
+        """Return features for each period and device. Readings at and after a device's failure are never used."""
+        needed = dict.fromkeys(channel for signal in signals for channel in signal.channels)
+        if missing := [name for name in needed if name not in self.frame]:
+            raise InputError(
+                f"{self.title}: the model needs {', '.join(missing)}, which the data lacks. "
+                f"Name the column with --map {missing[0]}=COLUMN, or train on the columns that you have."
+            )
+        wanted = self.time_s >= since_s - period_s
+        most = len(pd.unique(np.floor(self.time_s[wanted] / period_s) * len(self.devices) + self.code[wanted]))
+        if most * (width := len(columns(signals))) > MAX_CELLS:
+            raise InputError(f"{self.title}: over the limit of {MAX_CELLS:,} feature values. Give fewer --days.")
+        features, time_s, device = np.empty((most, width), np.float32), np.empty(most), np.empty(most, np.int32)
+        end = 0
+        for now_s, devices, made in self._periods(signals, period_s):
+            if now_s >= since_s:
+                at, end = slice(end, end + len(devices)), end + len(devices)
+                features[at], time_s[at], device[at] = made, now_s, devices
+        return Rows(signals, features[:end], time_s[:end], device[:end], self.fails_s, self.left_s)
+
+    def latest(self, signals: Sequence[Signal], period_s: float) -> Rows:
+        """Return the last row of each device that has not failed, and has reported within the features' window."""
+        rows = self.rows(signals, period_s, self.time_s.max() - WINDOW * period_s)
+        return rows[~pd.Index(rows.device).duplicated(keep="last") & np.isinf(self.fails_s[rows.device])]
+
+
+def _merged(signal: Signal, values: NDArray, which: NDArray) -> NDArray:
+    """Return one value for each device from its readings in a period: events add up, and errors take their highest."""
+    if signal.role == "error":
+        highest = np.full(which.max() + 1, np.nan)
+        np.fmax.at(highest, which, values)
+        return highest
+    total, count = np.bincount(which, np.nan_to_num(values)), np.bincount(which, np.isfinite(values))
+    return total if signal.role == "event" else np.where(count > 0, total / np.maximum(count, 1), np.nan)

@@ -1,0 +1,119 @@
+"""How good a ranking of device-periods is: by row for precision and recall, and by device for alarms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse, stats
+from sklearn.metrics import precision_recall_curve, roc_auc_score
+
+from racktwin.telemetry.failures.fleet import DAY_S, Rows
+
+_RESAMPLES, _CURVE_POINTS = 200, 200
+
+
+def share_interval(hits: int, count: int) -> list[float]:
+    """Return Wilson's 95% interval."""
+    return list(map(float, stats.binomtest(hits, count).proportion_ci(method="wilson"))) if count else [0.0, 1.0]
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Scores of rows. A failure is found if its device alarms within the horizon before it; a false alarm is a device
+    that never fails and alarms at any time."""
+
+    rows: Rows
+    horizon_s: float
+    scores: NDArray
+
+    @cached_property
+    def labels(self) -> NDArray:
+        return self.rows.labels(self.horizon_s)
+
+    @cached_property
+    def peaks(self) -> tuple[NDArray, NDArray]:
+        """Return the highest score of each failed device within the horizon, and of each device that never fails."""
+        scores, device = pd.Series(self.scores), self.rows.device
+        failing, sound = self.labels == 1, np.isinf(self.rows.fails_s[device])
+        highest = [scores[some].groupby(device[some]).max().to_numpy() for some in (failing, sound)]
+        return highest[0], highest[1]
+
+    def threshold(self, budget: float = 0.01, miss_cost: float | None = None) -> float:
+        """Return the score above which to alarm: within a share of false alarms, or at the least cost."""
+        failed, sound = (np.sort(peaks) for peaks in self.peaks)
+        if miss_cost is None:
+            return float(sound[-1 - int(budget * len(sound))]) if len(sound) else 0.0
+        tried = np.unique(np.concatenate([[0.0], failed, sound]))
+        cost = miss_cost * np.searchsorted(failed, tried, "right") - np.searchsorted(sound, tried, "right")
+        return float(tried[len(tried) - 1 - np.argmin(cost[::-1])])
+
+    def alarms(self, threshold: float) -> dict[str, Any]:
+        """Return recall, false alarms and lead times, where a score above the threshold is an alarm."""
+        failed, sound = self.peaks
+        found, false = int((failed > threshold).sum()), int((sound > threshold).sum())
+        warned = (self.labels == 1) & (self.scores > threshold)
+        ahead_s = self.rows.fails_s[self.rows.device[warned]] - self.rows.time_s[warned]
+        lead_days = pd.Series(ahead_s / DAY_S).groupby(self.rows.device[warned]).max()
+        return {
+            "failures": len(failed),
+            "found": found,
+            "recall": found / max(len(failed), 1),
+            "recall_interval": share_interval(found, len(failed)),
+            "false_alarms": false,
+            "false_alarm_share": false / max(len(sound), 1),
+            "false_alarm_interval": share_interval(false, len(sound)),
+            "median_lead_days": float(lead_days.median()) if found else None,
+            "lead_days": sorted(lead_days.round(3).tolist()),
+        }
+
+    def _precision_areas(self, resamples: int) -> NDArray:
+        """Return the average precision, and then that of each resample of whole devices."""
+        known = np.flatnonzero(~np.isnan(self.labels))
+        failing, device, scores = self.labels[known] == 1, self.rows.device[known], self.scores[known]
+        steps = np.unique(scores[failing])
+        step, rng, areas = len(steps) - np.searchsorted(steps, scores, "right"), np.random.default_rng(0), []
+        shape = (len(steps) + 1, len(self.rows.fails_s))
+        rows, failing_rows = (
+            sparse.csr_array((one.astype(float), (step, device)), shape) for one in (failing | True, failing)
+        )
+        for at in range(resamples + 1):
+            weight = rng.poisson(size=shape[1]) if at else np.ones(shape[1])
+            hits, above = failing_rows @ weight, (rows @ weight).cumsum()
+            areas.append(hits @ (hits.cumsum() / np.maximum(above, 1)) / max(hits.sum(), 1))
+        return np.array(areas)
+
+    @property
+    def average_precision(self) -> float:
+        return float(self._precision_areas(0)[0])
+
+    def ranking(self, budget: float = 0.01) -> dict[str, Any]:
+        """Return figures that need no threshold from elsewhere, over the rows whose label is known."""
+        known, areas = ~np.isnan(self.labels), self._precision_areas(_RESAMPLES)
+        labels, scores, at_budget = self.labels[known], self.scores[known], self.alarms(self.threshold(budget))
+        precision, recall, _ = precision_recall_curve(labels, scores, drop_intermediate=True)
+        shown = np.unique(np.searchsorted(-recall[:-1], -np.linspace(0.0, 1.0, _CURVE_POINTS), "right") - 1)
+        return {
+            "pr_auc": float(areas[0]),
+            "pr_auc_interval": np.quantile(areas, [0.025, 0.975]).tolist(),
+            "roc_auc": float(roc_auc_score(labels, scores)),
+            "chance": float(labels.mean()),
+            "recall_at_budget": at_budget["recall"],
+            "recall_at_budget_interval": at_budget["recall_interval"],
+            "curve": {"recall": recall[shown].round(4).tolist(), "precision": precision[shown].round(5).tolist()},
+        }
+
+    @cached_property
+    def settled(self) -> NDArray[np.bool_]:
+        """Say which rows' horizons end within the data. Of later rows only the failures are known."""
+        known = ~np.isnan(self.labels)
+        early = known & (self.rows.time_s + self.horizon_s <= self.rows.left_s.max())
+        return early if len(np.unique(self.labels[early])) == 2 else known
+
+    def calibration(self) -> list[dict[str, float]]:
+        """Return the mean risk and the share that failed, in bands of risk that each span a factor of about three."""
+        rows = pd.DataFrame({"risk": self.scores, "failed": self.labels}).astype(float)[self.settled]
+        bands = rows.groupby(np.floor(2.0 * np.log10(rows["risk"].clip(1e-4, 0.999))))
+        return bands.mean().assign(rows=bands.size()).to_dict("records")

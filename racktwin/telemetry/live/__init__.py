@@ -1,0 +1,1 @@
+"""Inputs that keep changing while a service runs, and their forecasts from the present on."""

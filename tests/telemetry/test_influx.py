@@ -1,0 +1,405 @@
+"""Against a real InfluxDB 1.6, and against stand-ins that have the documented shapes of 2.x and 3."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from racktwin.errors import InputError
+from racktwin.telemetry import read, read_telemetry
+from racktwin.telemetry.influx import Server, pull, push
+from racktwin.telemetry.influx import server as server_module
+from tests import influxd
+from tests.influxd import PASSWORD, TOKEN
+
+START = pd.Timestamp("2024-05-01", tz="UTC")
+NS, MINUTE = START.value, 60 * 10**9
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(server_module, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.delenv("INFLUX_TOKEN", raising=False)
+    monkeypatch.delenv("INFLUX_ORG", raising=False)
+
+
+@pytest.fixture(scope="module")
+def influx(tmp_path_factory):
+    if not shutil.which("influxd"):
+        pytest.skip("needs influxd on PATH")
+    with influxd.running(tmp_path_factory.mktemp("influx")) as server:
+        yield server
+
+
+@pytest.fixture
+def pulled(influx, tmp_path):
+    def pulled(bucket, **options):
+        account = pull(
+            Server(influx.url, bucket, TOKEN), tmp_path / "out.parquet", **{"start": START, "days": 1} | options
+        )
+        return pd.read_parquet(tmp_path / "out.parquet"), account
+
+    return pulled
+
+
+def gpu_frame(devices, rows=3, step="min"):
+    index = pd.MultiIndex.from_product(
+        [pd.date_range(START, periods=rows, freq=step, unit="us"), sorted(devices)], names=["time", "device"]
+    )
+    return pd.DataFrame({"gpu_w": np.random.default_rng(0).uniform(70, 700, len(index))}, index).reset_index()
+
+
+def test_a_run_pushed_pulled_and_replayed_comes_back_the_same(influx, tmp_path):
+    place = f"--url {influx.url} --bucket {influx.bucket()}"
+
+    def racktwin(line):
+        command = [sys.executable, "-m", "racktwin", *line.split(), "--json"]
+        done = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"INFLUX_TOKEN": TOKEN}
+        )
+        assert done.returncode == 0 and PASSWORD not in done.stdout + done.stderr, done.stderr
+        return json.loads(done.stdout)
+
+    racktwin("simulate hybrid-40kw --start 2024-05-01 --days 2 --out run")
+    rows = [racktwin(f"telemetry push run {place}")["rows"] for _ in range(2)]
+    rows.append(racktwin(f"telemetry pull {place} --start 2024-05-01 --days 3 --out pulled.parquet")["rows"])
+    errors = racktwin(f"replay hybrid-40kw --telemetry {place.replace('--url ', '')} --start 2024-05-01 --out again")[
+        "errors"
+    ]
+
+    run, copy = (pd.read_parquet(tmp_path / name) for name in ("run/series.parquet", "pulled.parquet"))
+    assert rows == [576] * 3 and (copy["time"] == run["time"]).all()
+    assert all(
+        (copy[name] == run[name]).all() for name in ("facility_kw", "it_kw", "cooling_kw", "wet_bulb_c", "gpu_util")
+    )
+    assert errors["facility_kw"]["cv_rmse"] < 0.002 and errors["cooling_kw"]["cv_rmse"] < 0.02
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+DCGM = {"POWER_USAGE": 400.5, "GPU_UTIL": 80, "GPU_TEMP": 61, "TOTAL_ENERGY_CONSUMPTION": 5000}
+EXPECTED = {"device": "GPU-a", "gpu_w": 400.5, "gpu_util": 0.8, "gpu_c": 61}
+
+
+@pytest.mark.parametrize(
+    ("lines", "layout", "expected"),
+    [
+        (
+            [
+                f"DCGM_FI_DEV_{n},UUID=GPU-a,gpu=0,Hostname=n1 {'counter' if 'ENERGY' in n else 'gauge'}={v}"
+                for n, v in DCGM.items()
+            ],
+            "version 1",
+            EXPECTED | {"gpu_energy_j": 5},
+        ),
+        (
+            [f"prometheus,UUID=GPU-a,hostname=n1 DCGM_FI_DEV_{n}={v}" for n, v in DCGM.items()],
+            "version 2",
+            EXPECTED | {"gpu_energy_j": 5},
+        ),
+        (
+            [
+                "nvidia_smi,uuid=GPU-a,pstate=P0 "
+                'power_draw=400.5,utilization_gpu=80i,temperature_gpu=61i,remapped_rows_pending="No"'
+            ],
+            "nvidia_smi",
+            EXPECTED,
+        ),
+        (
+            [
+                "ipmi_sensor,host=n1,name=inlet_temp,unit=degrees_c value=23",
+                "ipmi_sensor,host=n1,name=pwr_consumption,unit=watts value=5100",
+                "ipmi_sensor,host=n1,name=inlet_ok value=0",
+            ],
+            "IPMI",
+            {"device": "n1", "inlet_c": 23, "server_w": 5100},
+        ),
+        (
+            [
+                "redfish_power_powercontrol,source=n1 power_consumed_watts=5100",
+                "redfish_thermal_temperatures,source=n1,name=System\\ Inlet reading_celsius=23",
+                "redfish_thermal_temperatures,source=n1,name=CPU1 reading_celsius=63",
+            ],
+            "Redfish",
+            {"device": "n1", "inlet_c": 23, "server_w": 5100},
+        ),
+        (
+            ["upsd,ups_name=a load_percent=40i,real_power=81000,battery_charge_percent=100i"],
+            "UPS",
+            {"device": "a", "ups_kw": 81, "ups_load": 0.4, "battery_share": 1},
+        ),
+        (
+            [
+                "smart_attribute,serial_no=Z1,id=5 raw_value=8i,value=100i",
+                "smart_attribute,serial_no=Z1,id=197 raw_value=2i",
+            ],
+            "SMART",
+            {"device": "Z1", "smart_5_raw": 8, "smart_197_raw": 2},
+        ),
+    ],
+)
+def test_each_telegraf_layout_is_found_on_the_server_and_in_a_file(influx, pulled, write, lines, layout, expected):
+    lines = [f"{line} {NS}" for line in (*lines, "cpu,host=n1 usage_idle=3")]
+
+    frame, account = pulled(influx.bucket(*lines))
+
+    assert layout in account["layouts"][0] and "cpu.usage_idle" in account["ignored"]
+    for found in (frame, read(write("\n".join(lines), "export.lp")).frame):
+        assert found.drop(columns="time").to_dict("records") == [pytest.approx(expected)]
+
+
+def test_means_leave_out_blank_markers_and_count_a_mig_gpu_once(influx, pulled):
+    watts = [300, 9223372036854775794, 500, 400, 400] + [140737488355328] * 5 + [200]
+    lines = [
+        f"DCGM_FI_DEV_POWER_USAGE,UUID=a,GPU_I_ID={part} gauge={w} {NS + at * MINUTE}"
+        for at, w in enumerate(watts)
+        for part in (1, 2)
+    ]
+
+    frame, account = pulled(influx.bucket(*lines))
+
+    assert frame["gpu_w"].tolist() == [400, 200] and frame["time"].diff().iloc[1] == pd.Timedelta(minutes=10)
+    assert list(account["cleaned"].values()) == [12]
+
+
+def test_windows_lose_and_repeat_nothing_and_gaps_are_reported(influx, pulled, monkeypatch):
+    monkeypatch.setattr("racktwin.telemetry.influx.pulling._WINDOW_POINTS", 500)
+    frame, bucket = gpu_frame(["a", "b"], 3000), influx.bucket()
+    frame = frame[
+        (frame["device"] == "a") | ~frame["time"].between("2024-05-02 00:00Z", "2024-05-02 02:59Z")
+    ].reset_index(drop=True)
+    push(Server(influx.url, bucket, TOKEN), frame)
+
+    copy, account = pulled(bucket, days=3)
+    hourly = pulled(bucket, days=3, every_s=3600)[0]
+
+    pd.testing.assert_frame_equal(copy, frame, check_exact=True)
+    assert (account["devices"], account["step_s"], account["gaps"]["count"], account["gaps"]["device_hours"]) == (
+        2,
+        60,
+        1,
+        3,
+    )
+    assert hourly["gpu_w"].tolist() == pytest.approx(
+        frame.groupby([frame["time"].dt.floor("h"), "device"])["gpu_w"].mean().tolist()
+    )
+
+
+def test_odd_device_names_survive(influx, pulled):
+    names = [
+        'say "hi"',
+        "it's",
+        "a,b=c d",
+        "back\\slash",
+        "ends\\",
+        "two\\\\",
+        "a\\,b",
+        "a\\ b",
+        "100%",
+        "%5C",
+        "line\nbreak",
+        "tab\t",
+        "стойка-7",
+        "机架",
+    ]
+    frame, bucket = gpu_frame(names), influx.bucket()
+
+    push(Server(influx.url, bucket, TOKEN), frame)
+
+    pd.testing.assert_frame_equal(pulled(bucket)[0], frame)
+
+
+def test_names_in_a_map_or_on_the_server_cannot_change_a_query(influx, pulled):
+    victim = influx.bucket(f"racktwin it_kw=1 {NS}")
+    measurement, tag, value = f'pdu"; DROP DATABASE {victim}; --', 'r"ack\\x', "x' OR 'a'='a"
+    escaped = [name.replace(" ", "\\ ") for name in (measurement, tag, value.replace("=", "\\="))]
+    bucket = influx.bucket(
+        f"{escaped[0]},{escaped[1]}={escaped[2]} мощность=7000 {NS}", f"{escaped[0]},{escaped[1]}=other мощность=1 {NS}"
+    )
+
+    frame = pulled(bucket, map={"it_kw": f"{measurement}.мощность{{{tag}={value}}}:W"})[0]
+    with pytest.raises(InputError, match="no such bucket"):
+        pulled(f'{bucket}"; DROP DATABASE {victim}')
+
+    assert frame["it_kw"].tolist() == [7] and pulled(victim)[0]["it_kw"].tolist() == [1]
+
+
+def test_a_wrong_token_and_a_missing_bucket_are_clear_errors(influx, tmp_path):
+    bucket, frame = influx.bucket(f"racktwin it_kw=1 {NS}"), gpu_frame(["a"])
+    cases = [
+        (Server(influx.url, bucket, "admin:wr0ng"), "token was refused"),
+        (Server(influx.url, bucket), "token is needed"),
+        (Server(influx.url, "nowhere", TOKEN), "no such bucket"),
+    ]
+
+    for server, words in cases:
+        for action in (lambda s: pull(s, tmp_path / "out.parquet", start=START), lambda s: push(s, frame)):
+            with pytest.raises(InputError, match=words) as error:
+                action(server)
+            assert "wr0ng" not in str(error.value) and PASSWORD not in str(error.value)
+    with pytest.raises(InputError, match="no telemetry in the 7 days from 2020-01-01"):
+        pull(Server(influx.url, bucket, TOKEN), tmp_path / "out.parquet", start="2020-01-01")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_password_in_the_address_is_used_and_never_shown(influx):
+    url = influx.url.replace("//", f"//{TOKEN}@")
+
+    reading = read_telemetry(url, bucket=influx.bucket(f"racktwin it_kw=1 {NS}"), start=START)
+
+    assert len(reading.frame) == 1 and PASSWORD not in json.dumps([reading.title, reading.summary()])
+
+
+def test_a_partial_write_is_an_error(influx):
+    bucket = influx.bucket(f"racktwin,device=a gpu_w=3i {NS}")
+
+    with pytest.raises(InputError, match=r"only part of a write.*field type conflict"):
+        push(Server(influx.url, bucket, TOKEN), gpu_frame(["a"]))
+
+
+@pytest.fixture(scope="module")
+def stored(influx, tmp_path_factory):
+    """The folder of a stopped server that holds 400,000 points in a quarter of an hour."""
+    folder = tmp_path_factory.mktemp("stored")
+    with influxd.running(folder) as server:
+        push(Server(server.url, server.bucket(), TOKEN), gpu_frame(["a", "b"], 200_000, "ms"))
+    return folder
+
+
+def test_a_timeout_in_mid_reply_is_an_error_and_never_a_short_result(stored, tmp_path):
+    with influxd.running(stored, timeout="60ms") as slow:
+        server, chunks = Server(slow.url, "b1", TOKEN), []
+        with pytest.raises(InputError, match=r"timeout|interrupted"):
+            chunks.extend(server.query("SELECT gpu_w FROM racktwin"))
+        try:
+            rows = pull(server, tmp_path / "out.parquet", start=START, days=1)["rows"]
+        except InputError as error:
+            assert "Gave up" in str(error) and not list(tmp_path.iterdir())
+        else:
+            assert rows == 400_000
+    assert sum(len(chunk["values"]) for chunk in chunks) < 400_000
+
+
+def test_a_server_killed_in_mid_reply_is_an_error_and_the_last_file_stays(stored, tmp_path):
+    (tmp_path / "out.parquet").write_text("earlier")
+    with influxd.running(stored) as doomed:
+
+        class Killing(Server):
+            def query(self, statement, params=None):
+                for series in super().query(statement, params):
+                    if statement.startswith("SELECT"):
+                        doomed.process.kill()
+                    yield series
+
+        with pytest.raises(InputError, match="Is the server running"):
+            pull(Killing(doomed.url, "b1", TOKEN), tmp_path / "out.parquet", start=START, days=1)
+
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture
+def stand_in():
+    """A server that records requests, and answers as the 2.x and 3 references say. `trouble` comes first."""
+    seen, settings = [], {"version": "", "trouble": []}
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            url = urlsplit(self.path)
+            query, status, body = dict(parse_qsl(url.query)), 204, b""
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            seen.append({"path": url.path, "query": query, "token": self.headers["Authorization"], "body": sent})
+            if url.path != "/ping" and settings["trouble"]:
+                status, body = settings["trouble"].pop(0)
+            elif url.path == "/query":
+                first = json.loads(query.get("params", "{}")).get("start", "").startswith("2024-05-01T00:00:00")
+                values = [["it_kw", "float"]] if "FIELD" in query["q"] else [[NS // 1000, 5.5]] if first else None
+                result = {"statement_id": 0} | ({"series": [{"name": "racktwin", "values": values}]} if values else {})
+                status, body = 200, json.dumps({"results": [result]}).encode()
+            self.send_response(status)
+            self.send_header("X-Influxdb-Version", settings["version"])
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST = answer
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{http.server_port}", seen, settings
+        http.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("version", "place", "write"),
+    [
+        ("v2.7.11", {"db": "site", "rp": "year"}, {"bucket": "site/year", "org": "ops", "precision": "ns"}),
+        ("3.2.0", {"db": "site/year"}, {"bucket": "site/year", "org": "ops", "precision": "ns"}),
+    ],
+)
+def test_requests_have_the_documented_shapes_of_2_and_3(stand_in, tmp_path, version, place, write):
+    url, seen, settings = stand_in
+    settings["version"], server = version, Server(url, "site/year", "s3cret==", "ops")
+
+    push(server, pd.DataFrame({"time": [START], "it_kw": [70.0]}))
+    rows = pull(server, tmp_path / "out.parquet", start=START, days=10)["rows"]
+
+    queries = [request["query"] for request in seen if request["path"] == "/query"]
+    spans = [
+        np.diff(pd.to_datetime(list(json.loads(query["params"]).values())))[0] for query in queries if "params" in query
+    ]
+    assert rows == 1 and {request["token"] for request in seen} == {"Token s3cret=="}
+    assert [(r["query"], r["body"]) for r in seen if r["path"] == "/api/v2/write"] == [
+        (write, f"racktwin it_kw=70.0 {NS}")
+    ]
+    assert all({key: query.get(key) for key in ("db", "rp")} == {"rp": None} | place for query in queries)
+    # 3 Core refuses long spans, and lacks these.
+    assert max(spans) <= pd.Timedelta(days=1) and not any(
+        word in query["q"] for query in queries for word in ("SLIMIT", "SERIES", "DATABASES")
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (
+            (422, b'{"code": "unprocessable entity", "message": "failure writing points to database: partial write"}'),
+            "only part of a write",
+        ),
+        ((404, b'{"code": "not found", "message": "bucket \\"site\\" not found"}'), "no such bucket"),
+        ((401, b'{"code": "unauthorized", "message": "s3cret is unauthorized"}'), r"refused \(\*\*\* is"),
+    ],
+)
+def test_the_errors_of_2_are_understood(stand_in, reply, words):
+    url, _, settings = stand_in
+    settings["trouble"] = [reply]
+
+    with pytest.raises(InputError, match=words):
+        push(Server(url, "site", "s3cret", "ops"), gpu_frame(["a"]))
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        (503, b"busy"),
+        (200, b'{"results": [{"partial": true, "series": [{"name": "x", "values": [["y"]]}]}]}\n'),
+        (200, b'{"results": [{"ser'),
+        (200, b""),
+    ],
+)
+def test_a_passing_failure_or_a_reply_cut_short_is_tried_again(stand_in, tmp_path, trouble):
+    url, _, settings = stand_in
+    settings["trouble"] = [trouble] * 2
+
+    account = pull(Server(url, "site"), tmp_path / "out.parquet", start=START, days=1)
+
+    assert account["rows"] == 1 and not account["ignored"]
