@@ -3,6 +3,8 @@
     RACKTWIN_DATA=... python benchmarks/fortnight.py [START ...]
 
 Each job is booked as it is submitted, uncapped, and finished when it ends. The twins then meter what was advised.
+The API is told each job's duration, and in a second run its time limit, which is 1 to 3 times that and all that
+`evaluate` knows. Each site has SERVERS servers, 32 by default.
 """
 
 import heapq
@@ -80,7 +82,7 @@ def advised(client, jobs, start, told):
     return pd.DataFrame.from_dict(placed, orient="index", columns=["site", "start_s"]).sort_index()
 
 
-def fortnight(start, servers=128, told="limit_s"):
+def fortnight(start, servers, told):
     """Return the share of the facilities' carbon that `evaluate` saves and the API does, and the API's late share."""
     with tempfile.TemporaryDirectory() as folder:
         write_scenario(path := Path(folder, "sites.toml"), start, servers)
@@ -109,8 +111,10 @@ def fortnight(start, servers=128, told="limit_s"):
 
 if __name__ == "__main__":
     for start in sys.argv[1:] or ("2023-03-06", "2023-09-04"):
-        said, saved, late, count = fortnight(start)
-        print(
-            f"{start}: evaluate {said:.2%}, API {saved:.2%}: {saved / said:.2f} x (target 0.9 to 1.1); {late:.1%} of "
-            f"{count:,} jobs late"
-        )
+        for told, name in (("work_s", "durations"), ("limit_s", "time limits")):
+            said, saved, late, count = fortnight(start, int(os.environ.get("SERVERS", 32)), told)
+            print(
+                f"{start}, told {name}: evaluate {said:.2%}, API {saved:.2%}: {saved / said:.2f} x "
+                f"(target 0.9 to 1.1); {late:.1%} of {count:,} jobs late",
+                flush=True,
+            )

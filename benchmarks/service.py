@@ -1,4 +1,4 @@
-"""The service's speed with one worker, beside an empty FastAPI route in the same server: python benchmarks/service.py"""
+"""One worker's speed, beside an empty FastAPI route in the same server: python benchmarks/service.py"""
 
 import json
 import multiprocessing

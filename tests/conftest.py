@@ -1,12 +1,12 @@
 import json
 import os
-import shlex
-import subprocess
-import sys
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.commands import forked
 
 settings.register_profile(
     "seeded", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -40,10 +40,28 @@ def racktwin(tmp_path):
     """Run a command as a user does. It returns the JSON, the text, or for status 2 the error."""
 
     def run(line, status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "racktwin", *shlex.split(line)], cwd=tmp_path, capture_output=True, text=True
-        )
+        done = forked(line, tmp_path)
         assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in line else done.stdout
 
     return run
+
+
+def pytest_sessionfinish(session):
+    """Where everything is meant to be installed, a skip is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("RACKTWIN_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nTests were skipped, which RACKTWIN_NO_SKIPS makes a failure.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

@@ -18,6 +18,7 @@ from racktwin.envs.making import episodes_for
 from racktwin.envs.placement import FleetEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
+from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
 from racktwin.twin.inputs import DAY_S
 from racktwin.twin.simulation import Progress, part_of
@@ -58,15 +59,14 @@ def _batch(task: Task, period: Period, count: int, longest_days: float) -> tuple
 
 
 def _run(
-    batch: Episodes, starts_s: NDArray, policies: list[Policy], seed: int, keep: bool, tell: Progress
+    batch: Episodes, starts_s: NDArray, policies: list[Policy], seed: int, keep: bool, runner: Runner, tell: Progress
 ) -> tuple[list[scores.Score], list[Rollout]]:
-    rollouts, rows = list[Rollout](), list[scores.Score]()
-    for policy in policies:
-        rollouts.append(roll_out(batch, policy, starts_s, seed + np.arange(batch.worlds), keep))
+    cases = [(batch, policy, starts_s, seed + np.arange(batch.worlds), keep) for policy in policies]
+    rollouts, rows = runner.all(roll_out, cases, tell), list[scores.Score]()
+    for policy, rollout in zip(policies, rollouts, strict=True):
         taken = sum(row["name"].partition(" #")[0] == policy.name for row in rows)
         name = f"{policy.name} #{taken + 1}" if taken else policy.name
-        rows.append(scores.score(batch.task, name, policy.kind, rollouts[-1], rollouts[0]))
-        tell(len(rollouts) / len(policies))
+        rows.append(scores.score(batch.task, name, policy.kind, rollout, rollouts[0]))
     return rows, rollouts
 
 
@@ -93,7 +93,7 @@ def _add_bound(batch: FleetEpisodes, starts_s: NDArray, rows: list[scores.Score]
 
 
 def _shifted(
-    task: Task, period: Period, policies: list[Policy], count: int, seed: int, progress: Progress
+    task: Task, period: Period, policies: list[Policy], count: int, seed: int, runner: Runner, progress: Progress
 ) -> list[dict[str, Any]]:
     results, wanted = [], [name for name, (tasks, _, _) in SHIFTS.items() if task.name in tasks]
     for at, name in enumerate(wanted):
@@ -103,7 +103,13 @@ def _shifted(
                 task, shifted, min(count, _SHIFTED_EPISODES), _SHIFTED_SHARE * LONGEST_DAYS[task.name]
             )
             rows = _run(
-                batch, starts_s, policies, seed, False, part_of(progress, at / len(wanted), (at + 1) / len(wanted))
+                batch,
+                starts_s,
+                policies,
+                seed,
+                False,
+                runner,
+                part_of(progress, at / len(wanted), (at + 1) / len(wanted)),
             )[0]
             described = {
                 "name": name,
@@ -156,6 +162,7 @@ def evaluate(
     shifts: bool = False,
     bound: bool = True,
     seed: int = 0,
+    runner: Runner = SERIAL,
     progress: Progress | None = None,
 ) -> Evaluation:
     """Run the default and each policy through the same episodes, which do not overlap: 24, or 12 in a short period.
@@ -177,7 +184,7 @@ def evaluate(
     count = (24 if period.duration_s >= 12 * longest_days * DAY_S else 12) if episodes is None else episodes
     batch, starts_s = _batch(task, period, count, longest_days)
     everyone, main_share = [default_policy(task), *policies], 0.6 if shifts else 1.0
-    rows, rollouts = _run(batch, starts_s, everyone, seed, True, part_of(progress, 0.0, main_share))
+    rows, rollouts = _run(batch, starts_s, everyone, seed, True, runner, part_of(progress, 0.0, main_share))
     for row, rollout in zip(rows, rollouts, strict=True):
         row["mean_controls"] = task.to_controls(rollout.steps["actions"].mean(axis=(0, 1)))
         row["better_than"] = {other["name"]: scores.lead(row, other) for other in rows if other is not row}
@@ -197,7 +204,9 @@ def evaluate(
         "weights": task.weights,
         "policies": rows,
         "verdict": scores.verdict(rows),
-        "shifts": _shifted(task, period, everyone, count, seed, part_of(progress, main_share, 1.0)) if shifts else [],
+        "shifts": _shifted(task, period, everyone, count, seed, runner, part_of(progress, main_share, 1.0))
+        if shifts
+        else [],
         "inputs": period.described(),
         "warnings": _cautions(batch, policies),
     }

@@ -1,5 +1,6 @@
 """Training a policy with stable-baselines3."""
 
+import json
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -39,6 +40,13 @@ def _plan(practice: Practice, period: Period, algorithm: str, steps: int) -> dic
         "end": period.end.isoformat(),
         "inputs": period.described(),
     }
+
+
+def is_trained(network: Network, period: Period, *, algorithm: str, steps: int | None, seed: int) -> bool:
+    """Say whether a policy is what `train` would make of these arguments."""
+    practice = Practice(network.task, period, seed)
+    plan = _plan(practice, period, algorithm, steps or practice.settings[algorithm]["steps"])
+    return all(network.record.get(key) == value for key, value in json.loads(json.dumps(plan)).items())
 
 
 def _begin(practice: Practice, plan: dict[str, Any], tuned: Tuned) -> Checkpoint:

@@ -16,10 +16,12 @@ from racktwin.cli import (
     failures,
     init,
     inspect,
+    plan,
     recommend,
     replay,
     serve,
     simulate,
+    sweep,
     telemetry,
     train,
 )
@@ -40,8 +42,10 @@ for module in (
     calibrate,
     serve,
     recommend,
+    sweep,
 ):
     app.command(module.__name__.rpartition(".")[2])(module.command)
+app.add_typer(plan.app, name="plan")
 app.add_typer(telemetry.app, name="telemetry")
 app.add_typer(failures.app, name="failures")
 

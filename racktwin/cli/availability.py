@@ -8,8 +8,10 @@ import typer
 from racktwin.cli import options, output
 
 
+@options.with_flags(spread=options.Spread)
 def command(
     source: options.Source,
+    spread: options.Spread,
     years: Annotated[int, typer.Option(help="Site-years to simulate.")] = 100_000,
     set: options.Set = None,
     site: options.SiteName = None,
@@ -25,7 +27,9 @@ def command(
 
     built, _ = load_scenario(source, it_load=0.0, settings=options.settings(set)).choose(site).only()
     with output.stages() as stage:
-        summary = compare_redundancy(built, years, seed=seed, progress=stage("Comparing designs"))
+        summary = compare_redundancy(
+            built, years, seed=seed, runner=spread.runner(), progress=stage("Comparing designs")
+        )
     result = save(out, summary, availability_report(summary))
     if as_json:
         return output.show_json(result)

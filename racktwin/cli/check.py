@@ -8,7 +8,7 @@ from racktwin.cli import options, output
 @options.with_inputs
 def command(source: options.Source, inputs: options.Inputs, as_json: options.Json = False) -> None:
     """Validate a site, and list its design faults. Exits with 1 if it has any."""
-    from racktwin.report.tables import Table, number
+    from racktwin.report.tables import Table, number, units_table
     from racktwin.telemetry import load_scenario
     from racktwin.twin import check
 
@@ -38,7 +38,6 @@ def command(source: options.Source, inputs: options.Inputs, as_json: options.Jso
             for g in r["rack_groups"]
         ]
         output.show_table(Table(["Group", "Servers", "Racks", "kW a rack", "Cooling"], groups))
-        units = [[u["name"], str(u["needed"]), str(u["installed"]), number(u["unit_kw"])] for u in r["units"]]
-        output.show_table(Table(["Units", "Needed", "Installed", "kW each"], units))
+        output.show_table(units_table(r))
         print("\n".join(f"{f['level'].capitalize()}: {f['text']}" for f in r["findings"]) or "No design faults found.")
     raise typer.Exit(0 if ok else 1)

@@ -8,10 +8,11 @@ import typer
 from racktwin.cli import options, output
 
 
-@options.with_inputs
+@options.with_flags(inputs=options.Inputs, spread=options.Spread)
 def command(
     task: options.Task,
     inputs: options.Inputs,
+    spread: options.Spread,
     source: options.TaskSource = None,
     policy: Annotated[list[Path] | None, typer.Option(help="A trained policy's folder; may be repeated.")] = None,
     tune_on: Annotated[
@@ -39,7 +40,17 @@ def command(
     earlier = load_task(task, tune_on, "train", **shared, settings=options.settings(inputs.set))[1] if tune_on else None
     with output.stages() as stage:
         result = evaluate_into(
-            out, problem, period, policy or (), earlier, stage, rollouts, episodes=episodes, shifts=shifts, seed=seed
+            out,
+            problem,
+            period,
+            policy or (),
+            earlier,
+            stage,
+            rollouts,
+            episodes=episodes,
+            shifts=shifts,
+            seed=seed,
+            runner=spread.runner(),
         )
     if as_json:
         return output.show_json(result)

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from racktwin.runner import Runner
+
 Source = Annotated[str, typer.Argument(help="A preset, a site file or a scenario file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]
@@ -18,6 +20,12 @@ Tz = Annotated[str | None, typer.Option(help="Zone of times that state none, suc
 Map = Annotated[list[str] | None, typer.Option("--map", help="name=Column[:unit], or a TOML file of such lines.")]
 Set = Annotated[list[str] | None, typer.Option("--set", help="Change a site key, such as power.redundancy=2N.")]
 Bucket = Annotated[str | None, typer.Option(help="Where --telemetry is InfluxDB, its bucket.")]
+Weather = Annotated[list[str] | None, typer.Option(help="EPW, Open-Meteo, a table, or synthetic:REGION.")]
+Carbon = Annotated[list[str] | None, typer.Option(help="Electricity Maps, GB API, WattTime or a table.")]
+Price = Annotated[list[str] | None, typer.Option(help="A table of electricity prices.")]
+Start = Annotated[str | None, typer.Option(help="Start in UTC, such as 2023-06-01. By default the files' own.")]
+Prices = Annotated[Path | None, typer.Option(help="A TOML file of your own prices. The defaults are assumptions.")]
+Years = Annotated[float, typer.Option(help="The period of ownership.")]
 SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scenario that has several.")]
 
 
@@ -66,12 +74,10 @@ class Inputs(Flags):
     it_load: Annotated[float | None, typer.Option(help="Hold every GPU at this share of its range, with no jobs.")] = (
         None
     )
-    weather: Annotated[list[str] | None, typer.Option(help="EPW, Open-Meteo, a table, or synthetic:REGION.")] = None
-    carbon: Annotated[list[str] | None, typer.Option(help="Electricity Maps, GB API, WattTime or a table.")] = None
-    price: Annotated[list[str] | None, typer.Option(help="A table of electricity prices.")] = None
-    start: Annotated[str | None, typer.Option(help="Start in UTC, such as 2023-06-01. By default the files' own.")] = (
-        None
-    )
+    weather: Weather = None
+    carbon: Carbon = None
+    price: Price = None
+    start: Start = None
     days: Annotated[float | None, typer.Option(help="Length of the period.")] = None
     telemetry: Annotated[
         list[str] | None, typer.Option(help="Take load and weather from measurements, for a what-if.")
@@ -104,6 +110,21 @@ class Measured(Flags):
         given = super().keywords()
         given["telemetry"] = [*self.telemetry, *(given.pop("weather") or ())]
         return given
+
+
+@dataclass
+class Spread:
+    """The flags that say where cases run."""
+
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes. By default one for each core in sweep and train, else one.")
+    ] = None
+    dask: Annotated[str | None, typer.Option(help="Or a Dask scheduler's address, such as tcp://127.0.0.1:8786.")] = (
+        None
+    )
+
+    def runner(self, usual: int | None = 1) -> Runner:
+        return Runner(self.workers or usual, self.dask)
 
 
 def with_flags(**groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

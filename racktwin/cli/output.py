@@ -56,7 +56,8 @@ def show_ending(result: dict[str, Any]) -> None:
         print("", *what_if(result["what_if"]), sep="\n")
     for warning in result.get("warnings", ()):
         print(f"Warning: {warning}")
-    print(f"Report: {result['report']}")
+    if "report" in result:
+        print(f"Report: {result['report']}")
 
 
 def warn_of_compiling() -> None:

@@ -90,7 +90,8 @@ def command(
     """Say where, when and at what power cap to run a job. If the service is down, the advice is to run now."""
     given = {
         "gpus": gpus, "duration_h": duration_h, "deadline": deadline, "sites": site, "home": home, "gpu_type": gpu_type,
-        "kind": kind, "data_gb": data_gb, "objective": objective, "max_slowdown": max_slowdown, "name": name, "book": book,
+        "kind": kind, "data_gb": data_gb, "objective": objective, "max_slowdown": max_slowdown, "name": name,
+        "book": book,
     }  # fmt: skip
     job = {key: value for key, value in given.items() if value is not None}
     if math.isnan(gpus + duration_h):

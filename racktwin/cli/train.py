@@ -14,13 +14,15 @@ class Algorithm(StrEnum):
     sac = "sac"
 
 
-@options.with_inputs
+@options.with_flags(inputs=options.Inputs, spread=options.Spread)
 def command(
     task: options.Task,
     inputs: options.Inputs,
+    spread: options.Spread,
     source: options.TaskSource = None,
     algorithm: Annotated[Algorithm, typer.Option(help="From stable-baselines3.")] = Algorithm.ppo,
     steps: Annotated[int | None, typer.Option(min=1, help="Env steps. The default takes 3 to 15 minutes.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Train so many, from --seed on, into OUT/seed-N.")] = 1,
     objective: options.Objective = None,
     pausing: options.Pausing = False,
     site: options.SiteName = None,
@@ -30,11 +32,31 @@ def command(
 ) -> None:
     """Train a policy on a year of inputs, and save it. After a kill, the same command goes on where it was."""
     from racktwin.envs import load_task
-    from racktwin.studies.policies import train_into
+    from racktwin.studies.policies import train_into, train_seeds
 
     problem, period = load_task(
         task, source, "train", site=site, objective=objective, pausing=pausing, seed=seed, **inputs.keywords()
     )
+    scoring = f"Score on other dates: racktwin evaluate {task.value}{f' {source}' if source else ''}"
+    if seeds > 1 or spread.dask:
+        with output.stages() as stage:
+            many = range(seed, seed + seeds)
+            result = train_seeds(
+                out,
+                problem,
+                period,
+                many,
+                spread.runner(None),
+                stage("Training"),
+                algorithm=algorithm.value,
+                steps=steps,
+            )
+        if as_json:
+            return output.show_json(result)
+        for one in result["seeds"]:
+            best = min(point["objective"] for point in one["curve"])
+            print(f"{one['out']}: objective of a held-out episode (simulated) {best:,.0f} {one['unit']}")
+        return print(f"{scoring}{''.join(' --policy ' + one['out'] for one in result['seeds'])}")
     with output.stages() as stage:
         result = train_into(
             out, problem, period, algorithm=algorithm.value, steps=steps, seed=seed, progress=stage("Training")
@@ -51,4 +73,4 @@ def command(
     )
     output.show_inputs(result["inputs"])
     output.show_ending(result)
-    print(f"Score it on other dates: racktwin evaluate {task.value}{f' {source}' if source else ''} --policy {out}")
+    print(f"{scoring} --policy {out}")

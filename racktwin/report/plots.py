@@ -104,6 +104,22 @@ def curves(
     return _styled(figure, 360).update_layout(showlegend=len(lines) > 1, legend={"orientation": "h", "y": 1.12})
 
 
+def trade_off(groups: Mapping[str, Sequence[tuple[float, float, str]]], x_title: str, y_title: str) -> go.Figure:
+    """Return named points in groups, of which the first is the front."""
+    figure = go.Figure()
+    for (name, points), colour, symbol in zip(groups.items(), (1, 0, -1), ("diamond", "circle", "x"), strict=False):
+        if points:
+            x, y, labels = zip(*points, strict=True)
+            marker = {"color": COLOURS[colour], "symbol": symbol, "size": 12 if colour == 1 else 8}
+            figure.add_scatter(
+                x=x, y=y, text=[html.escape(t) for t in labels], name=name, mode="markers", marker=marker
+            )
+    figure.update_layout(
+        xaxis_title=x_title, yaxis_title=y_title, showlegend=True, legend={"orientation": "h", "y": 1.1}
+    )
+    return _styled(figure, 420)
+
+
 def histogram(values: Sequence[float], x_title: str, y_title: str) -> go.Figure:
     figure = go.Figure(go.Histogram(x=values, marker_color=COLOURS[0]))
     return _styled(figure, 260).update_layout(xaxis_title=x_title, yaxis_title=y_title, bargap=0.05)

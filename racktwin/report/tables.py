@@ -51,6 +51,11 @@ def money(summary: Summary) -> str:
     return number(summary["cost"], unit=currency)
 
 
+def units_table(s: Summary) -> Table:
+    rows = [[u["name"], str(u["needed"]), str(u["installed"]), number(u["unit_kw"])] for u in s["units"]]
+    return Table(["Units", "Needed", "Installed", "kW each"], rows)
+
+
 def headlines(s: Summary) -> list[list[str]]:
     """Return a run's main figures as label, value and note."""
     return [

@@ -1,5 +1,17 @@
 """Work that joins the twin, its inputs, agents and reports."""
 
+from racktwin.studies.owning import cost_of_ownership
+from racktwin.studies.planning import Plan, plan_inference, plan_training
 from racktwin.studies.runs import run_scenario, save_runs
+from racktwin.studies.sweeps.sweeping import Sweep, sweep
 
-__all__ = ["run_scenario", "save_runs"]
+__all__ = [
+    "Plan",
+    "Sweep",
+    "cost_of_ownership",
+    "plan_inference",
+    "plan_training",
+    "run_scenario",
+    "save_runs",
+    "sweep",
+]

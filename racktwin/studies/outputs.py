@@ -14,7 +14,11 @@ FORMAT = 1
 
 
 def save(
-    folder: Path, summary: dict[str, Any], report: str, frames: Mapping[str, pd.DataFrame] | None = None
+    folder: Path,
+    summary: dict[str, Any],
+    report: str,
+    frames: Mapping[str, pd.DataFrame] | None = None,
+    texts: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Write `summary.json`, `report.html` and a Parquet file for each frame; return the summary with the paths."""
     stamp = {"format": FORMAT, "racktwin": __version__}
@@ -23,7 +27,8 @@ def save(
             frame = frame.copy(deep=False)
             frame.attrs = stamp
             frame.to_parquet(scratch / f"{name}.parquet", index=False)
-        (scratch / "report.html").write_text(report, encoding="utf-8")
+        for name, text in {"report.html": report, **(texts or {})}.items():
+            (scratch / name).write_text(text, encoding="utf-8", newline="")
         (scratch / "summary.json").write_text(to_json({**stamp, **summary}), encoding="utf-8")
     return {**stamp, **summary, "out": str(folder), "report": str(folder / "report.html")}
 

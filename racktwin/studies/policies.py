@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from racktwin.agents import evaluate, load_policy, save_policy, train
+from racktwin.agents import Network, evaluate, load_policy, save_policy, train
+from racktwin.agents.training import is_trained
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.report.evaluation import evaluation_report, training_report
+from racktwin.runner import Runner
 from racktwin.storage import check_writable, staged
 from racktwin.studies import what_if
 from racktwin.studies.outputs import save
@@ -20,15 +22,48 @@ from racktwin.twin.simulation import Progress
 CHECKPOINT = "checkpoint.safetensors"
 
 
-def train_into(folder: Path, task: Task, period: Period, **options: Any) -> dict[str, Any]:
-    """Train, or go on from the folder's checkpoint; write the policy and its learning curve, and return its record."""
-    check_writable(folder)
-    network = train(task, period, checkpoint=folder / CHECKPOINT, **options)
+def _keep(folder: Path, network: Network) -> dict[str, Any]:
     save_policy(network, folder)
     with staged(folder) as scratch:
         (scratch / "report.html").write_text(training_report(network.record), encoding="utf-8")
     (folder / CHECKPOINT).unlink(missing_ok=True)
-    return {"task": task.name, "out": str(folder), "report": str(folder / "report.html"), **network.record}
+    return {"task": network.task.name, "out": str(folder), "report": str(folder / "report.html"), **network.record}
+
+
+def train_into(folder: Path, task: Task, period: Period, **options: Any) -> dict[str, Any]:
+    """Train, or go on from the folder's checkpoint; write the policy and its learning curve, and return its record."""
+    check_writable(folder)
+    return _keep(folder, train(task, period, checkpoint=folder / CHECKPOINT, **options))
+
+
+def _train(task: Task, period: Period, options: dict[str, Any]) -> Network:
+    return train(task, period, **options)
+
+
+def train_seeds(
+    folder: Path, task: Task, period: Period, seeds: Sequence[int], runner: Runner, progress: Progress, **options: Any
+) -> dict[str, Any]:
+    """Train a policy for each seed, and write each as it ends. Seeds that ended before, on the same plan, are kept."""
+    folders, records, errors = {seed: folder / f"seed-{seed}" for seed in seeds}, {}, []
+    for seed, own in folders.items():
+        check_writable(own)
+        if (own / "policy.json").exists() and is_trained(
+            network := load_policy(own, task), period, seed=seed, **options
+        ):
+            records[seed] = _keep(own, network)
+    left = [seed for seed in seeds if seed not in records]
+    # A Dask worker has no disk of ours, so there a seed that is cut short starts again.
+    states = {seed: None if runner.dask else folders[seed].resolve() / CHECKPOINT for seed in left}
+    cases = ((task, period, options | {"seed": seed, "checkpoint": states[seed]}) for seed in left)
+    for outcome in runner.each(_train, cases, len(left)):
+        if outcome.error:
+            errors.append(outcome.error)
+        else:
+            records[left[outcome.number]] = _keep(folders[left[outcome.number]], outcome.value)
+        progress((len(records) + len(errors)) / len(seeds))
+    if errors:
+        raise errors[0]
+    return {"task": task.name, "out": str(folder), "seeds": [records[seed] for seed in seeds]}
 
 
 def evaluate_into(

@@ -1,7 +1,7 @@
 """From a preset, a site file or a scenario file, and any inputs given beside it, to sites that are ready to run."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,26 +10,20 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.storage import check_format
 from racktwin.telemetry import synthetic, workload
 from racktwin.telemetry.align import hours_before, on_grid
-from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.measured_inputs import MeasuredPeriod
 from racktwin.telemetry.opening import is_url, read_telemetry
-from racktwin.telemetry.scenario_file import FORMAT, Files, Links, ScenarioFile
+from racktwin.telemetry.scenario_file import Files, Links, ScenarioFile
+from racktwin.telemetry.settling import SERIES, Paths, Settled, settle
 from racktwin.telemetry.site_work import Work, share_out
 from racktwin.telemetry.sources import Source
-from racktwin.twin.config import Table, read_toml, validated
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import DAY_S, Inputs, Origin, utc
 from racktwin.twin.layout import Layout
 from racktwin.twin.site import Site
-from racktwin.twin.site_file import load_site, locate
 
-Paths = str | Path | Sequence[str | Path] | None
-SERIES = ("weather", "carbon", "price")
 CELL_S = 300.0
-BUILT_IN = {"three-sites": Path(__file__).with_name("three-sites.toml")}
 DEFAULT_START = "2023-06-05"
 
 
@@ -87,35 +81,6 @@ class Scenario:
         return self if name is None else replace(self, sites={name: self.sites[name]})
 
 
-def scenario_table(source: str | Path | Site) -> tuple[Table, Path]:
-    """Return a scenario's checked table and its folder. A site is a scenario of one."""
-    if isinstance(source, Site):
-        return {"sites": [{"site": source.name}]}, Path()
-    path = BUILT_IN.get(str(source)) or locate(source)
-    table = read_toml(path)
-    if "racks" in table or not {"sites", "jobs", "start", "days"} & set(table):
-        return {"sites": [{"site": str(source)}]}, Path()
-    check_format(table.get("format", FORMAT), FORMAT, path)
-    spec = validated(ScenarioFile, table, path)
-    if spec.it_load is not None and (spec.jobs.file or spec.jobs.load or spec.inference):
-        raise ConfigError(f"{path}: it_load takes every GPU, so it cannot stand beside [jobs] or [inference].")
-    return spec.model_dump(), path.parent
-
-
-def _with_files(entry: Table, paths: Paths, tz: str | None, mapping: list[str]) -> Table:
-    """Let the caller's files replace an entry's; the caller's zone and map serve files that have none."""
-    if paths:
-        names = [str(paths)] if isinstance(paths, str | Path) else [str(path) for path in paths]
-        files = [
-            name
-            if is_url(name) or (name.startswith("synthetic") and not Path(name).exists())
-            else str(Path(name).expanduser().absolute())
-            for name in names
-        ]
-        entry = {**entry, "file": files, "tz": None, "map": []}
-    return {**entry, "tz": entry.get("tz") or tz, "map": entry.get("map") or mapping}
-
-
 def _period(
     spec: ScenarioFile, jobs: Source, series: list[Source], default_start: Any, default_days: float
 ) -> tuple[pd.Timestamp, float]:
@@ -159,31 +124,16 @@ def _limited(inputs: Inputs, spec: ScenarioFile, name: str) -> Inputs:
     return inputs
 
 
-def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path, bucket: str | None) -> MeasuredPeriod | None:
+def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path) -> MeasuredPeriod | None:
     if not files.file:
         return None
     sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
     reading = read_telemetry(
-        sources,
-        bucket=bucket or files.bucket,
-        start=spec.start,
-        days=spec.days,
-        tz=files.tz,
-        map=files.map_from(folder),
+        sources, bucket=files.bucket, start=spec.start, days=spec.days, tz=files.tz, map=files.map_from(folder)
     )
     if reading.relative:
         raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
     return MeasuredPeriod.of(site, reading)
-
-
-def site_of(source: str | Path, name: str | None = None, settings: Mapping[str, Any] | None = None) -> Site:
-    """Return the site of a preset, a site file or a scenario, without reading any inputs."""
-    table, folder = scenario_table(source)
-    entries = {entry.get("name") or entry["site"]: entry for entry in table["sites"]}
-    if name not in entries and (name is not None or len(entries) > 1):
-        raise ConfigError(f"Choose one of the scenario's sites with --site. {suggest(name or '', entries)}")
-    entry = entries[name] if name else table["sites"][0]
-    return load_site(locate(entry["site"], folder), {**entry.get("set", {}), **(settings or {})})
 
 
 def load_scenario(
@@ -217,30 +167,38 @@ def load_scenario(
     `default_it_load` takes the place of the synthetic mix of jobs. `telemetry`, from files or from InfluxDB's
     `bucket`, gives the period, the weather unless that is given, and the load unless jobs are.
     """
+    files: dict[str, Any] = {"jobs": jobs, "weather": weather, "carbon": carbon, "price": price, "telemetry": telemetry}
+    settled = settle(
+        source,
+        load=load,
+        start=start,
+        days=days,
+        bucket=bucket,
+        tz=tz,
+        map=map,
+        it_load=it_load,
+        settings=settings,
+        **files,
+    )
+    return read_inputs(settled, seed, part, default_start, default_days, default_it_load, default_longest_hours)
+
+
+def read_inputs(
+    settled: Settled,
+    seed: int = 0,
+    part: str = "all",
+    default_start: Any = DEFAULT_START,
+    default_days: float = 7.0,
+    default_it_load: float | None = None,
+    default_longest_hours: float | None = None,
+) -> Scenario:
+    """Read a settled scenario's files, and make up the inputs that it has none for."""
     if seed < 0:
         raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
-    table, folder = scenario_table(source)
-    mapping = [f"{name}={column}" for name, column in read_map(map)]
-    given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
-    table |= {key: value for key, value in given.items() if value is not None}
-    table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
-    table["jobs"]["longest_hours"] = table["jobs"].get("longest_hours") or default_longest_hours
-    for listed in table["sites"]:
-        for kind, paths in zip((*SERIES, "telemetry"), (weather, carbon, price, telemetry), strict=True):
-            listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
-    spec = validated(ScenarioFile, table, "options")
-    if spec.it_load is not None and (jobs or load is not None):
-        raise ConfigError("--it-load takes every GPU, so it cannot be combined with --jobs or --load.")
-
-    sites = [
-        load_site(source if isinstance(source, Site) else locate(entry.site, folder), {**entry.set, **(settings or {})})
-        for entry in spec.sites
-    ]
-    if telemetry and len(sites) > 1:
-        raise ConfigError("--telemetry is one site's. In a scenario of several, give each site its own `telemetry`.")
-    periods = [
-        _measured(entry.telemetry, site, spec, folder, bucket) for entry, site in zip(spec.sites, sites, strict=True)
-    ]
+    spec, sites, folder = settled.spec, settled.sites, settled.folder
+    longest = {"longest_hours": spec.jobs.longest_hours or default_longest_hours}
+    spec = spec.model_copy(update={"jobs": spec.jobs.model_copy(update=longest)})
+    periods = [_measured(entry.telemetry, site, spec, folder) for entry, site in zip(spec.sites, sites, strict=True)]
     sites = [period.site if period else site for period, site in zip(periods, sites, strict=True)]
     if spans := [period.span for period in periods if period]:
         first, last = max(span[0] for span in spans), min(span[1] for span in spans)
@@ -248,10 +206,9 @@ def load_scenario(
         spec = spec.model_copy(
             update={"start": begun.isoformat(), "days": spec.days or (last - begun) / pd.Timedelta(days=1)}
         )
-    no_work = not (
-        spec.jobs.file or spec.jobs.load or spec.inference or any(site.workload.training_gpus for site in sites)
-    )
-    if spec.it_load is None and no_work:
+    no_work = not (spec.jobs.file or spec.jobs.load or spec.inference)
+    own_work = any(site.workload.training_gpus or site.workload.it_load is not None for site in sites)
+    if spec.it_load is None and no_work and not own_work:
         spec = spec.model_copy(update={"it_load": default_it_load})
     names = [
         entry.name or (site.name if len(sites) == 1 else entry.site)
@@ -279,10 +236,10 @@ def load_scenario(
             columns, origins[kind] = own[kind].on_grid(begin, run_s, CELL_S, seed)
             series |= columns
         cells = Inputs.cells(length, CELL_S)
-        held: Any = spec.it_load
+        held: Any = work.it_load
         if period and not entry.weather.file and (found := period.weather(begin, cells, CELL_S)):
             series, origins["weather"] = series | found[0], found[1]
-        if period and no_work and held is None:
+        if period and no_work and spec.it_load is None:
             held, origins["jobs"] = period.load(begin, cells, CELL_S)
             work = Work(None, 0.0, origins["jobs"])
             origins.pop("inference", None)

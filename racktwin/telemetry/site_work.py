@@ -22,6 +22,11 @@ class Work:
     jobs: pd.DataFrame | None
     inference_gpus: float
     origin: Origin
+    it_load: float | None = None
+
+
+def _held(it_load: float) -> Work:
+    return Work(None, 0.0, Origin(f"every GPU held at {it_load:.0%} of its range", True), it_load)
 
 
 def _pool_gpus(layout: Layout) -> list[int]:
@@ -33,6 +38,8 @@ def _synthetic(
 ) -> Work:
     """Return the work that a site's own `[workload]` describes."""
     usual, pools, load = layout.site.workload, _pool_gpus(layout), jobs_spec.load
+    if usual.it_load is not None and load is None and inference is None:
+        return _held(usual.it_load)
     if usual.training_gpus and load is None:
         endless = {"submit_s": -1.0, "duration_s": 1e10, "gpus": usual.training_gpus, "gpu_util": 580 / 630}
         jobs = pd.DataFrame([{**endless, "kind": "pretrain", "id": "training", "team": "pre-training"}])
@@ -83,7 +90,7 @@ def share_out(
 ) -> list[Work]:
     """Return each site's part of the scenario's trace and inference, or else its own synthetic work."""
     if spec.it_load is not None:
-        return [Work(None, 0.0, Origin(f"every GPU held at {spec.it_load:.0%} of its range", True))] * len(layouts)
+        return [_held(spec.it_load)] * len(layouts)
     serving = [_pool_gpus(layout)[0] for layout in layouts]
     inference = [spec.inference.mean_gpus * gpus / sum(serving) if spec.inference else None for gpus in serving]
     if not source.readings:

@@ -41,6 +41,10 @@ class Accelerator(Entry):
     """Dense 16-bit rate; it sets relative speed in a mixed site."""
     memory_gb: Positive
     """On-package memory."""
+    memory_gb_per_s: Positive | None = None
+    """Its bandwidth; `plan inference` needs it."""
+    tflops_at: dict[Literal["fp8", "int8", "fp4"], Positive] = Field(default_factory=dict)
+    """Dense rates at the lower precisions that it has: `fp8`, `int8`, `fp4`."""
     throttle_c: Annotated[float, Field(ge=50, le=130)]
     """Throttling holds it at this temperature."""
     shutdown_c: Annotated[float, Field(ge=50, le=150)]
@@ -76,6 +80,8 @@ class Server(Entry):
     """Name of its accelerator."""
     gpus: Annotated[int, Field(ge=1, le=MAX_GPUS)]
     """Accelerators in it."""
+    rack_units: Annotated[float, Field(gt=0, le=42)] = 8
+    """Its height, for plans. A version with cold plates is taken to be half as high."""
     nameplate_kw: Positive
     """Rated maximum, on which feeds and plant are sized."""
     airflow_cfm: Positive

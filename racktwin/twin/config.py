@@ -61,11 +61,16 @@ def _override(node: Any, parts: list[str], value: Any, key: str) -> Any:
         return [_override(item, parts, value, key) for item in node]
     if not isinstance(node, dict):
         raise ConfigError(f"{key}: {parts[0]!r} follows a plain value, which has no keys.")
+    if len(parts) == 1 and value == "auto":
+        return {name: kept for name, kept in node.items() if name != parts[0]}
     return {**node, parts[0]: _override(node.get(parts[0], {}), parts[1:], value, key)}
 
 
 def overridden(table: Table, settings: Mapping[str, Any]) -> Table:
-    """Return a copy with dotted keys set. In a list, a name or a number picks one entry, else all change."""
+    """Return a copy with dotted keys set; the value `auto` puts one back to its default.
+
+    In a list, a name or a number picks one entry, else all change.
+    """
     for key, value in settings.items():
         table = _override(table, key.split("."), value, key)
     return table

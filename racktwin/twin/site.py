@@ -303,6 +303,14 @@ class Workload(Strict):
     """Share of that which is inference."""
     training_gpus: Annotated[int, Field(ge=1, le=2_000_000)] | None = None
     """Run one endless pre-training job of this size instead."""
+    it_load: Share | None = None
+    """Or hold every GPU at this share of its range."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.training_gpus and self.it_load is not None:
+            raise ValueError("give training_gpus or it_load, not both.")
+        return self
 
 
 class Line(Strict):

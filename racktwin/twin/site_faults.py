@@ -90,7 +90,7 @@ class Faults(Strict):
     """Power and cooling units fail at random."""
     per_1000_server_days: Annotated[float, Field(ge=0, le=100_000)] = 3.79
     """Failures of new servers at `heat_reference_c` (Llama 3: 419 in 2,048 servers over 54 days)."""
-    causes: dict[str, Cause] = Field(default_factory=dict, validate_default=True, max_length=MAX_CAUSES)
+    causes: dict[str, Cause] = Field({name: Cause(**one) for name, one in LLAMA3_CAUSES.items()}, max_length=MAX_CAUSES)
     """Changes or additions to the causes of the Llama 3 run."""
     heat_reference_c: Annotated[float, Field(ge=20, le=100)] = 70
     """GPU temperature at which the rate holds."""
@@ -118,7 +118,7 @@ class Faults(Strict):
     """Spells of errors that lead to no failure (an assumption)."""
     inspection_hours: Positive = 8
     """Time out for a server that is drained, and found sound (an assumption)."""
-    units: dict[str, UnitRates] = Field(default_factory=dict, validate_default=True)
+    units: dict[str, UnitRates] = {kind: UnitRates(**rates) for kind, rates in UNIT_RATES.items()}
     """Changes to the rates of a kind of unit, such as `[faults.units.ups]`."""
     logistics_hours: NonNegative = 4
     """Added to every plant repair but the utility's."""

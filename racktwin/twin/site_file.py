@@ -32,6 +32,13 @@ def locate(source: str | Path, folder: Path = Path()) -> Path:
     return path
 
 
+def load_catalogue(path: Path) -> Catalogue:
+    """Load a file of hardware."""
+    table = read_toml(path)
+    check_format(table.pop("format", FORMAT), FORMAT, path)
+    return validated(Catalogue, table, path)
+
+
 def _with_catalogues(table: Table, path: Path) -> Table:
     """Fold the files named by `catalogues` into the site's own entries, so that it stands alone."""
     table = dict(table)
@@ -39,9 +46,7 @@ def _with_catalogues(table: Table, path: Path) -> Table:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f'{path}: catalogues must be a list of files, such as ["hardware.toml"].')
     for name in reversed(names):
-        extra = read_toml(path.parent / name)
-        check_format(extra.pop("format", FORMAT), FORMAT, path.parent / name)
-        validated(Catalogue, extra, path.parent / name)
+        extra = load_catalogue(path.parent / name).model_dump(exclude_defaults=True)
         for section in SECTIONS:
             if isinstance(table.get(section, {}), dict):
                 table[section] = {**extra.get(section, {}), **table.get(section, {})}

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from racktwin.errors import ConfigError
+from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
 from racktwin.twin.blank import YEAR_S, blank_world, records
 from racktwin.twin.design import LOOP_NAMES, Bank, Design
@@ -133,13 +134,10 @@ def _with_losses(site: Site, years: int, seed: int) -> dict[str, Any]:
 
 
 def compare_redundancy(
-    site: Site, years: int = 100_000, *, seed: int = 0, progress: Progress | None = None
+    site: Site, years: int = 100_000, *, seed: int = 0, runner: Runner = SERIAL, progress: Progress | None = None
 ) -> dict[str, Any]:
     """Return `availability` with the site's power loss, and under `compared` the same for all N, N+1 and 2N."""
-    summary: dict[str, Any] = _with_losses(site, years, seed) | {"compared": []}
-    for done, redundancy in enumerate(("N", "N+1", "2N"), 1):
-        if progress:
-            progress(done / 4)
-        variant = load_site(site, {"power.redundancy": redundancy, "cooling.redundancy": redundancy, **_UNRATED})
-        summary["compared"].append({"redundancy": redundancy, **_with_losses(variant, years, seed)})
-    return summary
+    levels = ("N", "N+1", "2N")
+    variants = [load_site(site, {"power.redundancy": n, "cooling.redundancy": n, **_UNRATED}) for n in levels]
+    own, *others = runner.all(_with_losses, [(one, years, seed) for one in (site, *variants)], progress)
+    return own | {"compared": [{"redundancy": n, **other} for n, other in zip(levels, others, strict=True)]}

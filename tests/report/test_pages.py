@@ -1,9 +1,6 @@
 """The reports in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from racktwin.agents import Constant, evaluate
 from racktwin.envs import CoolingTask
@@ -12,14 +9,6 @@ from racktwin.twin import Inputs, drill, simulate
 from tests.helpers import job_table, preset
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
 @pytest.fixture

@@ -209,7 +209,7 @@ class Advisor:
         return answers
 
     def _settle(self, booking: Booking) -> bool:
-        """Work out what a finished job caused, and what running at once would have, from measured carbon and weather."""
+        """Work out from measured carbon and weather what a job caused, and what running at once would have."""
         basis, views = booking["basis"], {view.live.name: view for view in self.views}
         here, there = views.get(booking["site"]), views.get(booking["run_now"]["site"])
         start_s, end_s, then_s = basis["ran_from_s"], basis["ran_to_s"], basis["now_start_s"]

@@ -20,8 +20,8 @@ from racktwin.telemetry.live.series import HOUR_S, Series
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.opening import is_url, read_mapped
 from racktwin.telemetry.reading import Reading
-from racktwin.telemetry.scenario import SERIES, scenario_table
 from racktwin.telemetry.scenario_file import Files, ScenarioFile, Service, SiteEntry
+from racktwin.telemetry.settling import SERIES, scenario_table
 from racktwin.telemetry.sources import GENERATORS, Source
 from racktwin.twin import Site, load_site
 from racktwin.twin.config import validated

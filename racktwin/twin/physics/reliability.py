@@ -20,6 +20,12 @@ def daly_interval_s(checkpoint_s: float, mtbf_s: float) -> float:
     return young_interval_s(checkpoint_s, mtbf_s) * (1.0 + math.sqrt(ratio) / 3.0 + ratio / 9.0) - checkpoint_s
 
 
+def expected_goodput(interval_s: float, checkpoint_s: float, restart_s: float, mtbf_s: float) -> float:
+    """Return the share of time that yields work which is kept, under exponential failures (Daly, FGCS 2006)."""
+    cycles = (interval_s + checkpoint_s) / mtbf_s
+    return interval_s / mtbf_s * math.exp(-restart_s / mtbf_s - cycles) / -math.expm1(-cycles)
+
+
 @formula
 def heat_hazard_factor(chip_c: float, reference_c: float, doubling_k: float) -> float:
     """Return how much faster a chip fails at `chip_c`: Arrhenius's law, as a doubling per `doubling_k`."""

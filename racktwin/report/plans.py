@@ -1,0 +1,161 @@
+"""Plans and the cost of ownership, as tables and as a report."""
+
+from racktwin.report.page import Page
+from racktwin.report.plots import bars, curves
+from racktwin.report.tables import Summary, Table, energy, money, number
+
+
+def _size(value: float) -> str:
+    return number(value, ",.0f" if value >= 100 else ".3g")
+
+
+def _training(s: Summary) -> list[list[str]]:
+    saving = f"a checkpoint of {s['checkpoint_s']:.0f} s every {number(s['checkpoint_minutes'])} min"
+    return [
+        ["GPUs", number(s["gpus"]), f"{s['flop']:.3g} FLOP, {s['gpu_hours']:,.0f} GPU-hours"],
+        [
+            "Days",
+            _size(s["days"]),
+            f"{_size(s['compute_days'])} of computing; {s['network_slowdown'] - 1:.1%} more between pods",
+        ],
+        ["Goodput", f"{s['goodput']:.1%}", f"{_size(s['failures'])} failures; {saving}"],
+        *([f"Storage, {t['tier']}", f"{_size(t['tb'])} TB", f"{_size(t['gb_per_s'])} GB/s"] for t in s["storage"]),
+    ]
+
+
+def _inference(s: Summary) -> list[list[str]]:
+    tokens = f"{s['prompt_tokens']:,.0f} tokens in and {s['output_tokens']:,.0f} out"
+    return [
+        ["Requests", f"{_size(s['rate'])} a second", f"{_size(s['peak_rate'])} at the peak; {tokens}"],
+        [
+            "Replicas",
+            number(s["replicas"]),
+            f"of {s['gpus_per_replica']} GPUs each, for {_size(s['weights_gb'])} GB of weights",
+        ],
+        [
+            "Batch at the peak",
+            _size(s["batch"]),
+            f"limited by {s['batch_limited_by']}; decoding is bound by {s['decoding_bound_by']}",
+        ],
+        [
+            "Mean latency",
+            f"{s['first_token_ms']:,.0f} ms",
+            f"to the first token, then {s['token_ms']:,.1f} ms for each",
+        ],
+        [
+            "An output token",
+            f"{_size(s['facility_j_per_output_token'])} J",
+            (
+                f"GPUs {_size(s['gpu_j_per_output_token'])} J, prompts included; "
+                f"{_size(s['facility_wh_per_request'])} Wh a request"
+            ),
+        ],
+    ]
+
+
+def plan_cards(s: Summary) -> list[list[str]]:
+    """Return a plan's figures as label, value and note."""
+    fabric = ", ".join(f"{count:,} {level}" for level, count in s["switches"].items())
+    return [
+        *(_inference(s) if "replicas" in s else _training(s)),
+        ["Servers", number(s["servers"]), f"{s['server']}, {s['spare_servers']:,} of them spare"],
+        [
+            "Racks",
+            number(s["racks"]),
+            f"{s['servers_per_rack']} servers and up to {s['rack_kw']:,.1f} kW each, on {s['cooling']}",
+        ],
+        ["Pods", number(s["pods"]), f"of up to {s['racks_per_pod']} racks"],
+        [
+            "Switches",
+            number(sum(s["switches"].values())),
+            f"{fabric}; bisection {_size(s['bisection_tbit_per_s'])} Tbit/s",
+        ],
+        [
+            "Hall floor",
+            number(s["floor_m2"], unit=" m²"),
+            f"with racks for network and storage: {s['network_and_storage_racks']:,}",
+        ],
+        [
+            "Peak power",
+            f"{_size(s['peak_mw'])} MW",
+            f"every GPU at TDP in the hottest hour; the mean is {_size(s['mean_mw'])} MW",
+        ],
+        ["Fuel", number(s["fuel_l"], unit=" L"), f"for {s['outage_hours']:g} h at the peak, with {s['redundancy']}"],
+        [
+            "Energy",
+            energy(1e3 * s["facility_mwh"]),
+            f"in {_size(s['days'])} days, at a PUE of {s['pue']:.3f}, for {money(s)}",
+        ],
+        ["Water", f"{_size(s['water_m3'])} m³", ""],
+        ["Carbon", f"{_size(s['co2e_t'])} t", f"CO2e of the electricity, {s['carbon_basis']}"],
+    ]
+
+
+def limits_table(s: Summary) -> Table:
+    rows = [
+        [
+            one["kind"],
+            one["what"],
+            *(f"{_size(one[key])} {one['unit']}" for key in ("needed", "available")),
+            f"{one['share']:.0%}",
+        ]
+        for one in s["limits"]
+    ]
+    return Table(["Limit", "On", "Needed", "Available", "Used"], rows)
+
+
+def options_table(s: Summary) -> Table:
+    """Return what each way of getting the GPU-hours costs over the whole period."""
+    options = s["options"]
+    rows = [[part.capitalize(), *(number(o["parts"][part] or None) for o in options)] for part in options[0]["parts"]]
+    rows.append(["Total", *(number(o["total"]) for o in options)])
+    rows.append(["A useful GPU-hour", *(number(o["cost_per_useful_gpu_hour"], ",.2f") for o in options)])
+    return Table([f"{s['currency']} in {s['years']:g} years", *(o["option"] for o in options)], rows)
+
+
+def cost_notes(s: Summary) -> list[str]:
+    """Return the break-even points, the carbon score and a retrofit's payback as sentences."""
+    lines = []
+    for point in s["break_even"]:
+        winner, share = point["cheaper_when_full"], point["utilisation"]
+        when = "at any utilisation" if share is None else f"above {share:.0%} utilisation"
+        lines.append(
+            f"{winner.capitalize()} is cheaper than {next(o for o in point['options'] if o != winner)} {when}."
+        )
+    carbon = s["carbon"]
+    lines.append(
+        f"Software Carbon Intensity on premises: {carbon['sci_g_per_gpu_hour']:,.0f} g CO2e a useful GPU-hour, from "
+        f"{carbon['operational_t']:,.0f} t of electricity ({carbon['basis']}) "
+        f"and {carbon['embodied_t']:,.0f} t embodied."
+    )
+    if change := s.get("retrofit"):
+        simple, discounted = change["payback_years"], change["discounted_payback_years"]
+        interest = "never with interest" if discounted is None else f"{discounted:,.1f} with interest"
+        lines.append(
+            f"The retrofit to {change['site']} costs {change['capital']:,.0f} {s['currency']}. Each year it saves "
+            f"{change['facility_mwh_saved_per_year']:,.0f} MWh and {change['saving_per_year']:,.0f} {s['currency']}, "
+            f"and it does "
+            f"{change['useful_work_ratio']:.1%} of the work. It "
+            + ("never pays back." if simple is None else f"pays back in {simple:,.1f} years, or {interest}.")
+        )
+    assumed = sum(price["origin"] == "assumed" for price in s["prices"].values())
+    return lines + [f"{assumed} of the {len(s['prices'])} prices are assumptions. Give your own with --prices."] * bool(
+        assumed
+    )
+
+
+def cost_report(s: Summary) -> str:
+    page = Page(
+        f"Cost of {s['site']}", f"{s['gpus']:,} GPUs for {s['years']:g} years, at {s['utilisation']:.0%} utilisation."
+    )
+    page.warnings(s["warnings"])
+    page.section("Four ways to get the same work done", table=options_table(s))
+    page.section("What follows", table=Table([""], [[line] for line in cost_notes(s)]))
+    lines = {option["option"]: ([0, 100], option["when_idle_and_full"]) for option in s["options"]}
+    page.section(
+        "Cost by utilisation", plot=curves(lines, "GPU-hours in use, %", f"{s['currency']} in {s['years']:g} years")
+    )
+    page.section("Capital on premises", plot=bars(s["capital"], s["currency"]))
+    prices = [[key, number(price["value"], ",.10g"), price["origin"]] for key, price in s["prices"].items()]
+    page.section("Prices", table=Table(["Key", "Value", "Origin"], prices))
+    return page.html()

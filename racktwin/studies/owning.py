@@ -1,0 +1,133 @@
+"""The cost of owning a site, from a year of it on the twin."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from racktwin.errors import ConfigError
+from racktwin.studies.runs import run_scenario
+from racktwin.telemetry import load_scenario
+from racktwin.telemetry.settling import site_of
+from racktwin.twin import Run, Site, availability, simulate
+from racktwin.twin.design import Design
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.meter import share
+from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, payback
+from racktwin.twin.planning.prices import Prices, Quotes, load_prices
+from racktwin.twin.simulation import Progress, part_of
+
+UPTIME_YEARS = 20_000
+
+
+def _owned(run: Run, quote: Quotes, years: float) -> tuple[Owner, Year]:
+    if not 0.5 <= years <= 100:
+        raise ConfigError(f"The period of ownership must lie from 0.5 to 100 years, not {years:g}.")
+    return Owner(Design(run.site), availability(run.site, UPTIME_YEARS), quote, years), Year.of(run, quote)
+
+
+def on_premises(runs: Iterable[Run], prices: Prices, years: float) -> dict[str, Any]:
+    """Return the headline figures of owning the sites of these runs. Downtime is that of the worst."""
+    quote = Quotes(prices)
+    owned = [_owned(run, quote, years) for run in runs]
+    cost = sum(sum(owner.yearly("on-premises", year).values()) for owner, year in owned)
+    carbon_kg = sum(year.co2e_kg + owner.embodied_kg() for owner, year in owned)
+    useful = sum(year.useful_gpu_hours for _, year in owned)
+    quote.check_currency()
+    return {
+        "capital": sum(sum({**owner.building(), **owner.hardware()}.values()) for owner, _ in owned),
+        "cost_per_year": cost,
+        "cost_per_useful_gpu_hour": share(cost, useful),
+        "sci_g_per_gpu_hour": share(1e3 * carbon_kg, useful),
+        "downtime_minutes_per_year": max(owner.uptime["downtime_minutes_per_year"] for owner, _ in owned),
+    }
+
+
+def _idle(run: Run) -> Run:
+    """Run the same site in the same surroundings with nothing to do."""
+    outside = run.inputs.outside.copy()
+    outside["inference_gpus"], outside["it_load"] = 0.0, -1.0
+    return simulate(run.site, replace(run.inputs, outside=outside, jobs=Inputs.build(1).jobs), step_s=3600.0)
+
+
+def cost_of_ownership(
+    source: str | Path | Site,
+    *,
+    years: float = 5.0,
+    prices: str | Path | Prices | None = None,
+    utilisation: float | None = None,
+    retrofit: str | Path | Site | None = None,
+    retrofit_cost: float | None = None,
+    site: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    **inputs: Any,
+) -> dict[str, Any]:
+    """Return what `racktwin plan cost --json` prints. `inputs` are the keywords of `load_scenario`."""
+    if not 0 < (1 if utilisation is None else utilisation) <= 1 or not 0 <= (retrofit_cost or 0) < 1e15:
+        raise ConfigError("A utilisation is a share above 0 and up to 1, and a retrofit's cost is a sum from 0.")
+    if retrofit_cost is not None and retrofit is None:
+        raise ConfigError("--retrofit-cost needs --retrofit, the site as it would be afterwards.")
+    quote = Quotes(load_prices(prices))
+    scenario = load_scenario(source, seed=seed, default_days=365, **inputs).choose(site)
+    given = scenario.only()[1]
+    (run,) = run_scenario(scenario, seed=seed, progress=part_of(progress, 0.0, 0.6)).values()
+    owner, simulated = _owned(run, quote, years)
+    capacity_h = YEAR_H * owner.design.layout.gpus
+    if simulated.useful_gpu_hours <= 0:
+        raise ConfigError("The site does no work in this period, so a GPU-hour has no cost. Give it jobs or a --load.")
+    idle = Year.of(_idle(run), quote)
+    full = idle.towards(simulated, capacity_h / simulated.gpu_hours)
+    year = simulated if utilisation is None else idle.towards(full, utilisation)
+
+    def costed(option: str) -> dict[str, Any]:
+        parts = owner.yearly(option, year)
+        return {
+            "option": option,
+            "total": years * sum(parts.values()),
+            "parts": {part: years * cost for part, cost in parts.items()},
+            "cost_per_useful_gpu_hour": sum(parts.values()) / year.useful_gpu_hours,
+            "when_idle_and_full": [years * sum(owner.yearly(option, end).values()) for end in (idle, full)],
+        }
+
+    summary = {
+        "site": run.summary["site"],
+        "figures": "simulated",
+        "years": years,
+        "currency": quote.prices.currency,
+        "gpus": owner.design.layout.gpus,
+        "utilisation": year.gpu_hours / capacity_h,
+        "useful_gpu_hours": years * year.useful_gpu_hours,
+        "facility_mwh": years * year.facility_kwh / 1e3,
+        "water_m3": years * year.water_l / 1e3,
+        "availability": owner.uptime["availability"],
+        "capital": {"building": owner.building(), "hardware": owner.hardware()},
+        "options": [costed(option) for option in OPTIONS],
+        "break_even": [
+            owner.break_even(one, other, idle, full)
+            for at, one in enumerate(OPTIONS[:2])
+            for other in OPTIONS[at + 1 :]
+        ],
+        "carbon": {
+            "basis": run.summary["carbon_basis"],
+            "operational_t": years * year.co2e_kg / 1e3,
+            "embodied_t": years * owner.embodied_kg() / 1e3,
+            "sci_g_per_gpu_hour": 1e3 * (year.co2e_kg + owner.embodied_kg()) / year.useful_gpu_hours,
+        },
+        "inputs": {name: o for name, o in run.summary["inputs"].items() if name != "price" or not o["synthetic"]},
+        "warnings": list(run.summary["warnings"]),
+    }
+    if (days := given.duration_s / 86_400.0) < 360:
+        summary["warnings"].append(f"{days:,.1f} simulated days stand for the whole year, seasons and all.")
+    if retrofit is not None:
+        changed = retrofit if isinstance(retrofit, Site) else site_of(retrofit)
+        rerun = simulate(changed, given, seed=seed, progress=part_of(progress, 0.6, 1.0))
+        summary["retrofit"] = {
+            "site": changed.name,
+            **payback((owner, simulated), _owned(rerun, quote, years), retrofit_cost),
+        }
+        summary["warnings"] += [
+            f"After the retrofit: {text}" for text in rerun.summary["warnings"] if text not in run.summary["warnings"]
+        ]
+    quote.check_currency()
+    return summary | {"prices": dict(sorted(quote.used.items()))}

@@ -1,0 +1,122 @@
+"""Plans for training and for inference: size a site, check it, and run it on the twin."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from racktwin.errors import ConfigError
+from racktwin.storage import write_new
+from racktwin.telemetry import load_scenario
+from racktwin.telemetry.requests import read_requests
+from racktwin.twin import Inputs, Site, check, load_site, simulate
+from racktwin.twin.config import Strict, validated
+from racktwin.twin.planning.building import Building
+from racktwin.twin.planning.inference import Serving, size_serving
+from racktwin.twin.planning.limits import enforce
+from racktwin.twin.planning.training import Sized, Sizer, Training
+from racktwin.twin.simulation import Progress
+from racktwin.twin.site_file import load_catalogue, site_text
+
+_SURROUNDINGS = ("weather", "carbon", "price", "start", "tz", "map", "seed")
+_STEP_S, _YEAR_DAYS = 900.0, 365.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A planned site, and its figures as `racktwin plan --json` gives them."""
+
+    site: Site
+    summary: dict[str, Any]
+
+    def save(self, path: str | Path) -> None:
+        """Write the site file. One that exists is never replaced."""
+        write_new(
+            Path(path), site_text(self.site, "A Racktwin site, from `racktwin plan`. docs/site-file.md lists its keys.")
+        )
+
+
+def _sorted(work: type[Strict], given: dict[str, Any]) -> tuple[Any, Building, dict[str, Any]]:
+    """Share keyword arguments out to the work, the building and the surroundings."""
+    given = {key: value for key, value in given.items() if value is not None}
+    around = {key: given.pop(key) for key in _SURROUNDINGS if key in given}
+    built = {key: given.pop(key) for key in Building.model_fields if key in given}
+    if "catalogue" in built:
+        built["catalogue"] = load_catalogue(Path(built["catalogue"]))
+    return validated(work, given, "plan"), validated(Building, built, "plan"), around
+
+
+def _inputs(site: Site, days: float, around: Mapping[str, Any]) -> Inputs:
+    """Return the inputs of so many days, or of as many as the files cover, up to a year."""
+    return load_scenario(site, default_days=min(max(days, 1 / 24), _YEAR_DAYS), **around).only()[1]
+
+
+def _on_twin(sized: Sized, building: Building, days: float, around: Mapping[str, Any], tell: Progress | None) -> Plan:
+    site, limits = sized.site, [*sized.limits, *building.rack_limits(sized.site)]
+    enforce(limits)
+    inputs = _inputs(site, days, around)
+    checks = [check(site), *([check(site, inputs)] if around.get("weather") else [])]
+    for fault in (finding for checked in checks for finding in checked["findings"] if finding["level"] == "fault"):
+        kind = "power" if "power." in fault["text"] or "breaker" in fault["text"] else "cooling"
+        raise ConfigError(f"This cannot be built. The {kind} limit stops it: {fault['text']}")
+    bill = building.bill(site, max(checks, key=lambda checked: checked["full_load_facility_kw"]))
+    limits += building.site_limits(bill)
+    enforce(limits)
+
+    ran = simulate(site, inputs, step_s=_STEP_S, seed=around.get("seed", 0), progress=tell).summary
+    simulated_days = inputs.duration_s / 86_400.0
+    scale = days / simulated_days
+    warnings = list(dict.fromkeys([*(f["text"] for checked in checks for f in checked["findings"]), *ran["warnings"]]))
+    if simulated_days < 0.99 * min(days, _YEAR_DAYS):
+        warnings.append(f"The files cover {simulated_days:,.1f} days, which are scaled up to {days:,.1f}.")
+    limits.sort(key=lambda limit: -limit.share)
+    used = {
+        "mean_mw": ran["facility_kwh"] / 24e3 / simulated_days,
+        "facility_mwh": scale * ran["facility_kwh"] / 1e3,
+        "it_mwh": scale * ran["it_kwh"] / 1e3,
+        "gpu_mwh": scale * ran["gpu_kwh"] / 1e3,
+        "water_m3": scale * ran["water_l"] / 1e3,
+        "co2e_t": scale * ran["co2e_kg"] / 1e3,
+        "cost": scale * ran["cost"],
+        **{key: ran[key] for key in ("pue", "currency", "carbon_basis", "start", "inputs")},
+        "binding_limit": limits[0].kind,
+        "limits": [limit.described() for limit in limits],
+        "warnings": warnings,
+    }
+    return Plan(site, {"site": site.name, "figures": "simulated", "days": days, **sized.figures, **bill, **used})
+
+
+def plan_training(*, progress: Progress | None = None, **given: Any) -> Plan:
+    """Size a site for a pre-training run. The keywords are the flags of `racktwin plan training`."""
+    run, building, around = _sorted(Training, given)
+    # A server's worth of the job shows how hot its GPUs run, and so how often they will fail.
+    trial = load_site(building.site(1, {"workload.training_gpus": building.server.gpus}), {"faults.servers": False})
+    gpu_c = simulate(trial, load_scenario(trial, days=1).only()[1], step_s=_STEP_S).racks["gpu_c"].mean()
+    sized = Sizer(run, building, float(gpu_c)).best()
+    return _on_twin(sized, building, sized.figures["days"], around, progress)
+
+
+def plan_inference(*, trace: str | Path | None = None, progress: Progress | None = None, **given: Any) -> Plan:
+    """Size a site that serves a model, for a year. The keywords are the flags of `racktwin plan inference`.
+
+    A `trace` gives the rates and token counts. A `rate` beside it scales it.
+    """
+    given, account = {key: value for key, value in given.items() if value is not None}, None
+    if trace is not None:
+        traced, account = read_requests(Path(trace), given.get("map", ()))
+        if isinstance(rate := given.get("rate"), int | float) and math.isfinite(rate):
+            traced["peak_rate"] = max(traced["peak_rate"] * rate / traced["rate"], rate)
+        if {"prompt_tokens", "output_tokens"} & given.keys():
+            del traced["context_tokens"]
+        given = traced | given
+    elif "rate" not in given:
+        raise ConfigError("Give the requests a second with --rate, or a --trace of requests.")
+    work, building, around = _sorted(Serving, given)
+    plan = _on_twin(size_serving(work, building), building, _YEAR_DAYS, around, progress)
+    summary, joules = plan.summary, 3.6e9 / (_YEAR_DAYS * 86_400.0 * work.rate * work.output_tokens)
+    energies = {f"{part}_j_per_output_token": joules * summary[f"{part}_mwh"] for part in ("facility", "it", "gpu")}
+    energies["facility_wh_per_request"] = energies["facility_j_per_output_token"] * work.output_tokens / 3600.0
+    if trace is not None:
+        summary["inputs"]["requests"] = {"source": Path(trace).name, "synthetic": False, "notes": account}
+    return replace(plan, summary=summary | energies)

@@ -1,0 +1,1 @@
+"""Sweeps: the same question for every combination of some keys."""

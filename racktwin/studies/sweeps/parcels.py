@@ -1,0 +1,154 @@
+"""One case of a sweep, packed with its files so that any machine can run it."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from racktwin import __version__
+from racktwin.errors import ConfigError, InputError, RacktwinError
+from racktwin.studies.owning import on_premises
+from racktwin.studies.runs import combined, run_scenario
+from racktwin.telemetry.columns import read_map
+from racktwin.telemetry.files import MAX_BYTES
+from racktwin.telemetry.opening import is_url
+from racktwin.telemetry.scenario import read_inputs
+from racktwin.telemetry.scenario_file import Files, ScenarioFile
+from racktwin.telemetry.settling import SERIES, Settled, settle
+from racktwin.twin import Site, check
+from racktwin.twin.planning.building import server_with
+from racktwin.twin.planning.prices import Prices
+
+_FLAGS = ("jobs", "load", "it_load", "weather", "carbon", "price", "telemetry", "start", "days", "tz")
+_IN_FOLDERS = ("policy.json", "weights.safetensors", "series.parquet")
+_YEAR_DAYS = 365.0
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A case whose paths name entries of `files`."""
+
+    spec: ScenarioFile
+    sites: list[Site]
+    policies: list[str]
+    seed: int
+    step_s: float
+    prices: Prices
+    years: float
+    files: dict[str, bytes]
+
+    @property
+    def key(self) -> str:
+        """Return a hash of all that decides the result. A file's name here holds the hash of its content."""
+        tables = [model.model_dump(mode="json") for model in (self.spec, *self.sites, self.prices)]
+        text = json.dumps([__version__, tables, self.policies, self.seed, self.step_s, self.years], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+@dataclass
+class Packer:
+    """Packs cases of one source, and reads each file once."""
+
+    source: str | Path | Site
+    inputs: Mapping[str, Any]
+    usual: Mapping[str, Any]
+    """The `seed`, `policy` and `step` of cases that set none."""
+    prices: Prices
+    years: float
+    _read: dict[Path, tuple[str, dict[str, bytes]]] = field(default_factory=dict)
+
+    def _packed(self, path: Path, files: dict[str, bytes]) -> str:
+        if path not in self._read:
+            inside = [name for name in _IN_FOLDERS if (path / name).is_file()] if path.is_dir() else [""]
+            try:
+                if sum((path / name).stat().st_size for name in inside) > MAX_BYTES:
+                    raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB.")
+                content = {name: (path / name).read_bytes() for name in inside}
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}.") from None
+            home = f"{hashlib.sha256(b''.join(content.values())).hexdigest()[:16]}/{path.resolve().name}"
+            self._read[path] = home, {f"{home}/{name}".rstrip("/"): raw for name, raw in content.items()}
+        files |= self._read[path][1]
+        return self._read[path][0]
+
+    def _moved(self, entry: Files, folder: Path, files: dict[str, bytes]) -> Any:
+        names = [
+            name
+            if is_url(name) or name.partition(":")[0] == "synthetic"
+            else self._packed(folder / Path(name).expanduser(), files)
+            for name in entry.file
+        ]
+        return entry.model_copy(
+            update={"file": names, "map": [f"{k}={v}" for k, v in read_map(entry.map_from(folder))]}
+        )
+
+    def _settled(self, keys: dict[str, Any]) -> Settled:
+        source, flags = keys.pop("source", self.source), dict(self.inputs)
+        if "climate" in keys:
+            flags |= dict.fromkeys(SERIES, f"synthetic:{keys.pop('climate')}")
+        flags |= {name: keys.pop(name) for name in _FLAGS if name in keys}
+        changes = {key: keys.pop(key) for key in list(keys) if key.partition(".")[0] in ScenarioFile.model_fields}
+        settings = flags.pop("settings", None) or {}
+        if "gpu" in keys:
+            server = server_with(str(keys.pop("gpu")), settle(source).sites[0])
+            keys = {"racks.server": server, "racks.feed_amps": "auto", **keys}
+        return settle(source, settings={**settings, **keys}, changes=changes, **flags)
+
+    def pack(self, keys: Mapping[str, Any]) -> Parcel:
+        """Return the case that sets these keys."""
+        keys, files = {**self.usual, **keys}, dict[str, bytes]()
+        seed, policy, step_s = (keys.pop(name) for name in ("seed", "policy", "step"))
+        named = [policy] if isinstance(policy, str | Path) else policy
+        if not isinstance(seed, int) or not isinstance(step_s, int | float) or not isinstance(named, list | tuple):
+            raise ConfigError(
+                f"seed is a whole number, step a number and policy a name, not {seed!r}, {step_s!r} and {policy!r}."
+            )
+        settled = self._settled(keys)
+        spec, folder = settled.spec, settled.folder
+        entries = [
+            entry.model_copy(
+                update={kind: self._moved(getattr(entry, kind), folder, files) for kind in (*SERIES, "telemetry")}
+            )
+            for entry in spec.sites
+        ]
+        spec = spec.model_copy(update={"sites": entries, "jobs": self._moved(spec.jobs, folder, files)})
+        policies = [
+            self._packed(Path(one), files) if Path(str(one), "policy.json").exists() else str(one) for one in named
+        ]
+        return Parcel(spec, settled.sites, policies, seed, float(step_s), self.prices, self.years, files)
+
+
+def run_parcel(parcel: Parcel) -> dict[str, Any]:
+    """Simulate a case, and return its figures."""
+    with tempfile.TemporaryDirectory(prefix="racktwin-") as scratch:
+        for name, raw in parcel.files.items():
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, name).write_bytes(raw)
+        policies = [str(Path(scratch, one)) if f"{one}/policy.json" in parcel.files else one for one in parcel.policies]
+        try:
+            scenario = read_inputs(
+                Settled(parcel.spec, parcel.sites, Path(scratch)), parcel.seed, default_days=_YEAR_DAYS
+            )
+            runs = run_scenario(scenario, policy=policies, step_s=parcel.step_s, seed=parcel.seed)
+        except RacktwinError as error:
+            text = str(error)
+            for name in parcel.files:
+                text = text.replace(str(Path(scratch, name).parent / "_")[:-1], "")
+            raise type(error)(text) from None
+    summary = combined(runs)
+    faults = [f["text"] for run in runs.values() for f in check(run.site)["findings"] if f["level"] == "fault"]
+    figures = {key: value for key, value in summary.items() if isinstance(value, int | float | None) and key != "seed"}
+    origins = [origin for run in runs.values() for origin in run.inputs.origins.items()]
+    return {
+        **figures,
+        **on_premises(runs.values(), parcel.prices, parcel.years),
+        "simulated_days": scenario.duration_s / 86_400.0,
+        "currency": summary["currency"],
+        "carbon_basis": summary["carbon_basis"],
+        "synthetic": ", ".join(dict.fromkeys(name for name, origin in origins if origin.synthetic)),
+        "sound": not faults,
+        "warnings": " ".join(dict.fromkeys([*faults, *summary["warnings"]])),
+    }

@@ -1,0 +1,165 @@
+"""Running a sweep, keeping each result as it comes, and finding the trade-off front."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from racktwin.errors import ConfigError, RacktwinError, suggest
+from racktwin.report.sweeps import sweep_report
+from racktwin.runner import Runner
+from racktwin.storage import check_format, check_writable, staged, to_json
+from racktwin.studies.outputs import FORMAT, as_csv, save
+from racktwin.studies.sweeps.axes import Axes, cases_of
+from racktwin.studies.sweeps.parcels import Packer, Parcel, run_parcel
+from racktwin.twin import Site
+from racktwin.twin.planning.prices import Prices, load_prices
+from racktwin.twin.simulation import Progress
+
+USUAL_GOALS = ("cost_per_useful_gpu_hour", "sci_g_per_gpu_hour")
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A row for each case, and the summary that `racktwin sweep --json` prints."""
+
+    table: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def undominated(costs: np.ndarray) -> np.ndarray:
+    """Return which rows no other matches in every column and beats in one. A row with a NaN is none of them."""
+    front, kept = np.zeros(len(costs), bool), costs[:0]
+    # In lexical order, whatever dominates a row comes before it.
+    for at in np.lexsort(costs.T[::-1]):
+        row = costs[at]
+        if not np.isnan(row).any() and not ((kept <= row).all(axis=1) & (kept < row).any(axis=1)).any():
+            front[at], kept = True, np.vstack([kept, row])
+    return front
+
+
+def _kept(path: Path) -> dict[str, Any] | None:
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        found, result = stored["format"], dict(stored["result"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    check_format(found, FORMAT, path)
+    return result
+
+
+def _keep(path: Path, result: dict[str, Any]) -> None:
+    with staged(path.parent) as scratch:
+        (scratch / path.name).write_text(to_json({"format": FORMAT, "result": result}), encoding="utf-8")
+
+
+def _results(
+    parcels: Mapping[str, Parcel], folder: Path, runner: Runner, progress: Progress | None
+) -> tuple[dict[str, dict[str, Any]], int]:
+    results = {key: result for key in parcels if (result := _kept(folder / f"{key}.json"))}
+    resumed, left = len(results), [key for key in parcels if key not in results]
+    for outcome in runner.each(run_parcel, ((parcels[key],) for key in left), len(left)):
+        key, error = left[outcome.number], outcome.error
+        if error:
+            results[key] = {"error": str(error) if isinstance(error, RacktwinError) else repr(error)}
+        else:
+            results[key] = outcome.value
+            _keep(folder / f"{key}.json", outcome.value)
+        if progress:
+            progress(len(results) / len(parcels))
+    return results, resumed
+
+
+def _designs(table: pd.DataFrame, axes: list[str], goals: Mapping[str, int]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return the means over seeds, which are no choice of the designer's, and the design that each case belongs to."""
+    chosen = [axis for axis in axes if axis != "seed"]
+    which = (
+        table[chosen].astype(str).groupby(chosen, sort=False).ngroup().to_numpy()
+        if chosen
+        else np.zeros(len(table), int)
+    )
+    figures = table.drop(columns=axes).select_dtypes("number")
+    for goal in goals:
+        if goal not in figures:
+            raise ConfigError(
+                f"The results have no figure {goal!r}. {suggest(goal, figures.columns)} The cases are kept."
+            )
+    sound = table["sound"].eq(True).groupby(which).all()
+    designs = pd.concat([table[chosen].groupby(which).first(), figures.groupby(which).mean()], axis=1)
+    costs = np.array(
+        [[float(f"{sign * value:.9g}") for value in designs[goal].where(sound)] for goal, sign in goals.items()]
+    )
+    return designs.assign(sound=sound, front=undominated(costs.T)), which
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+
+
+def sweep(
+    source: str | Path | Site,
+    vary: Axes,
+    out: str | Path,
+    *,
+    minimise: Sequence[str] = (),
+    maximise: Sequence[str] = (),
+    policy: Sequence[str] = (),
+    step_s: float = 300.0,
+    prices: str | Path | Prices | None = None,
+    years: float = 5.0,
+    seed: int = 0,
+    runner: Runner | None = None,
+    progress: Progress | None = None,
+    **inputs: Any,
+) -> Sweep:
+    """Simulate every combination in `vary`, by default on all cores. `inputs` are the keywords of `load_scenario`.
+
+    Results are kept in `out` under a hash of the case and its files, so a second call runs only what is missing.
+    """
+    folder, cases = Path(out), cases_of(vary)
+    packer = Packer(source, inputs, {"seed": seed, "policy": list(policy), "step": step_s}, load_prices(prices), years)
+    parcels, refused, keys = dict[str, Parcel](), dict[str, dict[str, Any]](), []
+    for number, (_, changes) in enumerate(cases):
+        try:
+            parcel = packer.pack(changes)
+            parcels[key := parcel.key] = parcel
+        except RacktwinError as error:
+            refused[key := str(number)] = {"error": str(error)}
+        keys.append(key)
+    if parcels:
+        check_writable(folder)
+    results, resumed = _results(parcels, folder / "cases", runner or Runner(None), progress)
+    results |= refused
+    if all("error" in result for result in results.values()):
+        raise RacktwinError(f"Every case failed. The first: {results[keys[0]]['error']}")
+
+    rows = [labels | results[key] | labels for (labels, _), key in zip(cases, keys, strict=True)]
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=[*table.columns.drop("error", errors="ignore"), "error"]).astype({"error": object})
+    goals = dict.fromkeys(minimise, 1) | dict.fromkeys(maximise, -1) or dict.fromkeys(USUAL_GOALS, 1)
+    designs, which = _designs(table, list(vary), goals)
+    table["front"] = designs["front"].to_numpy()[which]
+    warnings = [
+        f"The cases differ in {name.replace('_', ' ')} ({', '.join(map(str, found))}), "
+        f"so their {figure} cannot be compared."
+        for name, figure in (("currency", "`cost`"), ("carbon_basis", "carbon"), ("simulated_days", "totals"))
+        if len(found := table[name].dropna().unique()) > 1 and (name != "currency" or "cost" in goals)
+    ]
+    summary = {
+        "figures": "simulated",
+        "axes": list(vary),
+        "goals": {goal: "minimise" if sign > 0 else "maximise" for goal, sign in goals.items()},
+        "currency": packer.prices.currency,
+        "years": years,
+        "failed": int(table["error"].notna().sum()),
+        "resumed": resumed,
+        "cases": _records(table),
+        "designs": _records(designs),
+        "warnings": warnings,
+    }
+    summary = save(folder, summary, sweep_report(summary), texts={"cases.csv": as_csv(table)})
+    return Sweep(table, summary | {"csv": str(folder / "cases.csv")})

@@ -1,0 +1,219 @@
+"""How long pre-training takes on so many GPUs, and how many a deadline needs."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy import stats
+
+from racktwin.errors import ConfigError
+from racktwin.twin.catalogue import Positive
+from racktwin.twin.config import Strict
+from racktwin.twin.inputs import DAY_S
+from racktwin.twin.physics.reliability import daly_interval_s, expected_goodput, heat_hazard_factor
+from racktwin.twin.planning.building import Building
+from racktwin.twin.planning.limits import Limit, enforce
+from racktwin.twin.planning.precisions import peak_flop_per_s
+from racktwin.twin.site import MAX_SERVERS, Site
+from racktwin.twin.site_faults import Faults
+
+Count = Annotated[float, Field(ge=1e3, le=1e18)]
+
+STATE_BYTES, SAVED_BYTES, HALF_BYTES = 16, 14, 2
+"""For each parameter under mixed-precision Adam: 16-bit weights and gradients, 32-bit weights and two moments.
+
+A checkpoint leaves out the gradients.
+"""
+# Assumptions.
+STATE_SHARE, SPARES_SUFFICE, CHECKPOINTS_KEPT, TOKEN_BYTES = 0.7, 0.99, 10, 4
+STORAGE_KW_PER_GB_S, STORAGE_KW_PER_TB = 0.125, 0.002
+LONGEST_DAYS = 3650
+
+
+class Training(Strict):
+    """A pre-training run."""
+
+    params: Count
+    tokens: Count
+    active_params: Count | None = None
+    """Those that a token passes through, in a mixture of experts."""
+    precision: Literal["bf16", "fp16", "fp8", "fp4"] = "bf16"
+    mfu: Annotated[float, Field(ge=0.01, le=1)] = 0.4
+    """Share of the dense peak at that precision that is reached while computing, with full bandwidth between pods."""
+    gpus: Annotated[int, Field(ge=1)] | None = None
+    deadline_days: Positive | None = None
+    batch_tokens: Count = 16e6
+    checkpoint_s: Positive = 30
+    """The time in which storage is to take a checkpoint."""
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if not (self.gpus or self.deadline_days):
+            raise ValueError("give a count of GPUs (--gpus) or a deadline (--deadline-days).")
+        if (self.active_params or 0) > self.params:
+            raise ValueError("active_params cannot exceed params.")
+        return self
+
+    @property
+    def flop(self) -> float:
+        return 6.0 * (self.active_params or self.params) * self.tokens
+
+
+def _mean_repair_days(faults: Faults) -> float:
+    quantiles, hours = np.array(faults.repair_hours).T
+    return float(np.exp(np.interp((np.arange(10_000) + 0.5) / 10_000, quantiles, np.log(hours))).mean()) / 24.0
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A run on a given count of GPUs: its site, its figures and its limits."""
+
+    site: Site
+    figures: dict[str, Any]
+    limits: list[Limit]
+
+
+@dataclass(frozen=True)
+class Sizer:
+    """Sizes a run whose GPUs work at `gpu_c`, which bears on how often they fail."""
+
+    run: Training
+    building: Building
+    gpu_c: float
+
+    def _failures_per_server_day(self, faults: Faults, days: float) -> tuple[float, float]:
+        """Return all failures in the middle of the run, and those that need a repair."""
+        heat = heat_hazard_factor(self.gpu_c, faults.heat_reference_c, faults.heat_doubling_k)
+        wear = 1.0 + faults.wear_per_year * (faults.age_years + min(days, LONGEST_DAYS) / 730.0)
+        rate = faults.servers * wear * faults.per_1000_server_days / 1e3 / sum(c.weight for c in faults.causes.values())
+        rates = [(rate * c.weight * (heat if c.heat else 1.0), c.repair) for c in faults.causes.values()]
+        return sum(rate for rate, _ in rates), sum(rate for rate, repair in rates if repair)
+
+    def _storage(self, days: float) -> list[dict[str, Any]]:
+        saved_gb, data_gb = SAVED_BYTES * self.run.params / 1e9, TOKEN_BYTES * self.run.tokens / 1e9
+        tiers = (
+            ("checkpoints", CHECKPOINTS_KEPT * saved_gb, saved_gb / self.run.checkpoint_s),
+            ("tokens", data_gb, data_gb / days / DAY_S),
+            ("archive", math.ceil(min(days, LONGEST_DAYS)) * saved_gb, saved_gb / 3600.0),
+        )
+        return [{"tier": tier, "tb": gb / 1e3, "gb_per_s": rate} for tier, gb, rate in tiers]
+
+    def _limits(self, gpus: int, step_s: float) -> list[Limit]:
+        run, gpu, server = self.run, self.building.accelerator, self.building.server
+        room_gb = STATE_SHARE * gpu.memory_gb
+        # A replica of the model is spread over whole servers: as few as hold its weights and gradients.
+        replica = server.gpus * math.ceil(2 * HALF_BYTES * run.params / 1e9 / room_gb / server.gpus)
+        sent_gbit = 8 * 2 * HALF_BYTES * run.params / 1e9 / replica * max(1.0 - replica / gpus, 0.0)
+        more = f"It needs at least {math.ceil(STATE_BYTES * run.params / 1e9 / room_gb):,} such GPUs."
+        faster = "Use fewer GPUs, a larger --batch-tokens or faster links."
+        return [
+            Limit(
+                "memory", "a GPU's part of the model state", STATE_BYTES * run.params / 1e9 / gpus, room_gb, "GB", more
+            ),
+            Limit(
+                "network", "a step's gradient exchange", sent_gbit / self.building.link_gbit_per_s, step_s, "s", faster
+            ),
+        ]
+
+    def on(self, gpus: int) -> Sized:
+        """Size the run for a count of GPUs, whether or not it is within its limits."""
+        run, building, server = self.run, self.building, self.building.server
+        compute_s = run.flop / (gpus * run.mfu * peak_flop_per_s(building.accelerator, run.precision))
+        step_s, days = compute_s * min(run.batch_tokens / run.tokens, 1.0), compute_s / DAY_S
+        servers, storage = math.ceil(gpus / server.gpus), self._storage(days)
+        bare = building.site(servers, {"faults.servers": True})
+        failures, repairs = (servers * rate for rate in self._failures_per_server_day(bare.faults, days))
+        spares = int(stats.poisson.ppf(SPARES_SUFFICE, repairs * _mean_repair_days(bare.faults)))
+        pod_servers = (bare.network.racks_per_pod or servers) * bare.racks[0].per_rack
+        pods = math.ceil(servers / pod_servers)
+        pod_gbit_per_s = pod_servers * server.gpus * building.link_gbit_per_s
+        between_s = 8 * 2 * HALF_BYTES * run.params / 1e9 * (1.0 - 1.0 / pods) / pod_gbit_per_s
+        storage_kw = sum(STORAGE_KW_PER_GB_S * tier["gb_per_s"] + STORAGE_KW_PER_TB * tier["tb"] for tier in storage)
+        keys = {
+            "name": f"training-{gpus}-{server.accelerator}",
+            "description": (
+                f"Planned for {run.params / 1e9:,.4g} billion parameters and {run.tokens / 1e9:,.0f} billion tokens"
+            ),
+            "workload.training_gpus": gpus,
+            "faults.servers": True,
+            "faults.checkpoint_gb_per_gpu": SAVED_BYTES * run.params / 1e9 / gpus,
+            "network.storage_gb_per_s": storage[0]["gb_per_s"],
+            "network.storage_kw": storage_kw,
+            "network.cross_pod_share": min(between_s / step_s, 1.0),
+        }
+        site = building.site(
+            servers + spares, {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in keys.items()}
+        )
+
+        faults, network = site.faults, site.network
+        write_s = max(faults.checkpoint_pause_s, 1e-3) + faults.checkpoint_gb_per_gpu * gpus / network.storage_gb_per_s
+        mtbf_s = DAY_S / failures if failures else math.inf
+        interval_s = 60.0 * (faults.checkpoint_minutes or 0.0) or daly_interval_s(write_s, mtbf_s)
+        goodput = expected_goodput(interval_s, write_s, 60.0 * faults.restart_minutes, mtbf_s) if failures else 1.0
+        slowdown = 1.0 + network.cross_pod_share * (network.oversubscription - 1.0)
+        total_days = days * slowdown / max(goodput, 1e-30)
+        figures = {
+            "flop": run.flop,
+            "gpus": gpus,
+            "compute_days": days,
+            "compute_gpu_hours": gpus * compute_s / 3600.0,
+            "network_slowdown": slowdown,
+            "goodput": goodput,
+            "days": total_days,
+            "gpu_hours": gpus * 24.0 * total_days,
+            "failures": failures * total_days,
+            "checkpoint_s": write_s,
+            "checkpoint_minutes": interval_s / 60.0 if failures else None,
+            "spare_servers": spares,
+            "storage": storage,
+        }
+        return Sized(site, figures, self._limits(gpus, step_s))
+
+    def _for_deadline(self, deadline: float) -> Sized:
+        each = self.building.server.gpus
+
+        def on(servers: int) -> Sized:
+            return self.on(servers * each)
+
+        def stopped(servers: int) -> bool:
+            """Past some count the network gives out, or failures take more time than further GPUs save."""
+            here, later = on(servers), on(math.ceil(1.01 * servers))
+            return not later.limits[1].holds or later.figures["days"] >= here.figures["days"]
+
+        most = int(0.9 * MAX_SERVERS)
+        least = math.ceil(on(1).limits[0].share - 1e-9)
+        if least > most:
+            enforce(on(most).limits[:1], "No site holds this model")
+        counts = range(least, most)
+        counts = counts[: bisect_left(counts, True, key=stopped) + 1] or range(most, most + 1)
+        if (fastest := on(counts[-1])).figures["days"] <= deadline:
+            return on(counts[bisect_left(counts, True, key=lambda n: on(n).figures["days"] <= deadline)])
+        if counts[-1] >= most - 1:
+            why = f"The space limit stops it: a site holds {MAX_SERVERS:,} servers with its spares."
+        elif on(math.ceil(1.01 * counts[-1])).limits[1].holds:
+            why = "Failures stop it: more GPUs would lose more time to restarts than they save."
+        else:
+            why = (
+                "The network limit stops it: with more GPUs, exchanging gradients would take longer than computing "
+                "them. Raise --batch-tokens or --link-gbit-per-s."
+            )
+        raise ConfigError(
+            f"No count of GPUs meets a deadline of {deadline:g} days. The fastest is {fastest.figures['days']:,.1f} "
+            f"days, on {fastest.figures['gpus']:,}. {why}"
+        )
+
+    def best(self) -> Sized:
+        """Size the run for its GPUs, or for the fewest whole servers that meet its deadline."""
+        run = self.run
+        sized = self.on(run.gpus) if run.gpus else self._for_deadline(run.deadline_days or 0.0)
+        enforce(sized.limits, f"This run does not fit {sized.figures['gpus']:,} GPUs")
+        if sized.figures["days"] > min(run.deadline_days or math.inf, LONGEST_DAYS):
+            raise ConfigError(
+                f"On {sized.figures['gpus']:,} GPUs this run takes {sized.figures['days']:,.1f} days, "
+                f"over the limit of "
+                f"{min(run.deadline_days or math.inf, LONGEST_DAYS):g}. Give --deadline-days alone to find the count."
+            )
+        return sized

@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from racktwin.errors import ConfigError, InputError
+from racktwin.studies import plan_inference, plan_training
+from racktwin.telemetry import load_scenario
+from racktwin.telemetry.requests import read_requests
+from racktwin.twin import check, simulate
+from racktwin.twin.layout import Layout
+from racktwin.twin.planning.building import Building, switches
+from racktwin.twin.planning.inference import Replica, Serving
+
+LLAMA = {"params": 405e9, "tokens": 15.6e12}
+SMALL = {"params": 8e9, "tokens": 1e12}
+
+
+def test_llama_3_gives_the_check_case_and_its_site_agrees(racktwin):
+    plan = racktwin(
+        "plan training --params 405B --tokens 15.6e12 --gpu h100 --gpus 16384 --mfu 0.4045 --out s.toml --json"
+    )
+    run = racktwin(f"simulate s.toml --days {plan['days']} --step 900 --seed 5 --json")
+
+    assert (plan["flop"], plan["compute_days"], plan["compute_gpu_hours"]) == pytest.approx(
+        (3.79e25, 66.9, 26.3e6), rel=0.005
+    )
+    assert (plan["servers_per_rack"], plan["racks_per_pod"], plan["pods"], plan["binding_limit"]) == (
+        2,
+        192,
+        6,
+        "cooling",
+    )
+    assert racktwin("check s.toml --json")["ok"]
+    assert run["facility_kwh"] / 1e3 == pytest.approx(plan["facility_mwh"], rel=0.05)
+    # The days are a closed form. In them, the simulated site with its random failures must get the work done.
+    assert run["useful_gpu_hours"] == pytest.approx(plan["compute_gpu_hours"], rel=0.02)
+    assert run["unplanned_stops"] == pytest.approx(plan["failures"], rel=0.15)
+    assert "exists already" in racktwin("plan training --params 1e9 --tokens 1e9 --gpus 8 --out s.toml", status=2)
+
+
+def test_a_deadline_takes_the_fewest_servers_that_meet_it():
+    plan = plan_training(**SMALL, deadline_days=10).summary
+
+    assert plan["days"] <= 10 < plan_training(**SMALL, gpus=plan["gpus"] - 8).summary["days"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "per_rack", "binding"),
+    [
+        ({"cooling": "liquid"}, 10, "space"),
+        ({"cooling": "liquid", "rack_kw": 41}, 4, "power"),
+        ({"cooling": "rear-door", "redundancy": "2N"}, 5, "space"),
+        ({"gpu": "gb200", "precision": "fp8"}, 18, "space"),
+        ({"per_rack": 1, "params": 400e9, "tokens": 1e10}, 1, "memory"),
+        ({"per_rack": 1, "batch_tokens": 1e5}, 1, "network"),
+    ],
+)
+def test_each_design_is_sound_and_names_its_limit(choice, per_rack, binding):
+    plan = plan_training(**{**SMALL, "gpus": 128, **choice})
+
+    assert (plan.summary["servers_per_rack"], plan.summary["binding_limit"]) == (per_rack, binding)
+    assert check(plan.site)["ok"] and plan.summary["mean_mw"] < plan.summary["peak_mw"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        ({"gpus": 64}, "memory limit .* at least 116"),
+        ({"deadline_days": 5}, "network limit"),
+        ({"deadline_days": 5, "batch_tokens": 4e9}, "Failures stop it"),
+        ({"deadline_days": 60, "params": 1e17}, "memory limit"),
+        ({"deadline_days": 5, "gpus": 1024}, "over the limit of 5"),
+        ({"gpus": 1024, "per_rack": 3}, "cooling limit"),
+        ({"gpus": 1024, "rack_kw": 8}, "power limit"),
+        ({"gpus": 1024, "power_mw": 1}, "power limit"),
+        ({"gpus": 1024, "floor_m2": 50}, "space limit"),
+        ({"gpus": 1024, "gpu": "h10"}, "Did you mean"),
+        ({"gpus": 1024, "mfu": 40.0}, "mfu"),
+        ({}, "--gpus"),
+    ],
+)
+def test_the_impossible_says_what_stops_it(asked, named):
+    with pytest.raises(ConfigError, match=named):
+        plan_training(**LLAMA | asked)
+
+
+def test_switches_are_those_of_published_fat_trees():
+    # A full three-level tree of k-port switches has k^3 / 4 hosts and 5 k^2 / 4 switches (Al-Fares et al., 2008).
+    assert sum(switches(Layout(Building(pod_gpus=64).site(128, {})), 16).values()) == 5 * 16**2 // 4
+    assert switches(Layout(Building().site(256, {})), 64) == {"leaf": 64, "spine": 32, "core": 0}
+
+
+def test_one_request_at_a_time_streams_the_weights_for_each_token():
+    plan = plan_inference(model="llama3-8b", rate=0.01, prompt_tokens=10, bandwidth_share=1, max_batch=1).summary
+
+    # 16.06 GB at 3,350 GB/s, and 128 KiB of cache for each token.
+    assert (plan["gpus"], plan["decoding_bound_by"]) == (1, "memory bandwidth")
+    assert (plan["token_ms"], plan["cache_gb_per_request"]) == pytest.approx((4.8, 110 * 131_072e-9), rel=0.01)
+
+
+def test_the_steady_state_is_that_of_a_simulated_batching_server():
+    work = Serving(model="llama3-70b", rate=4, prompt_cv=0)
+    replica, rng = Replica(work, Building(), 4, 1), np.random.default_rng(0)
+    arrivals, now, left, first_s, ends = list(rng.exponential(1 / 4, 3000).cumsum()), 0.0, [], [], []
+    while arrivals or left:
+        if arrivals and (arrivals[0] <= now or not left):
+            now = max(now, arrivals[0]) + replica._pass_s(1000, 0)[0]
+            first_s.append(now - arrivals.pop(0))
+            left.append([200, now])
+        else:
+            now += replica._pass_s(len(left), len(left) * work.cache_bytes)[0]
+            ends += [now - began for tokens, began in left if tokens == 1]
+            left = [[tokens - 1, began] for tokens, began in left if tokens > 1]
+
+    state = replica.at(replica.batch_for(4))
+    assert (state["first_token_ms"], state["token_ms"]) == pytest.approx(
+        (1e3 * np.mean(first_s), 1e3 * np.mean(ends) / 200), rel=0.08
+    )
+
+
+def test_batching_the_cache_and_quantisation_each_save_gpus():
+    def gpus(**options):
+        return plan_inference(model="llama3-70b", rate=40, token_ms=200, first_token_ms=5000, **options).summary["gpus"]
+
+    assert gpus(precision="fp8") < gpus() < gpus(max_batch=1) < gpus(kv_cache="off")
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        ({"params": 9e12}, "memory limit"),
+        ({"token_ms": 1}, "memory bandwidth limit"),
+        ({"prompt_tokens": 1e5}, "compute limit"),
+    ],
+)
+def test_a_model_that_cannot_be_served_says_why(asked, named):
+    with pytest.raises(ConfigError, match=named):
+        plan_inference(**{"model": "llama3-70b", "rate": 1} | asked)
+
+
+def test_the_azure_trace_gives_a_site_that_draws_what_was_planned(data):
+    plan = plan_inference(model="llama3-70b", trace=data / "jobs/AzureLLMInferenceTrace_conv.csv")
+
+    summary, year = plan.summary, simulate(*load_scenario(plan.site, days=365, seed=3).only(), step_s=3600).summary
+    assert summary["rate"] == pytest.approx(5.530, rel=1e-3) and summary["token_ms"] <= 50 and check(plan.site)["ok"]
+    assert year["facility_kwh"] / 1e3 == pytest.approx(summary["facility_mwh"], rel=0.02)
+
+
+def test_a_trace_is_read_with_its_peak(write):
+    seconds = [*range(0, 601, 10), *np.linspace(301, 309, 54)]
+    times = (pd.Timestamp("2024-01-31") + pd.to_timedelta(seconds, unit="s")).strftime("%d.%m.%Y %H:%M:%S")
+    text = "Requests\n\nTime;In;Output Tokens\n" + "".join(f"{time};100;20\n" for time in times)
+
+    figures = read_requests(write(text), ["prompt_tokens=In"])[0]
+
+    assert [figures[key] for key in ("rate", "peak_rate", "context_tokens")] == pytest.approx([114 / 600, 1.0, 110])
+    with pytest.raises(InputError, match="--map prompt_tokens"):
+        read_requests(write(text))
