@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench install clean
+.PHONY: demo test lint bench integration install clean
 
 demo: $(READY)
 	$(BIN)/racktwin demo
@@ -10,7 +10,7 @@ demo: $(READY)
 # The engine is compiled first, so that the test workers share the result.
 test: $(READY)
 	$(BIN)/racktwin check air-12kw > /dev/null
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -21,6 +21,11 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/fault_overhead.py
+	$(BIN)/python benchmarks/service.py
+	$(BIN)/python benchmarks/sweep.py
+
+integration: $(READY)
+	integration/run
 
 install: $(READY)
 

@@ -1,4 +1,4 @@
-"""Write the key tables of site-file.md and scenarios.md from the schemas: python docs/reference.py"""
+"""Write the key tables of the manual from the schemas: python docs/reference.py"""
 
 import json
 from pathlib import Path
@@ -8,9 +8,10 @@ from pydantic import BaseModel
 
 from racktwin.telemetry.scenario_file import ScenarioFile
 from racktwin.twin import Site
+from racktwin.twin.planning.prices import Prices
 
 MARK = "<!-- The rest is written by docs/reference.py. -->"
-PAGES = {"site-file.md": Site, "scenarios.md": ScenarioFile}
+PAGES = {"site-file.md": Site, "scenarios.md": ScenarioFile, "planning.md": Prices}
 
 
 def inner_model(annotation):
@@ -22,7 +23,7 @@ def inner_model(annotation):
 def default(field):
     if field.is_required():
         return "required"
-    text = "" if field.default_factory or field.default is None else json.dumps(field.default)
+    text = "" if field.default_factory or field.default is None else json.dumps(field.default, default=str)
     return f"`{text}`" if 0 < len(text) < 30 else ""
 
 

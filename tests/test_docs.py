@@ -2,12 +2,11 @@
 
 import re
 import runpy
-import shlex
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 
+from tests.commands import forked
 from tests.helpers import ROOT
 
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -19,16 +18,32 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if blocks(name, "sh") or blocks(name, "python")))
 def test_what_a_page_shows_runs(page, tmp_path):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("racktwin ")]
-    commands = [["-m", *shlex.split(line, comments=True)] for line in lines] + [
-        ["-c", code] for code in blocks(page, "python")
-    ]
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for language, text in re.findall(r"```(sh|python|toml)\n(.*?)```", PAGES[page], re.DOTALL):
+        commands = []
+        if language == "toml" and (named := re.match(r"# (\w+\.toml)\n", text)):
+            (tmp_path / named[1]).write_text(text, encoding="utf-8")
+        elif language == "python":
+            (tmp_path / "shown.py").write_text(text, encoding="utf-8")
+            commands = [("", tmp_path, "shown.py")]
+        elif language == "sh":
+            commands = [
+                (line, tmp_path) for line in re.findall(r"^racktwin (.*)", text.replace("\\\n", ""), re.MULTILINE)
+            ]
+        for command in commands:
+            done = forked(*command)
+            assert done.returncode == 0, (command, done.stderr)
 
-    for command in commands:
-        done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, (command, done.stderr)
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (folder / target).exists(), target
+        titles = re.findall(r"^#+ (.*)", PAGES[Path(target).name or page], re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("page", ["site-file.md", "scenarios.md"])
+@pytest.mark.parametrize("page", ["site-file.md", "scenarios.md", "planning.md"])
 def test_reference_tables_are_current(page):
     assert runpy.run_path(ROOT / "docs/reference.py")["page"](page) == PAGES[page], "run: python docs/reference.py"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from racktwin.agents.advice import Advisor
@@ -18,6 +19,8 @@ from racktwin.twin import Inputs
 
 _SIMULATED_DAYS, _KEPT, _RECENT = 3, 1000, pd.Timedelta(hours=1)
 _NEUTRAL = 5
+_STEPS = {"risk": 0.05, "score": 4.0, "gpu_c": 10.0, "inlet_c": 5.0, "power": 0.1}
+"""Differences between servers that count alike (assumptions). One of them takes a merit from 0.5 to 0.12."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,17 @@ class Health:
 
 
 def _merits(fleet: Fleet, devices: pd.DataFrame) -> dict[str, float]:
-    """Average a server's ranks: by its riskiest device, its temperature, and its power for the work that it does."""
-    worse = [devices.groupby("host")["risk" if "risk" in devices else "score"].max()]
+    """Hold a server against the median one: its riskiest device, its temperature, and its power for its work."""
+    by_host = devices.groupby("host")
+    worse = [by_host["risk"].max() / _STEPS["risk"] if "risk" in devices else by_host["score"].max() / _STEPS["score"]]
     recent = (fleet.frame["time"] >= fleet.frame["time"].max() - _RECENT).to_numpy()
     rows, host = fleet.frame[recent], fleet.host_names.take(fleet.code[recent]).to_numpy()
-    worse += [rows[name].groupby(host).mean() for name in ("gpu_c", "inlet_c") if name in rows]
+    worse += [rows[name].groupby(host).mean() / _STEPS[name] for name in ("gpu_c", "inlet_c") if name in rows]
     if {"gpu_w", "gpu_util"} <= set(rows):
         usual_w = rows["gpu_w"].groupby((rows["gpu_util"] * 10).round()).transform("median")
-        worse.append((rows["gpu_w"] / usual_w).groupby(host).mean())
-    ranks = pd.concat([(one.rank() - 0.5) / one.count() for one in worse], axis=1)
-    return dict((1.0 - ranks.mean(axis=1)).dropna().items())
+        worse.append((rows["gpu_w"] / usual_w).groupby(host).mean() / _STEPS["power"])
+    steps = pd.concat([one - one.median() for one in worse], axis=1).sum(axis=1)
+    return dict((0.5 - 0.5 * np.tanh(steps)).items())
 
 
 def _drains(devices: pd.DataFrame) -> list[dict[str, Any]]:

@@ -33,12 +33,16 @@ def on_premises(runs: Iterable[Run], prices: Prices, years: float) -> dict[str, 
     cost = sum(sum(owner.yearly("on-premises", year).values()) for owner, year in owned)
     carbon_kg = sum(year.co2e_kg + owner.embodied_kg() for owner, year in owned)
     useful = sum(year.useful_gpu_hours for _, year in owned)
+    pflops_hours = sum(y.useful_gpu_hours * owner.design.layout.groups[0].gpu.tflops / 1e3 for owner, y in owned)
     quote.check_currency()
     return {
         "capital": sum(sum({**owner.building(), **owner.hardware()}.values()) for owner, _ in owned),
         "cost_per_year": cost,
         "cost_per_useful_gpu_hour": share(cost, useful),
         "sci_g_per_gpu_hour": share(1e3 * carbon_kg, useful),
+        "gpu_tflops": share(1e3 * pflops_hours, useful),
+        "cost_per_pflops_hour": share(cost, pflops_hours),
+        "sci_g_per_pflops_hour": share(1e3 * carbon_kg, pflops_hours),
         "downtime_minutes_per_year": max(owner.uptime["downtime_minutes_per_year"] for owner, _ in owned),
     }
 
@@ -101,7 +105,7 @@ def cost_of_ownership(
         "facility_mwh": years * year.facility_kwh / 1e3,
         "water_m3": years * year.water_l / 1e3,
         "availability": owner.uptime["availability"],
-        "capital": {"building": owner.building(), "hardware": owner.hardware()},
+        "capital": {"hardware": owner.hardware(), "building": owner.building()},
         "options": [costed(option) for option in OPTIONS],
         "break_even": [
             owner.break_even(one, other, idle, full)

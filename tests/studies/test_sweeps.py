@@ -71,6 +71,12 @@ def test_each_case_is_the_simulation_that_its_keys_describe(tmp_path):
     )
 
 
+def test_gpu_types_are_compared_by_their_work(tmp_path):
+    table = serial(small_site(), {"gpu": ["a100", "h100"]}, tmp_path, it_load=0.8).table
+
+    assert table["cost_per_useful_gpu_hour"].idxmin() == 0 and table["front"].tolist() == [False, True]
+
+
 def test_failures_stop_nothing_and_unsound_designs_stay_off_the_front(tmp_path):
     vary = {"racks.per_rack": [1, 0, 4], "policy": ["default", "cooling:nonsense"]}
 

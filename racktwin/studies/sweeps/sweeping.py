@@ -21,6 +21,8 @@ from racktwin.twin.planning.prices import Prices, load_prices
 from racktwin.twin.simulation import Progress
 
 USUAL_GOALS = ("cost_per_useful_gpu_hour", "sci_g_per_gpu_hour")
+MIXED_GOALS = ("cost_per_pflops_hour", "sci_g_per_pflops_hour")
+"""An hour of one GPU type is not an hour of another, so a sweep of several counts hours of their dense peak."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +142,8 @@ def sweep(
     rows = [labels | results[key] | labels for (labels, _), key in zip(cases, keys, strict=True)]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=[*table.columns.drop("error", errors="ignore"), "error"]).astype({"error": object})
-    goals = dict.fromkeys(minimise, 1) | dict.fromkeys(maximise, -1) or dict.fromkeys(USUAL_GOALS, 1)
+    usual = MIXED_GOALS if table["gpu_tflops"].astype(float).round().nunique() > 1 else USUAL_GOALS
+    goals = dict.fromkeys(minimise, 1) | dict.fromkeys(maximise, -1) or dict.fromkeys(usual, 1)
     designs, which = _designs(table, list(vary), goals)
     table["front"] = designs["front"].to_numpy()[which]
     warnings = [
