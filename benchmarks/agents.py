@@ -2,7 +2,7 @@
 
     RACKTWIN_DATA=... python benchmarks/agents.py [--ship] [CASE ...]
 
-All cases take about an hour on two cores. Each is kept in runs/agents as it ends, so a second call goes on where the
+All cases take about an hour and a half on two cores. Each is kept in runs/agents as it ends, so a second call goes on where the
 first stopped; remove that folder to start anew. `--ship` copies the first seed's policies into the package.
 The data folder holds jobs/philly.csv.gz, weather/open-meteo_ZONE_YEAR.json and carbon/ZONE_YEAR_hourly.csv.
 """
@@ -109,10 +109,11 @@ def scored(case, pausing=False):
         task, period = load(case, "test", **({"pausing": True} if pausing else {}))
         rivals = [rival(task, tuned(case)["rivals"], kind) for kind in ("constant", "rule", "optimiser")]
         networks = [load_policy(RUNS / case / f"seed {seed}", task) for seed in SEEDS]
-        seconds = tuned(case)["seconds"] + max(network.record["seconds"] for network in networks)
-        return evaluate(task, period, rivals + networks).summary | {"seconds": seconds}
+        return evaluate(task, period, rivals + networks).summary
 
-    return kept(RUNS / case / f"scores{'-pausing' * pausing}.json", make)
+    records = (json.loads(path.read_text())["training"] for path in (RUNS / case).glob("*/policy.json"))
+    minutes = [(tuned(case)["seconds"] + record["seconds"]) / 60 for record in records]
+    return kept(RUNS / case / f"scores{'-pausing' * pausing}.json", make) | {"minutes": minutes}
 
 
 def mean_of(seeds):
@@ -131,7 +132,7 @@ def rows(label, summary):
     for policy in sorted([*others, agent], key=lambda policy: policy["kind"] == "bound"):
         cells = [number(policy.get(key), spec) for key, spec in COLUMNS[summary["task"]].values()]
         if policy is agent:
-            gap = f"{summary['seconds'] / 60:.0f} min to train"
+            gap = " to ".join(dict.fromkeys(f"{end(summary['minutes']):.0f}" for end in (min, max))) + " min to train"
         elif policy["kind"] != "bound":
             mean, wins = lead(agent, policy), sum(lead(seed, policy)["interval"][0] > 0 for seed in seeds)
             gap = f"{100 * mean['share']:+.3f} ± {100 * (mean['interval'][1] - mean['share']):.3f}% ({wins})"

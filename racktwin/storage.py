@@ -1,15 +1,19 @@
-"""Atomic writes and format versions, shared by everything that Racktwin stores."""
+"""Text, atomic writes and format versions, shared by everything that Racktwin stores."""
 
+import codecs
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from racktwin.errors import ConfigError, RacktwinError
+
+RESULTS_FORMAT = 1
+"""Of the summaries and tables that commands write."""
 
 
 def check_format(found: object, newest: int, where: object) -> None:
@@ -27,12 +31,43 @@ def to_json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
+def to_text(raw: bytes) -> str:
+    """Return text with plain line ends, from UTF-8, from UTF-16 with its mark, or else from Windows-1252."""
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder, where the system can lock one."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
+def _move_in(scratch: Path, folder: Path) -> None:
+    """Move every file, even if Ctrl-C comes meanwhile."""
+    try:
+        for file in sorted(scratch.iterdir()):
+            file.replace(folder / file.name)
+    except KeyboardInterrupt:
+        _move_in(scratch, folder)
+        raise
+
+
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder` only if the block succeeds.
 
-    Each file arrives by rename once all are written, so a failed or killed run leaves earlier
-    output whole. Other files in `folder` are left alone.
+    Each file arrives by rename once all are written, so a failed or killed run leaves earlier output whole, and
+    two runs never mix their files. Other files in `folder` are left alone.
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -41,12 +76,13 @@ def staged(folder: Path) -> Iterator[Path]:
         raise RacktwinError(f"{folder}: cannot write here ({error.strerror}). Choose another --out.") from None
     try:
         yield scratch
-        files = sorted(scratch.iterdir())
-        for file in files:
+        for file in scratch.iterdir():
+            if (folder / file.name).is_dir():
+                raise RacktwinError(f"{folder / file.name} is a folder. Remove it, or choose another --out.")
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())
-        for file in files:
-            file.replace(folder / file.name)
+        with _locked(folder):
+            _move_in(scratch, folder)
     except OSError as error:
         raise RacktwinError(f"{folder}: writing failed ({error.strerror or error}).") from None
     finally:

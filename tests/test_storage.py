@@ -1,9 +1,12 @@
 import errno
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from racktwin.errors import RacktwinError
 from racktwin.storage import staged, write_new
+from tests.commands import forked
 
 
 def test_a_write_that_fails_halfway_leaves_earlier_files_whole(tmp_path):
@@ -22,3 +25,54 @@ def test_a_file_that_people_edit_is_never_replaced(tmp_path):
     with pytest.raises(RacktwinError, match="exists already"):
         write_new(tmp_path / "site.toml", "theirs")
     assert (tmp_path / "site.toml").read_text() == "mine"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_ctrl_c_between_two_renames_leaves_no_mixture(tmp_path, monkeypatch):
+    rename, interrupts = Path.replace, [KeyboardInterrupt]
+
+    def interrupted(path, target):
+        rename(path, target)
+        if interrupts:
+            raise interrupts.pop()
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path) as scratch:
+        for name in "abc":
+            (scratch / name).write_text("later")
+
+    assert contents(tmp_path) == dict.fromkeys("abc", b"later")
+
+
+def test_writers_side_by_side_never_mix_their_files(tmp_path):
+    def write(text):
+        with staged(tmp_path) as scratch:
+            for name in range(40):
+                (scratch / str(name)).write_text(text)
+
+    for _ in range(5):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(write, "abcd"))
+        assert len(set(contents(tmp_path).values())) == 1
+
+
+def test_a_full_disk_ctrl_c_and_a_kill_leave_the_earlier_run_whole(racktwin, tmp_path):
+    racktwin("simulate air-12kw --days 1 --out run")
+    earlier = contents(tmp_path / "run")
+    # Files may not pass 1 MB, so the tables are written and the report fails. A signal comes at the same point.
+    program = "import os, pathlib, resource, sys; from racktwin.cli import main; {}; main()"
+    troubles = {
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))": 2,
+        "pathlib.Path.write_text = lambda *_, **__: os.kill(os.getpid(), 2)": 130,
+        "pathlib.Path.write_text = lambda *_, **__: os.kill(os.getpid(), 9)": -9,
+    }
+
+    for trouble, status in troubles.items():
+        (tmp_path / "troubled.py").write_text(program.format(trouble))
+        done = forked("simulate air-12kw --days 2 --out run", tmp_path, "troubled.py")
+
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        assert contents(tmp_path / "run") == earlier

@@ -70,6 +70,9 @@ def main() -> None:
     except RacktwinError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        print(f"Error: {error}.", file=sys.stderr)
+        sys.exit(2)
     except MemoryError:
-        print("Error: not enough memory. Shorten the run or use a smaller site.", file=sys.stderr)
+        print("Error: not enough memory. Shorten the run, or use a smaller site or smaller files.", file=sys.stderr)
         sys.exit(2)

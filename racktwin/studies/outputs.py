@@ -8,9 +8,7 @@ import pandas as pd
 
 from racktwin import __version__
 from racktwin.errors import RacktwinError
-from racktwin.storage import check_writable, staged, to_json
-
-FORMAT = 1
+from racktwin.storage import RESULTS_FORMAT, check_writable, staged, to_json
 
 
 def save(
@@ -21,7 +19,7 @@ def save(
     texts: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Write `summary.json`, `report.html` and a Parquet file for each frame; return the summary with the paths."""
-    stamp = {"format": FORMAT, "racktwin": __version__}
+    stamp = {"format": RESULTS_FORMAT, "racktwin": __version__}
     with staged(folder) as scratch:
         for name, frame in (frames or {}).items():
             frame = frame.copy(deep=False)

@@ -168,6 +168,19 @@ class Columns:
             return clock_seconds(cells), True
         if units is SHARE and not unit and as_text(cells).str.endswith("%").any():
             unit = "percent"
+        if (
+            units
+            and isinstance(cells.dtype, pd.StringDtype)
+            and cells.head(20).str.contains(r"\d\s*°?[A-Za-z]+$").any()
+        ):
+            parts = as_text(cells).str.extract(r"^(.*\d)\s*(°?[A-Za-z]+)$")
+            stated = {plain(one) for one in parts[1].dropna().unique()}
+            if (
+                len(stated) == 1
+                and stated <= units.keys()
+                and units.get(unit, units[min(stated)]) == units[min(stated)]
+            ):
+                self.table.cells[column], unit = parts[0].fillna(cells), stated.pop()
         if units and unit and unit not in units:
             raise InputError(
                 f"{self.where(column)}: {unit!r} is not a unit of {name}. "

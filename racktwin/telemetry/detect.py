@@ -44,6 +44,10 @@ def _kind_of(columns: Columns) -> str:
         return "telemetry"
     kind = next((mapped[name] for name, _ in columns.mapping if name in mapped), None)
     kind = kind or next((kind for kind, found in holds.items() if found()), None)
+    if kind is None and columns.find("prompt_tokens") and columns.find("output_tokens"):
+        raise InputError(
+            f"{columns.table.path}: this holds requests to a model, not jobs. Use: racktwin plan inference --trace FILE"
+        )
     if kind is None:
         raise InputError(
             f"{columns.table.path}: cannot tell whether this holds {', '.join(KINDS)}. "

@@ -1,6 +1,5 @@
 """From a path to its bytes or text, gzipped or not, within limits."""
 
-import codecs
 import gzip
 import json
 import zlib
@@ -8,43 +7,55 @@ from pathlib import Path
 from typing import Any
 
 from racktwin.errors import InputError
+from racktwin.storage import to_text
 
 MAX_BYTES = 1 << 30
 """Largest input, once unpacked."""
+MAX_ROWS, MAX_CELLS, MAX_UNEVEN_CELLS = 50_000_000, 1_000_000_000, 100_000_000
+"""Rows and cells of a table, and cells of one that is a workbook or is read line by line."""
+_CHUNK, _KEPT_BYTES = 1 << 24, 1 << 27
+
+
+def check_size(path: Path, size: int = 0, rows: int = 0, cells: int = 0, most_cells: int = MAX_CELLS) -> None:
+    """Refuse a file that is over a limit, before the memory for it is taken."""
+    limits = {
+        f"{MAX_BYTES >> 20} MiB unpacked": size > MAX_BYTES,
+        f"{MAX_ROWS:,} rows": rows > MAX_ROWS,
+        f"{most_cells:,} cells": cells > most_cells,
+    }
+    for limit in filter(limits.get, limits):
+        raise InputError(f"{path}: larger than the limit of {limit}. Split it into several files.")
 
 
 def read_bytes(path: Path) -> bytes:
     """Return a file's content, unpacked if it is gzip whatever its name."""
     try:
         with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            stream = gzip.GzipFile(fileobj=file) if packed else file
-            chunks, size = [], 0
-            while size <= MAX_BYTES and (chunk := stream.read(1 << 24)):
-                chunks.append(chunk)
-                size += len(chunk)
+            check_size(path, path.stat().st_size)
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            chunks, size, rows = [], 0, 0
+            while chunk := stream.read(_CHUNK):
+                size, rows = size + len(chunk), rows + chunk.count(b"\n")
+                check_size(path, size, rows)
+                # A large file is measured first and read again, so that one over the limit takes little memory.
+                chunks.append(chunk if size <= _KEPT_BYTES or not file.seekable() else b"")
+            if size > _KEPT_BYTES and file.seekable():
+                stream.seek(0)
+                chunks = [stream.read(size)]
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path}: the gzip data is cut short or damaged. Copy the file again.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB unpacked. Split it into several files."
-        )
     if not size:
         raise InputError(f"{path}: the file is empty.")
     return b"".join(chunks)
 
 
 def decode(raw: bytes, path: Path) -> str:
-    """Return text from UTF-8, from UTF-16 with its mark, or else from Windows-1252."""
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
+    """Return a file's text, or refuse one that is no text."""
+    if "\0" in (text := to_text(raw)):
         raise InputError(f"{path}: this is not text, Parquet or an .xlsx sheet. Export it as CSV.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def parse_json(text: str, path: Path) -> Any:
@@ -53,5 +64,7 @@ def parse_json(text: str, path: Path) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not readable JSON ({str(error)[:100]}).") from None
     except RecursionError:
         raise InputError(f"{path}: the JSON is nested too deeply.") from None

@@ -38,7 +38,7 @@ def has_column(columns: Columns, name: str) -> bool:
 
 def _series(columns: Columns, kind: str, form: str, name: str, values: pd.Series) -> Reading:
     column = columns.used[name]
-    times = columns.times("time", fallback_tz="UTC" if plain(column) == name else None)
+    times = columns.times("time", fallback_tz="UTC" if plain(column.partition("(")[0]) == name else None)
     if times is None:
         raise columns.missing("time")
     frame = pd.DataFrame({"time": times.utc, name: values})

@@ -158,7 +158,7 @@ class ScenarioFile(Strict):
     """Version of this file's format."""
     start: Time | None = None
     """In UTC, unless it has an offset."""
-    days: Positive | None = None
+    days: Annotated[float, Field(gt=0, le=11_000)] | None = None
     """Length of the run."""
     it_load: Share | None = None
     """Hold every GPU at this share of its range, in place of jobs."""

@@ -34,8 +34,8 @@ def scenario_table(source: str | Path | Site) -> tuple[Table, Path]:
     if isinstance(source, Site):
         return {"sites": [{"site": source.name}]}, Path()
     path = BUILT_IN.get(str(source)) or locate(source)
-    table = read_toml(path)
-    if "racks" in table or not {"sites", "jobs", "start", "days"} & set(table):
+    table = read_toml(path, ScenarioFile)
+    if "racks" in (key.lower() for key in table) or not {"sites", "jobs", "start", "days"} & set(table):
         return {"sites": [{"site": str(source)}]}, Path()
     check_format(table.get("format", FORMAT), FORMAT, path)
     spec = validated(ScenarioFile, table, path)

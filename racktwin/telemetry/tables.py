@@ -13,14 +13,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
 
 from racktwin.errors import InputError
-from racktwin.telemetry.files import MAX_BYTES, decode
+from racktwin.storage import RESULTS_FORMAT, check_format
+from racktwin.telemetry.files import MAX_UNEVEN_CELLS, check_size, decode
 
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 60
 _LARGE, _SAMPLE = 1 << 22, 1 << 18
 _VALUE = re.compile(r"[-+(\u2212$€£]?\s*[.,]?\d")
+_TIME = re.compile(r"time(stamp)?|submit", re.IGNORECASE)
+_MOST_COLUMNS = 20_000
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE)
 
 
@@ -67,7 +71,17 @@ def _find_header(rows: list[list[str]], path: Path) -> int:
 
 def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma: bool | None) -> Table:
     at = _find_header(rows[:_HEAD_ROWS], path)
+    below = rows[at + 1] if at + 1 < len(rows) else []
+    # A full row of group names may stand above the real header, which is the one that names the time.
+    at += (
+        _filled(below) >= _filled(rows[at])
+        and any(map(_TIME.fullmatch, below))
+        and not any(map(_TIME.search, rows[at]))
+    )
     header, first, end = rows[at], at + 1, len(rows)
+    if len(header) > _MOST_COLUMNS:
+        raise InputError(f"{path}, line {lines[at]}: over the limit of {_MOST_COLUMNS:,} columns.")
+    check_size(path, cells=len(header) * end, most_cells=MAX_UNEVEN_CELLS)
     names = list(header)
     if first < end and not _values(rows[first]) and _filled(rows[first]) and rows[first] != header:
         units = [unit.strip("()[]") for unit in rows[first]] + [""] * len(names)
@@ -155,7 +169,8 @@ def from_text(text: str, path: Path) -> Table:
     """Read delimited text."""
     lines, rows = [], []
     try:
-        delimiter = text[4] if re.match(r"sep=.\n", text) else _delimiter(text)
+        delimiter = text[4] if re.match(r'sep=[^"\s]\n|sep=\t\n', text) else _delimiter(text)
+        check_size(path, cells=text.count(delimiter) + text.count("\n"), most_cells=MAX_UNEVEN_CELLS)
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         for row in reader:
             row = [cell.strip() for cell in row]
@@ -191,27 +206,39 @@ def from_excel(raw: bytes, path: Path) -> Table:
     import openpyxl
 
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist()) > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB unpacked.")
-        book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
-        sheet = max((list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets), key=len)
+        check_size(path, sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist()))
+        sheet, cells = list[tuple[int, list[str]]](), 0
+        for page in openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True).worksheets:
+            # The size that a sheet states may be wrong, or be all of Excel's 17 billion cells.
+            page.reset_dimensions()
+            rows = []
+            for line, row in enumerate(page.iter_rows(values_only=True), 1):
+                check_size(path, rows=line, cells=(cells := cells + len(row)), most_cells=MAX_UNEVEN_CELLS)
+                if any(texts := ["" if cell is None else str(cell).strip() for cell in row]):
+                    rows.append((line, texts))
+            sheet = max(sheet, rows, key=len)
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML layers raise
         raise InputError(f"{path}: not a readable .xlsx workbook ({error}). Export it as CSV.") from None
-    numbered = [
-        (line, ["" if cell is None else str(cell).strip() for cell in row]) for line, row in enumerate(sheet, 1)
-    ]
-    numbered = [(line, row) for line, row in numbered if any(row)]
-    return _assemble(path, [line for line, _ in numbered], [row for _, row in numbered], False)
+    width = max((len(row) for _, row in sheet[:_HEAD_ROWS]), default=0)
+    check_size(path, cells=width * len(sheet), most_cells=MAX_UNEVEN_CELLS)
+    return _assemble(path, [line for line, _ in sheet], [row + [""] * (width - len(row)) for _, row in sheet], False)
 
 
 def from_parquet(raw: bytes, path: Path) -> Table:
     """Read Parquet; a named index becomes a column."""
     try:
+        stored = pq.read_metadata(pa.BufferReader(raw))
+        size = sum(stored.row_group(at).total_byte_size for at in range(stored.num_row_groups))
+        check_size(path, size, stored.num_rows, stored.num_rows * stored.num_columns)
         frame = pd.read_parquet(io.BytesIO(raw))
-    except (ValueError, OSError) as error:
+    except InputError:
+        raise
+    except (ValueError, OSError, LookupError, TypeError, pa.ArrowException) as error:
         raise InputError(f"{path}: not readable Parquet ({error}).") from None
+    if "racktwin" in frame.attrs:
+        check_format(frame.attrs.get("format"), RESULTS_FORMAT, path)
     return from_frame(frame.reset_index(drop=not any(frame.index.names)), path)
 
 

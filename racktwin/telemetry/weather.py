@@ -86,7 +86,9 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
     dry = temperature(columns, "dry_bulb_c")
     if dry is None:
         raise columns.missing("dry_bulb_c")
-    times = columns.times("time", fallback_tz="UTC" if plain(columns.used["dry_bulb_c"]) == "dry_bulb_c" else None)
+    times = columns.times(
+        "time", fallback_tz="UTC" if plain(columns.used["dry_bulb_c"].partition("(")[0]) == "dry_bulb_c" else None
+    )
     if times is None:
         raise columns.missing("time")
     frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": wet_bulb_of(columns, dry, pressure_pa)})

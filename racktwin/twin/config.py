@@ -1,16 +1,17 @@
 """Strict TOML tables: reading them, overriding keys, and errors that say where and how to mend."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from racktwin.errors import ConfigError, suggest
+from racktwin.storage import to_text
 
+MAX_TOML_BYTES = 1 << 22
 Table = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,18 +24,49 @@ class Strict(BaseModel):
     )
 
 
-def read_toml(path: Path) -> Table:
-    """Read a TOML file, which a Windows editor may have given a byte-order mark."""
+def read_toml(path: Path, model: type[BaseModel] | None = None) -> Table:
+    """Read a TOML file as any editor saves it. With a `model`, its keys and choices may be in any letter case."""
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        with path.open("rb") as file:
+            raw = file.read(MAX_TOML_BYTES + 1)
+        if len(raw) > MAX_TOML_BYTES:
+            raise ConfigError(f"{path}: larger than the limit of {MAX_TOML_BYTES >> 20} MiB for a TOML file.")
+        table = tomllib.loads(to_text(raw))
+        return respelled(model, table, path) if model else table
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: not valid TOML: {error}.") from None
+    except ConfigError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {str(error)[:200]}.") from None
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).lower()
+
+
+def _choices_in(annotation: Any) -> list[Any]:
+    inner = get_args(annotation)
+    return list(inner) if get_origin(annotation) is Literal else [one for part in inner for one in _choices_in(part)]
+
+
+def respelled(annotation: Any, value: Any, where: object) -> Any:
+    """Return a value with its keys and choices spelled as its schema has them. Names that users choose stay."""
+    if isinstance(value, list):
+        return [respelled(annotation, one, where) for one in value]
+    if isinstance(value, str):
+        return next((choice for choice in _choices_in(annotation) if _bare(choice) == _bare(value)), value)
+    if not isinstance(value, dict) or not (models := _models_in(annotation)):
+        return value
+    if get_origin(annotation) is dict:
+        return {name: respelled(models[0], one, where) for name, one in value.items()}
+    fields, table = models[0].model_fields, Table()
+    names = {_bare(name): name for name in fields}
+    for key, one in value.items():
+        if (name := names.get(_bare(key), key)) in table:
+            raise ConfigError(f"{where}: {name} is given twice, in two spellings.")
+        table[name] = respelled(fields[name].annotation, one, where) if name in fields else one
+    return table
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -105,6 +137,6 @@ def _explain(model: type[BaseModel], error: Any) -> str:
 def validated(model: type[M], table: Table, where: object) -> M:
     """Build a model from a table, or raise one error that lists all that is wrong with it."""
     try:
-        return model.model_validate(table)
+        return model.model_validate(respelled(model, table, where) if issubclass(model, Strict) else table)
     except ValidationError as errors:
         raise ConfigError("\n".join(f"{where}: {_explain(model, error)}" for error in errors.errors())) from None

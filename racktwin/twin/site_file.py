@@ -58,7 +58,7 @@ def load_site(source: str | Path | Site, settings: Mapping[str, Any] | None = No
     if isinstance(source, Site):
         return validated(Site, overridden(source.model_dump(), settings), source.name) if settings else source
     path = locate(source)
-    table = read_toml(path)
+    table = read_toml(path, Site)
     check_format(table.get("format", FORMAT), FORMAT, source)
     table = {"name": path.stem, **_with_catalogues(table, path)}
     return validated(Site, overridden(table, settings or {}), source)

@@ -178,3 +178,19 @@ def test_a_mistake_exits_with_2_and_leaves_earlier_output_whole(racktwin, tmp_pa
 
     assert words in racktwin(f"{line} --out .", status=2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_what_if_on_measurements_gives_the_twins_error_and_its_range(racktwin, tmp_path):
+    racktwin("simulate air-12kw --days 4 --step 3600 --set power.ups=legacy --out real")
+    series = pd.read_parquet(tmp_path / "real/series.parquet")
+    series[["time", "it_kw", "facility_kw", "dry_bulb_c", "wet_bulb_c"]].to_csv(tmp_path / "meters.csv", index=False)
+
+    before = racktwin("replay air-12kw --telemetry meters.csv --json")["errors"]["facility_kw"]
+    racktwin("calibrate air-12kw --no-scale --telemetry meters.csv --out fitted.toml")
+    result = racktwin("simulate fitted.toml --telemetry meters.csv --policy cooling:rule --json")
+
+    assert before["bias"] < -0.03 and abs(result["what_if"]["errors"]["facility_kw"]["bias"]) < 0.005
+    assert result["what_if"]["default_kwh"] == pytest.approx(series["facility_kw"].sum(), rel=0.02)
+    assert result["what_if"]["saving"] > 0 and any("leaves the range" in text for text in result["warnings"])
+    trained = racktwin("train cooling fitted.toml --telemetry meters.csv --steps 2000 --json")
+    assert trained["inputs"]["weather"]["source"] == "meters.csv"

@@ -14,6 +14,7 @@ from racktwin.agents.tuning import rival
 from racktwin.envs.fleet import placer
 from racktwin.envs.placement import PlacementTask
 from racktwin.errors import ConfigError
+from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.outlook import AHEAD_H
 
 _BLOCKS = np.searchsorted(placer.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
@@ -23,6 +24,7 @@ def _winner(task: PlacementTask, path: Path) -> Policy:
     """Return the best of an evaluation's policies. The LPs need the env's queue of jobs, and are passed over."""
     try:
         summary = json.loads(path.read_text(encoding="utf-8"))
+        check_format(summary["format"], RESULTS_FORMAT, path)
         if summary["task"] != task.name:
             raise ConfigError(f"{path}: this evaluation is of {summary['task']}, and advice needs one of placement.")
         usable = [score for score in summary["policies"] if score["kind"] in ("constant", "rule", "learned")]

@@ -13,7 +13,7 @@ from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.studies.owning import on_premises
 from racktwin.studies.runs import combined, run_scenario
 from racktwin.telemetry.columns import read_map
-from racktwin.telemetry.files import MAX_BYTES
+from racktwin.telemetry.files import check_size
 from racktwin.telemetry.opening import is_url
 from racktwin.telemetry.scenario import read_inputs
 from racktwin.telemetry.scenario_file import Files, ScenarioFile
@@ -64,8 +64,7 @@ class Packer:
         if path not in self._read:
             inside = [name for name in _IN_FOLDERS if (path / name).is_file()] if path.is_dir() else [""]
             try:
-                if sum((path / name).stat().st_size for name in inside) > MAX_BYTES:
-                    raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB.")
+                check_size(path, sum((path / name).stat().st_size for name in inside))
                 content = {name: (path / name).read_bytes() for name in inside}
             except OSError as error:
                 raise InputError(f"{path}: {error.strerror}.") from None

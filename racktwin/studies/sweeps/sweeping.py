@@ -12,8 +12,8 @@ import pandas as pd
 from racktwin.errors import ConfigError, RacktwinError, suggest
 from racktwin.report.sweeps import sweep_report
 from racktwin.runner import Runner
-from racktwin.storage import check_format, check_writable, staged, to_json
-from racktwin.studies.outputs import FORMAT, as_csv, save
+from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
+from racktwin.studies.outputs import as_csv, save
 from racktwin.studies.sweeps.axes import Axes, cases_of
 from racktwin.studies.sweeps.parcels import Packer, Parcel, run_parcel
 from racktwin.twin import Site
@@ -50,13 +50,13 @@ def _kept(path: Path) -> dict[str, Any] | None:
         found, result = stored["format"], dict(stored["result"])
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    check_format(found, FORMAT, path)
+    check_format(found, RESULTS_FORMAT, path)
     return result
 
 
 def _keep(path: Path, result: dict[str, Any]) -> None:
     with staged(path.parent) as scratch:
-        (scratch / path.name).write_text(to_json({"format": FORMAT, "result": result}), encoding="utf-8")
+        (scratch / path.name).write_text(to_json({"format": RESULTS_FORMAT, "result": result}), encoding="utf-8")
 
 
 def _results(

@@ -115,6 +115,8 @@ def _annotated(text: str, path: Path, gatherer: Gatherer) -> None:
         if "_time" not in table:
             raise InputError(f"{path}: a table has no _time column. Keep it in the query.")
         table = table.fillna("").loc[lambda rows: rows["_time"] != "_time"]
+        if table.empty:
+            continue
         times = parse_times(table["_time"], str(path), "UTC", events=True).utc
         if times.isna().any():
             raise InputError(

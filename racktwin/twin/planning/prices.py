@@ -138,6 +138,6 @@ def load_prices(source: str | Path | Prices | None) -> Prices:
     """Load a prices file; without one, the defaults."""
     if source is None or isinstance(source, Prices):
         return source or Prices()
-    table = read_toml(Path(source).expanduser())
+    table = read_toml(Path(source).expanduser(), Prices)
     check_format(table.get("format", FORMAT), FORMAT, source)
     return validated(Prices, table, source)
