@@ -63,7 +63,7 @@ def respelled(annotation: Any, value: Any, where: object) -> Any:
     fields, table = models[0].model_fields, Table()
     names = {_bare(name): name for name in fields}
     for key, one in value.items():
-        if (name := names.get(_bare(key), key)) in table:
+        if (name := names.get(_bare(key)) or key) in table:
             raise ConfigError(f"{where}: {name} is given twice, in two spellings.")
         table[name] = respelled(fields[name].annotation, one, where) if name in fields else one
     return table

@@ -90,7 +90,9 @@ class Faults(Strict):
     """Power and cooling units fail at random."""
     per_1000_server_days: Annotated[float, Field(ge=0, le=100_000)] = 3.79
     """Failures of new servers at `heat_reference_c` (Llama 3: 419 in 2,048 servers over 54 days)."""
-    causes: dict[str, Cause] = Field({name: Cause(**one) for name, one in LLAMA3_CAUSES.items()}, max_length=MAX_CAUSES)
+    causes: dict[str, Cause] = Field(
+        default={name: Cause(**one) for name, one in LLAMA3_CAUSES.items()}, max_length=MAX_CAUSES
+    )
     """Changes or additions to the causes of the Llama 3 run."""
     heat_reference_c: Annotated[float, Field(ge=20, le=100)] = 70
     """GPU temperature at which the rate holds."""
