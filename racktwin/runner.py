@@ -90,7 +90,12 @@ def _on_dask(function: Callable[..., Any], cases: _Numbered, address: str) -> It
                     running[client.submit(_attempt_copy, __version__, packed, pure=False)] = number
                 if not running:
                     return
-                for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+                try:
+                    done = wait(list(running), _CONNECT_S, "FIRST_COMPLETED").done
+                except TimeoutError:
+                    client.wait_for_workers(1, timeout=_WORKERS_S)
+                    continue
+                for future in done:
                     number = running.pop(future)
                     try:
                         yield future.result()
@@ -122,11 +127,12 @@ class Runner:
         """Yield the outcomes of `count` cases as they come. One that fails does not stop the others."""
         from joblib import cpu_count
 
-        workers = min(self.workers or cpu_count(), count)
+        workers = self.workers or cpu_count()
         if self.dask and count:
             return _on_dask(function, enumerate(cases), self.dask)
-        if workers > 1:
-            return _on_cores(function, enumerate(cases), workers)
+        if workers > 1 and count:
+            # With one worker joblib would use this process, which a case could then kill.
+            return _on_cores(function, enumerate(cases), min(workers, max(count, 2)))
         return (_attempt(function, number, case) for number, case in enumerate(cases))
 
     def all(

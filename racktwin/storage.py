@@ -89,10 +89,14 @@ def staged(folder: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def write_new(path: Path, text: str) -> None:
-    """Write a file that people go on to edit, and so refuse to replace one."""
+def check_new(path: Path) -> None:
     if path.exists():
         raise RacktwinError(f"{path} exists already. Remove it, or choose another --out.")
+
+
+def write_new(path: Path, text: str) -> None:
+    """Write a file that people go on to edit, and so refuse to replace one."""
+    check_new(path)
     with staged(path.parent) as scratch:
         (scratch / path.name).write_text(text, encoding="utf-8")
 

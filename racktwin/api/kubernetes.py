@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from racktwin.api.service import Service
+from racktwin.errors import InputError
 
 _GPUS = ("nvidia.com/", "amd.com/gpu")
 
@@ -64,17 +66,20 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1/kubernetes", tags=["kubernetes"])
 
     @router.post("/filter")
-    def filter_nodes(asked: Asked) -> dict[str, Any]:
+    def filter_nodes(asked: Asked) -> Response:
         """Keep a GPU pod off the servers on the drain list, unless there are no others."""
         drained = service.devices.drained() if asked.wants_gpus else {}
         failed = {name: drained[name] for name in asked.names if name in drained}
         failed = failed if len(failed) < len(set(asked.names)) else {}
-        if asked.NodeNames is None and asked.Nodes:
-            kept = [
-                node.model_dump(mode="json") for node in asked.Nodes.items or () if node.metadata.name not in failed
-            ]
-            return {"Nodes": {"items": kept}, "FailedNodes": failed}
-        return {"NodeNames": [name for name in asked.names if name not in failed], "FailedNodes": failed}
+        if asked.NodeNames is not None or not asked.Nodes:
+            return JSONResponse(
+                {"NodeNames": [name for name in asked.names if name not in failed], "FailedNodes": failed}
+            )
+        try:
+            kept = [node.model_dump() for node in asked.Nodes.items or () if node.metadata.name not in failed]
+            return JSONResponse({"Nodes": {"items": kept}, "FailedNodes": failed})
+        except (ValueError, RecursionError):
+            raise InputError("These nodes hold values that are no valid JSON.") from None
 
     @router.post("/prioritize")
     def prioritize(asked: Asked) -> list[dict[str, Any]]:

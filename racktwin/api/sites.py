@@ -28,6 +28,8 @@ class Occupancy(Request):
     def _one_form(self) -> Self:
         if (self.gpus is None) == (self.jobs is None) or (self.jobs is None and self.model_extra):
             raise ValueError("give gpus, with gpu_type and until if need be, or else the output of squeue --json")
+        if (self.model_extra or {}).get("errors"):
+            raise ValueError("squeue reported errors, so its list may not be whole. The last one stands")
         return self
 
 

@@ -125,7 +125,7 @@ def evaluate(
 
     check_writable(out)
     if Path(files[0], "model.json").exists():
-        if aim != Aim() or split != Split.devices or test_from:
+        if aim != Aim() or split != Split.devices or test_from or repeats != 3 or seed:
             raise ConfigError("A trained model keeps its own horizon and threshold, and is scored on all of the data.")
         scores = evaluate_model(load_model(files[0]), data.read(files[1:]))
     else:

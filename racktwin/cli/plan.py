@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from racktwin.cli import options, output
+from racktwin.storage import check_new
 
 if TYPE_CHECKING:
     from racktwin.studies import Plan
@@ -25,9 +26,15 @@ def _count(help: str) -> Any:
     return typer.Option(help=help, parser=count, metavar="COUNT")
 
 
+def _new(path: Path | None) -> Path | None:
+    if path:
+        check_new(path)
+    return path
+
+
 Params = Annotated[float | None, _count("Parameters, such as 405e9 or 405B.")]
 ActiveParams = Annotated[float | None, _count("Those that a token passes through, in a mixture of experts.")]
-SiteOut = Annotated[Path | None, typer.Option(help="The site file to write.")]
+SiteOut = Annotated[Path | None, typer.Option(help="The site file to write.", callback=_new)]
 
 
 @dataclass
@@ -107,7 +114,7 @@ def _show(plan: "Plan", out: Path | None, as_json: bool, lead: str) -> None:
     output.show_cards(plans.plan_cards(result))
     output.show_table(tables.units_table(result))
     output.show_table(plans.limits_table(result))
-    print(f"The limit that binds is {result['binding_limit']}.")
+    print(plans.binding(result))
     output.show_inputs(result["inputs"])
     output.show_ending(result)
     print(f"Site file: {out}" if out else "Add --out site.toml to keep the site.")

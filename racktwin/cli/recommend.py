@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -103,7 +104,8 @@ def command(
     try:
         answer = _from_service(url, job) if url else _from_here(source, job, state=state, at=at, policy=policy)
     except NoAnswerError as error:
-        flags = f"--gpus={math.ceil(gpus)} --time={math.ceil(60 * duration_h)}"
+        typed = f"{gpu_type}:" if gpu_type and re.fullmatch(r"\w[\w.-]*", gpu_type) else ""
+        flags = f"--gpus={typed}{math.ceil(gpus)} --time={math.ceil(60 * duration_h)}"
         answer = {"fits": None, "reason": "Run now.", "policy": "run now", "sbatch": flags, "warnings": [str(error)]}
     if as_json:
         return output.show_json(answer)

@@ -16,7 +16,7 @@ def _training(s: Summary) -> list[list[str]]:
         [
             "Days",
             _size(s["days"]),
-            f"{_size(s['compute_days'])} of computing; {s['network_slowdown'] - 1:.1%} more between pods",
+            f"{_size(s['compute_days'])} of computing at full speed; {s['network_slowdown'] - 1:.1%} more between pods",
         ],
         ["Goodput", f"{s['goodput']:.1%}", f"{_size(s['failures'])} failures; {saving}"],
         *([f"Storage, {t['tier']}", f"{_size(t['tb'])} TB", f"{_size(t['gb_per_s'])} GB/s"] for t in s["storage"]),
@@ -89,6 +89,14 @@ def plan_cards(s: Summary) -> list[list[str]]:
         ["Water", f"{_size(s['water_m3'])} m³", ""],
         ["Carbon", f"{_size(s['co2e_t'])} t", f"CO2e of the electricity, {s['carbon_basis']}"],
     ]
+
+
+def binding(s: Summary) -> str:
+    rack, size = (next(one for one in s["limits"] if one["of_rack"] == which) for which in (True, False))
+    return (
+        f"The limit that binds is {s['binding_limit']}. A rack's density is set by {rack['kind']}; "
+        f"nearest of the limits on size is {size['kind']}, at {size['share']:.0%}."
+    )
 
 
 def limits_table(s: Summary) -> Table:

@@ -1,6 +1,6 @@
 """The cost of owning a site, from a year of it on the twin."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,41 +9,54 @@ from racktwin.errors import ConfigError
 from racktwin.studies.runs import run_scenario
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.settling import site_of
-from racktwin.twin import Run, Site, availability, simulate
+from racktwin.twin import Run, Site, availability, load_site, simulate
 from racktwin.twin.design import Design
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share
-from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, payback
+from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, billed_hours, payback
 from racktwin.twin.planning.prices import Prices, Quotes, load_prices
 from racktwin.twin.simulation import Progress, part_of
 
 UPTIME_YEARS = 20_000
 
 
-def _owned(run: Run, quote: Quotes, years: float) -> tuple[Owner, Year]:
+def check_years(years: float) -> None:
     if not 0.5 <= years <= 100:
         raise ConfigError(f"The period of ownership must lie from 0.5 to 100 years, not {years:g}.")
-    return Owner(Design(run.site), availability(run.site, UPTIME_YEARS), quote, years), Year.of(run, quote)
 
 
-def on_premises(runs: Iterable[Run], prices: Prices, years: float) -> dict[str, Any]:
-    """Return the headline figures of owning the sites of these runs. Downtime is that of the worst."""
-    quote = Quotes(prices)
-    owned = [_owned(run, quote, years) for run in runs]
-    cost = sum(sum(owner.yearly("on-premises", year).values()) for owner, year in owned)
-    carbon_kg = sum(year.co2e_kg + owner.embodied_kg() for owner, year in owned)
-    useful = sum(year.useful_gpu_hours for _, year in owned)
-    pflops_hours = sum(y.useful_gpu_hours * owner.design.layout.groups[0].gpu.tflops / 1e3 for owner, y in owned)
-    quote.check_currency()
+def _owner(run: Run, quote: Quotes, years: float) -> Owner:
+    return Owner(Design(run.site), availability(run.site, UPTIME_YEARS), quote, years)
+
+
+def on_premises(runs: Collection[Run], prices: Prices, years: float) -> dict[str, Any]:
+    """Return the headline figures of owning the sites of these runs. Downtime is that of the worst.
+
+    Where a price is missing or in another currency, costs are None and `uncosted` says why.
+    """
+    quote, capital, cost, uncosted = Quotes(prices), None, None, None
+    owners = [_owner(run, quote, years) for run in runs]
+    scale = YEAR_H * 3600.0 / next(iter(runs)).inputs.duration_s
+    try:
+        costs = [owner.yearly("on-premises", Year.of(run, quote)) for owner, run in zip(owners, runs, strict=True)]
+        quote.check_currency()
+        cost = sum(sum(parts.values()) for parts in costs)
+        capital = sum(sum({**owner.building(), **owner.hardware()}.values()) for owner in owners)
+    except ConfigError as error:
+        uncosted = str(error)
+    carbon_g = 1e3 * (scale * sum(run.summary["co2e_kg"] for run in runs) + sum(one.embodied_kg() for one in owners))
+    hours = [scale * billed_hours(run)["useful_gpu_hours"] for run in runs]
+    pflops_hours = sum(h * one.design.layout.groups[0].gpu.tflops / 1e3 for h, one in zip(hours, owners, strict=True))
     return {
-        "capital": sum(sum({**owner.building(), **owner.hardware()}.values()) for owner, _ in owned),
+        "capital": capital,
         "cost_per_year": cost,
-        "cost_per_useful_gpu_hour": share(cost, useful),
-        "sci_g_per_gpu_hour": share(1e3 * carbon_kg, useful),
-        "gpu_tflops": share(1e3 * pflops_hours, useful),
-        "cost_per_pflops_hour": share(cost, pflops_hours),
-        "sci_g_per_pflops_hour": share(1e3 * carbon_kg, pflops_hours),
-        "downtime_minutes_per_year": max(owner.uptime["downtime_minutes_per_year"] for owner, _ in owned),
+        "cost_per_useful_gpu_hour": cost and share(cost, sum(hours)),
+        "sci_g_per_gpu_hour": share(carbon_g, sum(hours)),
+        "gpu_tflops": share(1e3 * pflops_hours, sum(hours)),
+        "cost_per_pflops_hour": cost and share(cost, pflops_hours),
+        "sci_g_per_pflops_hour": share(carbon_g, pflops_hours),
+        "downtime_minutes_per_year": max(owner.uptime["downtime_minutes_per_year"] for owner in owners),
+        "uncosted": uncosted,
     }
 
 
@@ -52,6 +65,15 @@ def _idle(run: Run) -> Run:
     outside = run.inputs.outside.copy()
     outside["inference_gpus"], outside["it_load"] = 0.0, -1.0
     return simulate(run.site, replace(run.inputs, outside=outside, jobs=Inputs.build(1).jobs), step_s=3600.0)
+
+
+def _years(run: Run, quote: Quotes, utilisation: float | None) -> tuple[Year, Year, Year]:
+    """Return a year of the site when idle, when full, and at a utilisation or else as it was simulated."""
+    idle, simulated = Year.of(_idle(run), quote), Year.of(run, quote)
+    if simulated.useful_gpu_hours <= 0:
+        raise ConfigError("The site does no work in this period, so a GPU-hour has no cost. Give it jobs or a --load.")
+    full = idle.towards(simulated, YEAR_H * run.summary["gpus"] / simulated.gpu_hours)
+    return idle, full, simulated if utilisation is None else idle.towards(full, utilisation)
 
 
 def cost_of_ownership(
@@ -72,17 +94,14 @@ def cost_of_ownership(
         raise ConfigError("A utilisation is a share above 0 and up to 1, and a retrofit's cost is a sum from 0.")
     if retrofit_cost is not None and retrofit is None:
         raise ConfigError("--retrofit-cost needs --retrofit, the site as it would be afterwards.")
+    check_years(years)
     quote = Quotes(load_prices(prices))
+    after = site_of(retrofit) if isinstance(retrofit, str | Path) else retrofit
+    changed = after and load_site(after, inputs.get("settings"))
     scenario = load_scenario(source, seed=seed, default_days=365, **inputs).choose(site)
     given = scenario.only()[1]
     (run,) = run_scenario(scenario, seed=seed, progress=part_of(progress, 0.0, 0.6)).values()
-    owner, simulated = _owned(run, quote, years)
-    capacity_h = YEAR_H * owner.design.layout.gpus
-    if simulated.useful_gpu_hours <= 0:
-        raise ConfigError("The site does no work in this period, so a GPU-hour has no cost. Give it jobs or a --load.")
-    idle = Year.of(_idle(run), quote)
-    full = idle.towards(simulated, capacity_h / simulated.gpu_hours)
-    year = simulated if utilisation is None else idle.towards(full, utilisation)
+    owner, (idle, full, year) = _owner(run, quote, years), _years(run, quote, utilisation)
 
     def costed(option: str) -> dict[str, Any]:
         parts = owner.yearly(option, year)
@@ -100,7 +119,7 @@ def cost_of_ownership(
         "years": years,
         "currency": quote.prices.currency,
         "gpus": owner.design.layout.gpus,
-        "utilisation": year.gpu_hours / capacity_h,
+        "utilisation": year.gpu_hours / full.gpu_hours,
         "useful_gpu_hours": years * year.useful_gpu_hours,
         "facility_mwh": years * year.facility_kwh / 1e3,
         "water_m3": years * year.water_l / 1e3,
@@ -123,12 +142,16 @@ def cost_of_ownership(
     }
     if (days := given.duration_s / 86_400.0) < 360:
         summary["warnings"].append(f"{days:,.1f} simulated days stand for the whole year, seasons and all.")
-    if retrofit is not None:
-        changed = retrofit if isinstance(retrofit, Site) else site_of(retrofit)
+    if given.origins["price"].synthetic:
+        flat = f"{quote('electricity_per_mwh'):g} {quote.prices.currency}/MWh"
+        summary["warnings"].append(f"Without a price file, electricity costs a flat {flat}, in any synthetic region.")
+    if changed:
         rerun = simulate(changed, given, seed=seed, progress=part_of(progress, 0.6, 1.0))
         summary["retrofit"] = {
             "site": changed.name,
-            **payback((owner, simulated), _owned(rerun, quote, years), retrofit_cost),
+            **payback(
+                (owner, year), (_owner(rerun, quote, years), _years(rerun, quote, utilisation)[2]), retrofit_cost
+            ),
         }
         summary["warnings"] += [
             f"After the retrofit: {text}" for text in rerun.summary["warnings"] if text not in run.summary["warnings"]

@@ -90,10 +90,15 @@ def _on_twin(sized: Sized, building: Building, days: float, around: Mapping[str,
 def plan_training(*, progress: Progress | None = None, **given: Any) -> Plan:
     """Size a site for a pre-training run. The keywords are the flags of `racktwin plan training`."""
     run, building, around = _sorted(Training, given)
-    # A server's worth of the job shows how hot its GPUs run, and so how often they will fail.
+    # A server's worth of the job shows how fast and how hot its GPUs run, and so how often they will fail.
     trial = load_site(building.site(1, {"workload.training_gpus": building.server.gpus}), {"faults.servers": False})
-    gpu_c = simulate(trial, load_scenario(trial, days=1).only()[1], step_s=_STEP_S).racks["gpu_c"].mean()
-    sized = Sizer(run, building, float(gpu_c)).best()
+    ran = simulate(trial, load_scenario(trial, days=1).only()[1], step_s=_STEP_S)
+    speed = round(ran.summary["useful_gpu_hours"] / max(ran.summary["gpu_hours"], 1e-9), 4)
+    if speed <= 0:
+        raise ConfigError(
+            "This cannot be built. The cooling limit stops it: one server cannot run with these settings."
+        )
+    sized = Sizer(run, building, float(ran.racks["gpu_c"].mean()), speed).best()
     return _on_twin(sized, building, sized.figures["days"], around, progress)
 
 

@@ -97,7 +97,7 @@ def settle(
             listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
         listed["telemetry"]["bucket"] = bucket or listed["telemetry"].get("bucket")
     spec = validated(ScenarioFile, overridden(table, changes or {}), "options")
-    if spec.it_load is not None and (jobs or load is not None):
+    if spec.it_load is not None and (jobs or load is not None or any(key.startswith("jobs.") for key in changes or ())):
         raise ConfigError("--it-load takes every GPU, so it cannot be combined with --jobs or --load.")
 
     sites = [

@@ -305,6 +305,8 @@ class Workload(Strict):
     """Run one endless pre-training job of this size instead."""
     it_load: Share | None = None
     """Or hold every GPU at this share of its range."""
+    held_gpus: Annotated[int, Field(ge=1)] | None = None
+    """The GPUs that this load occupies, and that a cloud would bill. By default that share of all."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

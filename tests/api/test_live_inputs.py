@@ -139,3 +139,13 @@ def test_an_evaluations_winner_is_served_and_two_services_share_no_bookings(writ
     assert advisor(write, "", policy=tmp_path).policy.kind == "rule"
     with pytest.raises(ConfigError, match="Another Racktwin"):
         advisor(write, "", state=tmp_path / "state")
+
+
+def test_faster_gpus_never_shorten_the_time_limit(write):
+    older = '[[sites]]\nname = "old"\nsite = "air-12kw"\nset = { "racks.server" = "8x-a100", "racks.servers" = 8 }'
+    job = Job(gpus=8, duration_h=6, home="old", sites=["own"], max_slowdown=0)
+
+    (answer,) = advisor(write, older).recommend([job])
+
+    assert pd.Timestamp(answer["expected"]["finish"]) - pd.Timestamp(answer["start"]) < pd.Timedelta(hours=2)
+    assert answer["sbatch"].startswith(("--gpus=8 --time=360 ", "--gpus=8 --time=361 "))

@@ -319,3 +319,20 @@ def test_an_open_address_needs_a_key(racktwin, monkeypatch):
     monkeypatch.delenv("RACKTWIN_API_KEY", raising=False)
 
     assert "RACKTWIN_API_KEY" in racktwin("serve --host 192.0.2.1", status=2)
+
+
+def test_a_booked_job_that_runs_late_keeps_its_gpus(client):
+    job = {"gpus": 1024, "duration_h": 2, "sites": ["texas"], "kind": "inference", "max_slowdown": 0, "book": True}
+    comment = f"racktwin:{client.post(ASK, json=job).json()['booking_id']}:cap=700"
+    running = {"job_state": "RUNNING", "tres_per_node": "gres/gpu:h100:8", "node_count": 128, "comment": comment}
+
+    told = client.put("/v1/sites/texas/occupancy", json={"jobs": [running | {"end_time": NOW.timestamp() + 18_000}]})
+
+    assert told.json()["gpus_busy"] == 1024 and client.post(ASK, json=job).json()["earliest_start"] == after(5)
+    assert client.put("/v1/sites/texas/occupancy", json={"jobs": [], "errors": [{"error": "x"}]}).status_code == 422
+
+
+def test_a_short_job_may_wait_for_its_data(client):
+    job = {"gpus": 8, "duration_h": 0.2, "data_gb": 100, "sites": ["pjm"], "home": "texas"}
+
+    assert client.post(ASK, json=job).json()["start"] == after(80 / 3600)

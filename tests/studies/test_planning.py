@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import ConfigError, InputError
-from racktwin.studies import plan_inference, plan_training
+from racktwin.studies import cost_of_ownership, plan_inference, plan_training
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.requests import read_requests
 from racktwin.twin import check, simulate
@@ -156,3 +156,18 @@ def test_a_trace_is_read_with_its_peak(write):
     assert [figures[key] for key in ("rate", "peak_rate", "context_tokens")] == pytest.approx([114 / 600, 1.0, 110])
     with pytest.raises(InputError, match="--map prompt_tokens"):
         read_requests(write(text))
+
+
+def test_a_power_cap_lengthens_the_run_as_it_does_on_the_twin():
+    plan = plan_training(params=8e9, tokens=1e11, gpus=64, settings={"scheduler.gpu_cap_w": 250})
+
+    ran = simulate(*load_scenario(plan.site, days=plan.summary["days"]).only()).summary
+
+    assert plan.summary["days"] > 2 * plan.summary["compute_days"]
+    assert ran["useful_gpu_hours"] == pytest.approx(plan.summary["compute_gpu_hours"], rel=0.03)
+
+
+def test_a_cloud_bills_the_gpus_that_replicas_hold():
+    site = plan_inference(model="llama3-8b", rate=0.2).site
+
+    assert cost_of_ownership(site, days=2, years=1)["useful_gpu_hours"] == pytest.approx(8766)

@@ -194,3 +194,15 @@ def test_the_redundancy_and_climate_examples(racktwin, tmp_path):
     assert doubled["downtime_minutes_per_year"] < spare["downtime_minutes_per_year"]
     assert doubled["capital"] > spare["capital"] and doubled["power_loss_kwh"] > spare["power_loss_kwh"]
     assert ontario["pue"] < min(texas["pue"], singapore["pue"]) and ontario["front"]
+
+
+def test_a_sweep_says_what_did_nothing_and_what_has_no_price(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(WEATHER, "own.csv")
+    vary = {"workload.load": [0.3, 0.9], "gpu": ["tpu-v5e"], "sites.1.weather": ["own.csv"]}
+
+    result = serial(small_site(), vary, "out", load=0.5)
+
+    warnings = " ".join(result.summary["warnings"])
+    assert "Varying workload.load changed no figure" in warnings and "no price for 'tpu-v5e'" in warnings
+    assert result.table["front"].all() and result.summary["goals"] == {"sci_g_per_gpu_hour": "minimise"}

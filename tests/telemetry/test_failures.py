@@ -237,3 +237,22 @@ def test_on_backblaze_the_rules_score_as_published_and_the_model_beats_them(data
 def test_a_file_of_last_days_is_refused_with_its_leaks(data):
     with pytest.raises(InputError, match=r"(?s)has 0 failures.*smart_9_raw reveals the date"):
         failures.train_model(read_fleet(data / "failures/backblaze_2019_ST8000DM002_last_day.csv.gz"))
+
+
+def test_a_column_filled_in_afterwards_is_left_out():
+    frame = disks(count=80, failing=20)
+
+    safe, warnings = find_leaks(
+        Fleet(frame.assign(rma=frame.groupby("device")["failure"].transform("max") * 1.0)), WEEK
+    )
+
+    assert "rma" not in [signal.name for signal in safe] and any(text.startswith("rma alone") for text in warnings)
+
+
+def test_a_repaired_device_is_ranked_again():
+    frame = disks(count=8, failing=0)
+    tickets = pd.DataFrame({"device": ["disk-001", "disk-002"], "time": START + pd.to_timedelta([5, 39], unit="D")})
+
+    listed = set(failures.anomalies(Fleet(frame, tickets))["device"])
+
+    assert "disk-001" in listed and "disk-002" not in listed

@@ -230,3 +230,15 @@ def test_the_example_map_keeps_the_days_that_esifs_source_note_does(data):
     )
 
     assert len(frame) == pytest.approx(1586, abs=1) and "cooling_kw" not in frame and frame["dry_bulb_c"].count() > 1580
+
+
+def test_neighbouring_rows_whole_percent_and_a_standing_code_by_device(write):
+    rows = [
+        f"2023-01-01T00:{n:02},m{m},{1000 * m + 5 * n},{90 if (n, m) == (9, 0) else n % 2},79"
+        for n in range(60)
+        for m in (0, 1)
+    ]
+
+    frame = read(write("\n".join(["time,device,kwh,gpu_util,xid", *rows])), map={"it_kw": "kwh - previous(kwh)"}).frame
+
+    assert set(frame["it_kw"].dropna()) == {5} and set(frame["gpu_util"]) == {0, 0.01, 0.9} and not frame["xid"].any()

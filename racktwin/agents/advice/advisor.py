@@ -75,14 +75,14 @@ class Advisor:
 
     def _rebuild(self) -> None:
         """Make the forecasts and the calendar for the present hour."""
-        hour, self._read = int(self.now_s // 3600), self._versions()
-        self.views = [View(live, footprint, hour) for live, footprint in zip(self.sites, self._footprints, strict=True)]
-        self._recount(hour)
+        now_s, self._read = self.now_s, self._versions()
+        self.views = [View(live, own, now_s) for live, own in zip(self.sites, self._footprints, strict=True)]
+        self._recount(int(now_s // 3600))
 
     def _recount(self, hour: int) -> None:
         now_s, calendar, self._changes = self.now_s, Calendar(self.pools, hour), self._changes + 1
         booked = [row for row in self.ledger.open_after(now_s) if (row["site"], row["gpu_type"]) in self._pool_of]
-        ids, later = {row["id"] for row in booked}, np.zeros_like(calendar.taken)
+        by_id, later = {(row["site"], row["id"]): row for row in booked}, np.zeros_like(calendar.taken)
         self.occupancy = self.ledger.occupancy()
         for (name, gpu_type), p in self._pool_of.items():
             spans = [
@@ -92,7 +92,8 @@ class Advisor:
             calendar.taken[p] = calendar.steps(spans)
         for s, live in enumerate(self.sites):
             outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
-            self._add_outside(calendar, s, [one for one in outside if one.booking not in ids])
+            beyond = [part for one in outside for part in one.beyond(by_id.get((live.name, one.booking)))]
+            self._add_outside(calendar, s, beyond)
         self._later, self._waiting = later[:, ::60][:, :STARTS].copy(), sum(row["start_s"] > now_s for row in booked)
         self._scene = (self.views, calendar, self._prices(calendar))
 
@@ -128,7 +129,8 @@ class Advisor:
         for live in self.sites:
             for feed in live.feeds:
                 feed.refresh(self.now_s, at_once)
-        if self._versions() != self._read or self.now_s // 3600 != self._scene[0][0].hour:
+        turned = any(view.stale_at(self.now_s) != view.stale for view in self.views)
+        if turned or self._versions() != self._read or self.now_s // 3600 != self._scene[0][0].hour:
             with self._changing():
                 self._rebuild()
                 for booking in self.ledger.unsettled():
@@ -218,7 +220,7 @@ class Advisor:
         own = here and here.measured(start_s, end_s, it_kwh, basis["moved"])
         now_kwh = basis["now_it_kw"] * done * basis["now_s"] / 3600.0
         now = there and there.measured(then_s, then_s + done * basis["now_s"], now_kwh, basis["now_moved"])
-        booking["achieved"] = own | {"run_now": now} if own and now else None
+        booking["achieved"] = own | {"run_now": now, "share_run": done} if own and now else None
         return booking["achieved"] is not None
 
     def close_booking(
@@ -237,15 +239,16 @@ class Advisor:
             if state == "finished":
                 end_s = min(now_s, booking["end_s"]) if end_s is None else end_s
                 start_s = min(booking["start_s"], end_s) if start_s is None else start_s
-                if not start_s <= end_s <= now_s + 60.0:
-                    raise ConfigError(f"A job starts before it ends, and has ended by now, {iso(now_s)}.")
+                if not booking["made_s"] - 60.0 <= start_s <= end_s <= now_s + 60.0:
+                    raise ConfigError(f"A job starts after it was booked, and ends after that and by {iso(now_s)}.")
                 booking["basis"] |= {"ran_from_s": start_s, "ran_to_s": end_s}
                 self._settle(booking)
             booking |= {"state": state, "closed_s": now_s}
             self.ledger.save(booking)
             if any(one[4] == booking_id for one in self.occupancy.get(booking["site"], (0.0, []))[1]):
                 self.ledger.occupy(booking["site"], *self._without(booking))
-            if booking["end_s"] > now_s:
+                self._recount(self.views[0].hour)
+            elif booking["end_s"] > now_s:
                 self._take(booking, -1.0)
             return booking
 

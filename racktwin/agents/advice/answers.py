@@ -20,8 +20,13 @@ def _clock(time_s: float) -> str:
 def sbatch_flags(plan: Plan, option: Option | None, booking_id: str | None) -> str:
     """Return flags that hold no space, quote or wildcard, so that a shell can split them as they are."""
     job = plan.job
-    typed = f"{job.gpu_type}:" if job.gpu_type and _WORD.fullmatch(job.gpu_type) else ""
-    minutes = option.run.seconds / 60.0 if option else 60.0 * job.duration_h
+    gpu_type, minutes = job.gpu_type, 60.0 * job.duration_h
+    if option:
+        pool = plan.pools[option.pool]
+        gpu_type = pool.gpu_type if sum(other.site == pool.site for other in plan.pools) > 1 else gpu_type
+        # A job may gain less from faster GPUs than their peak says, so its limit is never cut.
+        minutes = option.run.seconds / 60.0 * max(plan.speed(option.pool), 1.0)
+    typed = f"{gpu_type}:" if gpu_type and _WORD.fullmatch(gpu_type) else ""
     flags = [f"--gpus={typed}{math.ceil(job.gpus)}", f"--time={math.ceil(minutes)}"]
     if option:
         cluster = plan.scene.spec.sites[plan.pools[option.pool].site].slurm_cluster
@@ -44,7 +49,7 @@ def _reason(
     if plan.at_once is None:
         return f"{opening}: no allowed site has room for it now, and that is the best of the starts that do."
     if best[1:] == plan.at_once[1:] or expected[name] >= now[name]:
-        may_wait = plan.latest_s(best.pool, best.run) > plan.scene.now_s
+        may_wait = plan.latest_s(best.pool, best.run) > plan.ready_s(best.pool)
         return f"{opening}: {'no later start' if may_wait else 'it cannot wait,'} and no other site gains enough."
     unit = {"co2e_kg": "kg CO2e", "cost": expected["currency"], "energy_kwh": "kWh"}[name]
     saved = now[name] - expected[name]
@@ -81,6 +86,14 @@ def answer(plan: Plan, booking_id: str | None = None) -> Answer:
     stale = [f"The data on {', '.join(plan.stale)} is stale, so the figures rest on its last values."] * bool(
         plan.stale
     )
+    synthetic = any(views[s].live.inputs[kind].synthetic for s in plan.sites for kind in NEEDS[plan.job.objective])
+    shown = [] if synthetic or not best else [views[plan.pools[best.pool].site]]
+    doubts = [
+        f"The {kind} at {view.live.name} is {'synthetic' if feed.synthetic else 'stale'}, and so is its figure."
+        for view in shown
+        for kind, feed in view.live.inputs.items()
+        if kind not in NEEDS[plan.job.objective] and (feed.synthetic or kind in view.stale)
+    ]
     return {
         "fits": best is not None,
         "name": plan.job.name,
@@ -97,8 +110,6 @@ def answer(plan: Plan, booking_id: str | None = None) -> Answer:
         "sbatch": sbatch_flags(plan, best, booking_id),
         "booking_id": booking_id,
         "stale": bool(plan.stale),
-        "synthetic": any(
-            views[s].live.inputs[kind].synthetic for s in plan.sites for kind in NEEDS[plan.job.objective]
-        ),
-        "warnings": stale + plan.warnings,
+        "synthetic": synthetic,
+        "warnings": stale + doubts + plan.warnings,
     }

@@ -107,12 +107,15 @@ class Ledger:
         return self._select("state = 'finished' AND achieved IS NULL")
 
     def totals(self) -> list[dict[str, Any]]:
-        """Return, by state, the bookings and the kWh and kg that they promised to save; settled ones also did save."""
+        """Return, by state, the bookings and the kWh and kg that they promised to save; settled ones also did save.
+
+        A settled booking's promise counts for the share of its time that the job ran.
+        """
         sums = [
-            f"total(json_extract({a}, '$.{of}{name}') - json_extract({b}, '$.{name}')) AS {what}_{name}"
-            for what, a, of, b in (
-                ("promised", "run_now", "", "expected"),
-                ("achieved", "achieved", "run_now.", "achieved"),
+            f"total({part} * (json_extract({a}, '$.{of}{name}') - json_extract({b}, '$.{name}'))) AS {what}_{name}"
+            for what, part, a, of, b in (
+                ("promised", "coalesce(json_extract(achieved, '$.share_run'), 1)", "run_now", "", "expected"),
+                ("achieved", "1", "achieved", "run_now.", "achieved"),
             )
             for name in ("energy_kwh", "co2e_kg")
         ]

@@ -47,7 +47,7 @@ class Job(Request):
     gpus: Annotated[float, Field(ge=0.001, le=MAX_GPUS)]
     """A whole number, or a fraction of one GPU."""
     duration_h: Annotated[float, Field(ge=1 / 3600, le=LONGEST_H)]
-    """The time limit that it needs without a cap: on `gpu_type`, or else on the first site's GPUs."""
+    """The time limit that it needs without a cap: on `gpu_type`, or else on its home site's first type."""
     deadline: Time | None = None
     """When it must have ended. Without one, a job of 30 minutes or more may wait a day, unless it is inference."""
     sites: Annotated[list[Name], Field(min_length=1, max_length=100)] | None = None

@@ -113,9 +113,14 @@ class Plan:
             float(self.scene.views[s].ahead["carbon_g_per_kwh"].values[0]) for s in (site, self.home)
         ) / 2000.0
 
+    def speed(self, p: int) -> float:
+        """Return a pool's speed over that of the GPUs for which the job's duration is given."""
+        meant = next(pool for pool in self.pools if pool.site == self.home)
+        return 1.0 if self.job.gpu_type else self.pools[p].gpu.tflops / meant.gpu.tflops
+
     def run_on(self, p: int, capped: bool) -> Run:
         job, pool = self.job, self.pools[p]
-        seconds = 3600.0 * job.duration_h * (1.0 if job.gpu_type else self.pools[0].gpu.tflops / pool.gpu.tflops)
+        seconds = 3600.0 * job.duration_h / self.speed(p)
         stretch = min(1.0 + job.max_slowdown, (self.deadline_s - self.ready_s(p) - 1.0) / seconds)
         # A cap holds for the whole GPU, and would slow the jobs that share it.
         slowest = math.ceil(1000.0 / stretch) / 1000.0 if capped and stretch > 1 and job.gpus >= 1 else 1.0
@@ -137,7 +142,7 @@ class Plan:
         if job.deadline:
             return min(self.deadline_s - run.seconds, self.scene.now_s + 3600.0 * LATEST_START_H)
         flexible = 60.0 * job.duration_h >= rules.flexible_minutes and job.kind != "inference"
-        return self.scene.now_s + 3600.0 * rules.flexible_wait_hours * flexible
+        return max(self.scene.now_s + 3600.0 * rules.flexible_wait_hours * flexible, self.ready_s(p))
 
     def _values(self, p: int, run: Run, starts_s: Any) -> tuple[Any, Any]:
         """Return the objective of each start, in thousandths of its unit, and its score."""

@@ -53,9 +53,10 @@ class View:
 
     live: LiveSite
     footprint: Footprint
-    hour: int
+    now_s: float
 
     def __post_init__(self) -> None:
+        self.hour = int(self.now_s // 3600)
         series = {name: one for feed in self.live.inputs.values() for name, one in feed.series.items()}
         self.series, self.ahead = series, {name: one.ahead(self.hour, HORIZON_H) for name, one in series.items()}
         overhead = self.footprint.overhead(self.ahead["wet_bulb_c"].values)
@@ -66,8 +67,11 @@ class View:
             "energy": 1000.0 * overhead,
         }
         self.sums: dict[str, NDArray] = {name: np.concatenate([[0.0], rate.cumsum()]) for name, rate in rates.items()}
-        self.stale = [kind for kind, feed in self.live.inputs.items() if feed.is_stale(3600.0 * self.hour)]
+        self.stale = self.stale_at(self.now_s)
         self.currency = self.live.inputs["price"].unit
+
+    def stale_at(self, now_s: float) -> list[str]:
+        return [kind for kind, feed in self.live.inputs.items() if feed.is_stale(now_s)]
 
     def figures(self, run: Run, start_s: float, moved: tuple[float, float]) -> dict[str, Any]:
         """Return what a run is expected to add to the site's meter, with 90% intervals. `moved` is kWh and kg."""
@@ -93,7 +97,7 @@ class View:
         wet_c, grams, price = (
             self.series[n].mean(start_s, end_s) for n in ("wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
         )
-        if wet_c is None or grams is None:
+        if wet_c is None or grams is None or end_s > 3600.0 * self.hour:
             return None
         kwh = it_kwh * float(self.footprint.overhead(wet_c))
         return {

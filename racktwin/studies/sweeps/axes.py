@@ -15,7 +15,7 @@ from racktwin.twin.config import parse_setting, read_toml
 
 FORMAT = 1
 MAX_CASES = 100_000
-_PATHS = ("source", "jobs", "weather", "carbon", "price", "telemetry", "policy")
+_PATHS = ("source", "site", "jobs", "weather", "carbon", "price", "telemetry", "policy")
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 
 Axes = Mapping[str, Any]
@@ -46,6 +46,19 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def placed(key: str, value: Any, folder: Path) -> Any:
+    """Return a key's value, in which the names of files are made absolute."""
+    last = key.removesuffix(".file").rpartition(".")[2]
+    if last not in _PATHS or (key != last and not key.startswith(("sites.", "jobs."))) or isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return [placed(key, one, folder) for one in value]
+    name = str(value)
+    there = (folder / Path(name).expanduser()).absolute()
+    named = name in PRESETS or is_url(name) or name.partition(":")[0] == "synthetic"
+    return name if named or (key in ("source", "policy") and not there.exists()) else str(there)
+
+
 def read_axes(path: Path) -> dict[str, Any]:
     """Read a file of `[vary]` lists and `[choose.AXIS.NAME]` tables. Its paths count from its own folder."""
     table = read_toml(path)
@@ -55,18 +68,11 @@ def read_axes(path: Path) -> dict[str, Any]:
     if table or not all(isinstance(one, dict) for one in tables):
         raise ConfigError(f"{path}: a sweep file holds only a [vary] table and [choose.AXIS.NAME] tables.")
 
-    def placed(key: str, value: Any) -> Any:
-        if key not in _PATHS or not isinstance(value, str | list):
-            return value
-        if isinstance(value, list):
-            return [placed(key, one) for one in value]
-        named = value in PRESETS or is_url(value) or value.startswith("synthetic")
-        there = path.parent / Path(value).expanduser()
-        return value if named or (key in ("source", "policy") and not there.exists()) else str(there)
-
-    return {key: placed(key, values) for key, values in _flat(vary).items()} | {
+    return {key: placed(key, values, path.parent) for key, values in _flat(vary).items()} | {
         axis: {
-            name: {key: placed(key, value) for key, value in _flat(keys).items()} if isinstance(keys, dict) else keys
+            name: {key: placed(key, value, path.parent) for key, value in _flat(keys).items()}
+            if isinstance(keys, dict)
+            else keys
             for name, keys in choices.items()
         }
         for axis, choices in choose.items()

@@ -12,6 +12,7 @@ from racktwin import __version__
 from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.studies.owning import on_premises
 from racktwin.studies.runs import combined, run_scenario
+from racktwin.studies.sweeps.axes import placed
 from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.files import check_size
 from racktwin.telemetry.opening import is_url
@@ -85,8 +86,10 @@ class Packer:
         )
 
     def _settled(self, keys: dict[str, Any]) -> Settled:
-        source, flags = keys.pop("source", self.source), dict(self.inputs)
+        source, flags = str(keys.pop("source")) if "source" in keys else self.source, dict(self.inputs)
         if "climate" in keys:
+            if any(flags.get(kind) for kind in SERIES):
+                raise ConfigError("climate sets weather, carbon and price. To keep a file, vary the others by name.")
             flags |= dict.fromkeys(SERIES, f"synthetic:{keys.pop('climate')}")
         flags |= {name: keys.pop(name) for name in _FLAGS if name in keys}
         changes = {key: keys.pop(key) for key in list(keys) if key.partition(".")[0] in ScenarioFile.model_fields}
@@ -98,7 +101,8 @@ class Packer:
 
     def pack(self, keys: Mapping[str, Any]) -> Parcel:
         """Return the case that sets these keys."""
-        keys, files = {**self.usual, **keys}, dict[str, bytes]()
+        keys = {key: placed(key, value, Path.cwd()) for key, value in {**self.usual, **keys}.items()}
+        files: dict[str, bytes] = {}
         seed, policy, step_s = (keys.pop(name) for name in ("seed", "policy", "step"))
         named = [policy] if isinstance(policy, str | Path) else policy
         if not isinstance(seed, int) or not isinstance(step_s, int | float) or not isinstance(named, list | tuple):
@@ -138,7 +142,8 @@ def run_parcel(parcel: Parcel) -> dict[str, Any]:
                 text = text.replace(str(Path(scratch, name).parent / "_")[:-1], "")
             raise type(error)(text) from None
     summary = combined(runs)
-    faults = [f["text"] for run in runs.values() for f in check(run.site)["findings"] if f["level"] == "fault"]
+    checks = [check(run.site, weather) for run in runs.values() for weather in (None, run.inputs)]
+    faults = [finding["text"] for checked in checks for finding in checked["findings"] if finding["level"] == "fault"]
     figures = {key: value for key, value in summary.items() if isinstance(value, int | float | None) and key != "seed"}
     origins = [origin for run in runs.values() for origin in run.inputs.origins.items()]
     return {

@@ -14,13 +14,15 @@ from racktwin.report.sweeps import sweep_report
 from racktwin.runner import Runner
 from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
 from racktwin.studies.outputs import as_csv, save
+from racktwin.studies.owning import check_years
 from racktwin.studies.sweeps.axes import Axes, cases_of
 from racktwin.studies.sweeps.parcels import Packer, Parcel, run_parcel
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices, load_prices
 from racktwin.twin.simulation import Progress
 
-USUAL_GOALS = ("cost_per_useful_gpu_hour", "sci_g_per_gpu_hour")
+USUAL_GOALS: tuple[str, ...] = ("cost_per_useful_gpu_hour", "sci_g_per_gpu_hour")
+_ALWAYS = (*USUAL_GOALS, "pue")
 MIXED_GOALS = ("cost_per_pflops_hour", "sci_g_per_pflops_hour")
 """An hour of one GPU type is not an hour of another, so a sweep of several counts hours of their dense peak."""
 
@@ -91,11 +93,31 @@ def _designs(table: pd.DataFrame, axes: list[str], goals: Mapping[str, int]) -> 
                 f"The results have no figure {goal!r}. {suggest(goal, figures.columns)} The cases are kept."
             )
     sound = table["sound"].eq(True).groupby(which).all()
+    figures = figures.reindex(columns=figures.columns.union(_ALWAYS, sort=False))
     designs = pd.concat([table[chosen].groupby(which).first(), figures.groupby(which).mean()], axis=1)
     costs = np.array(
         [[float(f"{sign * value:.9g}") for value in designs[goal].where(sound)] for goal, sign in goals.items()]
     )
     return designs.assign(sound=sound, front=undominated(costs.T)), which
+
+
+def _cautions(table: pd.DataFrame, axes: list[str], goals: Mapping[str, int]) -> list[str]:
+    warnings = [
+        f"The cases differ in {name.replace('_', ' ')} ({', '.join(map(str, found))}), "
+        f"so their {figure} cannot be compared."
+        for name, figure in (("currency", "`cost`"), ("carbon_basis", "carbon"), ("simulated_days", "totals"))
+        if len(found := table[name].dropna().unique()) > 1 and (name != "currency" or "cost" in goals)
+    ]
+    warnings += [f"Some cases have no cost of ownership. {why}" for why in table["uncosted"].dropna().unique()]
+    if table["synthetic"].str.contains("price").any():
+        warnings.append("Without a price file, ownership is costed at one flat price of electricity, in any region.")
+    done = table[table["error"].isna()]
+    results = pd.util.hash_pandas_object(done.drop(columns=axes).select_dtypes("number"), index=False)
+    for axis in axes:
+        alike = results.groupby([done[other].astype(str) if other != axis else 0 * results for other in axes])
+        if alike.size().max() > 1 and alike.nunique().max() == 1:
+            warnings.append(f"Varying {axis} changed no figure. Another key or flag may override it.")
+    return warnings
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -122,6 +144,7 @@ def sweep(
 
     Results are kept in `out` under a hash of the case and its files, so a second call runs only what is missing.
     """
+    check_years(years)
     folder, cases = Path(out), cases_of(vary)
     packer = Packer(source, inputs, {"seed": seed, "policy": list(policy), "step": step_s}, load_prices(prices), years)
     parcels, refused, keys = dict[str, Parcel](), dict[str, dict[str, Any]](), []
@@ -143,15 +166,10 @@ def sweep(
     table = pd.DataFrame(rows)
     table = table.reindex(columns=[*table.columns.drop("error", errors="ignore"), "error"]).astype({"error": object})
     usual = MIXED_GOALS if table["gpu_tflops"].astype(float).round().nunique() > 1 else USUAL_GOALS
+    usual = tuple(goal for goal in usual if table[goal].notna().any()) or ("facility_kwh",)
     goals = dict.fromkeys(minimise, 1) | dict.fromkeys(maximise, -1) or dict.fromkeys(usual, 1)
     designs, which = _designs(table, list(vary), goals)
     table["front"] = designs["front"].to_numpy()[which]
-    warnings = [
-        f"The cases differ in {name.replace('_', ' ')} ({', '.join(map(str, found))}), "
-        f"so their {figure} cannot be compared."
-        for name, figure in (("currency", "`cost`"), ("carbon_basis", "carbon"), ("simulated_days", "totals"))
-        if len(found := table[name].dropna().unique()) > 1 and (name != "currency" or "cost" in goals)
-    ]
     summary = {
         "figures": "simulated",
         "axes": list(vary),
@@ -162,7 +180,7 @@ def sweep(
         "resumed": resumed,
         "cases": _records(table),
         "designs": _records(designs),
-        "warnings": warnings,
+        "warnings": _cautions(table, list(vary), goals),
     }
     summary = save(folder, summary, sweep_report(summary), texts={"cases.csv": as_csv(table)})
     return Sweep(table, summary | {"csv": str(folder / "cases.csv")})

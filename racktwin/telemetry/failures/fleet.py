@@ -1,6 +1,7 @@
 """A fleet's readings and failures, and the labelled rows that follow from them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -83,11 +84,24 @@ class Fleet:
         self.left_s = np.full(len(self.devices), -np.inf)
         np.maximum.at(self.left_s, self.code, self.time_s)
         self.fails_s = np.full(len(self.devices), np.inf)
+        self._failed_last_s, self._begins_s = np.full((2, len(self.devices)), -np.inf)
         if "failure" in self.frame:
             failed = (self.frame["failure"] > 0).to_numpy()
-            np.minimum.at(self.fails_s, self.code[failed], self.time_s[failed])
+            self._fail(self.code[failed], self.time_s[failed])
         if self.events is not None:
             self._take_events(self.events)
+
+    def _fail(self, code: NDArray, time_s: NDArray) -> None:
+        np.minimum.at(self.fails_s, code, time_s)
+        known = time_s <= self.time_s.max() + DAY_S
+        np.maximum.at(self._failed_last_s, code[known], time_s[known])
+
+    def as_it_stands(self) -> "Fleet":
+        """Return the fleet at the data's end: a device that has reported since its last failure begins anew."""
+        now, working = copy(self), self.left_s > self._failed_last_s
+        now.fails_s = np.where(working, np.inf, self.fails_s)
+        now._begins_s = np.where(working, self._failed_last_s, -np.inf)
+        return now
 
     @cached_property
     def host_names(self) -> pd.Index:
@@ -106,7 +120,7 @@ class Fleet:
         first_s = np.full(len(self.devices), np.inf)
         np.minimum.at(first_s, self.code, self.time_s)
         early = hits["time_s"] < first_s[hits["code"]]
-        np.minimum.at(self.fails_s, hits["code"][~early], hits["time_s"][~early])
+        self._fail(hits["code"][~early].to_numpy(), hits["time_s"][~early].to_numpy())
         for count, what in (
             ((~named.isin(names["device"])).sum(), "name no device that has readings, and are left out"),
             (early.sum(), "lie before their device's first reading, and are left out"),
@@ -142,7 +156,7 @@ class Fleet:
 
     def _periods(self, signals: Sequence[Signal], period_s: float) -> Iterator[tuple[float, NDArray, NDArray]]:
         """Yield each period's last time, its devices that have not failed by then, and their features."""
-        usable = np.flatnonzero(self.time_s < self.fails_s[self.code])
+        usable = np.flatnonzero((self._begins_s[self.code] < self.time_s) & (self.time_s < self.fails_s[self.code]))
         usable = usable[np.argsort(self.time_s[usable], kind="stable")]
         number = np.floor(self.time_s[usable] / period_s)
         readings = {signal: by_reading(signal, self.frame) for signal in inputs_of(signals)}
@@ -178,9 +192,9 @@ class Fleet:
         return Rows(signals, features[:end], time_s[:end], device[:end], self.fails_s, self.left_s)
 
     def latest(self, signals: Sequence[Signal], period_s: float) -> Rows:
-        """Return the last row of each device that has not failed, and has reported within the features' window."""
-        rows = self.rows(signals, period_s, self.time_s.max() - WINDOW * period_s)
-        return rows[~pd.Index(rows.device).duplicated(keep="last") & np.isinf(self.fails_s[rows.device])]
+        """Return the last row of each device that is working, and has reported within the features' window."""
+        rows = self.as_it_stands().rows(signals, period_s, self.time_s.max() - WINDOW * period_s)
+        return rows[~pd.Index(rows.device).duplicated(keep="last") & np.isinf(rows.fails_s[rows.device])]
 
 
 def _merged(signal: Signal, values: NDArray, which: NDArray) -> NDArray:

@@ -30,6 +30,8 @@ def find_leaks(fleet: Fleet, horizon_s: float) -> tuple[list[Signal], list[str]]
     late, fails = fleet.time_s >= middle_s, ahead_s <= horizon_s
     before = ahead_s > 0 if (fails & (ahead_s > 0)).any() else ahead_s >= 0
     by_date, by_label = _sample(late, ahead_s >= 0), _sample(fails, before)
+    # A column that was filled in afterwards marks all of a failed device's rows, and not only its last ones.
+    by_fate = _sample(fails, before & (fails | np.isinf(ahead_s)))
     safe, warnings, snapshot = [], [], len(fleet.frame) < 2 * len(fleet.devices)
     for signal in fleet.signals:
         values = by_reading(signal, fleet.frame)
@@ -41,7 +43,7 @@ def find_leaks(fleet: Fleet, horizon_s: float) -> tuple[list[Signal], list[str]]
             warnings.append(f"{signal.name} reveals the date (AUC {area:.2f}){ending}")
             if not kept:
                 continue
-        if (area := _separation(values[by_label], fails[by_label])) >= _TELLS_LABEL:
+        if (area := max(_separation(values[rows], fails[rows]) for rows in (by_label, by_fate))) >= _TELLS_LABEL:
             warnings.append(
                 f"{signal.name} alone tells which devices fail (AUC {area:.3f}), and is left out: it may have been "
                 "filled in afterwards."

@@ -46,6 +46,8 @@ def read_fleet(
     tz = tz or mapping.setting("tz")
     tickets = [read_tickets(read_table(Path(events)), mapping, tz, notes)] if events else []
     if (table := _history(sources)) is not None:
+        if options.get("start") or options.get("days") is not None:
+            raise InputError(f"{table.path}: a service history is read whole. To score later years, use --test-from.")
         frame, failures = read_history(table, mapping, tz, notes)
         return Fleet(frame, pd.concat([failures, *tickets]), title=table.path.name, notes=notes)
     reading = read_mapped(sources, mapping, tz=tz, **options)

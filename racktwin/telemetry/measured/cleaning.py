@@ -96,7 +96,9 @@ def _clean_in_time(frame: pd.DataFrame, counts: dict[str, int]) -> None:
             count(counts, f"stuck readings of {name}", stuck.sum())
             values = values.mask(stuck)
         elif one.kind == "code":
-            sticky = (values == before) & (values != 0)
+            # A code that is set from the first reading on was raised at some time before it.
+            standing = first & (values == values.shift(-1)) & ~first.shift(-1, fill_value=True)
+            sticky = ((values == before) | standing) & (values != 0)
             count(counts, f"repeats of a sticky {name} code", sticky.sum())
             values = values.mask(sticky, 0.0)
         else:

@@ -54,8 +54,11 @@ class Expression:
         names = [node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name) and id(node) not in called]
         return [self._quoted.get(name, name) for name in names]
 
-    def value(self, columns: Callable[[str], list[pd.Series]]) -> Any:
-        """Evaluate it. `columns` gives every column that a name matches. A missing term is never zero."""
+    def value(self, columns: Callable[[str], list[pd.Series]], devices: Callable[[], Any]) -> Any:
+        """Evaluate it. `columns` gives every column that a name matches. A missing term is never zero.
+
+        `devices` gives each row's device, if there are any, since a row's neighbours are those of its own device.
+        """
 
         def each(node: ast.expr) -> list[Any]:
             return columns(self._quoted.get(node.id, node.id)) if isinstance(node, ast.Name) else [one(node)]
@@ -74,6 +77,9 @@ class Expression:
                     return reduce(_OPERATORS[type(node.op)], map(one, node.values))
                 case ast.Compare(ops=[sign], comparators=[other]) if type(sign) in _OPERATORS:
                     return _OPERATORS[type(sign)](one(node.left), one(other))
+                case ast.Call(func=ast.Name(id="previous" | "next" as name), args=[column], keywords=[]):
+                    own = devices()
+                    return _FUNCTIONS[name](one(column) if own is None else one(column).groupby(own))
                 case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
                     return _FUNCTIONS[name](*(column for argument in node.args for column in each(argument)))
             raise TypeError

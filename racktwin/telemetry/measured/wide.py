@@ -77,6 +77,12 @@ def _matching(table: Table, name: str) -> list[str]:
     return [name] if name in names else [column for column in names if plain(column) == plain(name)][:1]
 
 
+def _is_percent(values: pd.Series) -> bool:
+    """A share is seldom above 1, and is not all whole numbers if it ever is."""
+    above = values.between(1.5, 100).any()
+    return bool((values > 1.5).mean() > 0.02 or (above and (values.dropna() % 1 == 0).all()))
+
+
 def device_names(table: Table, mapping: Map) -> tuple[list[str], pd.Series] | None:
     """Return the columns that name a row's device, and those names."""
     wanted = mapping.sources("device")
@@ -133,13 +139,13 @@ class _Sheet:
         expression = Expression(text)
         if not all(self.matching(name) for name in expression.names):
             return None
-        return expression.value(lambda name: [self.numbers(column)[0] for column in self.matching(name)])
+        return expression.value(lambda name: [self.numbers(column)[0] for column in self.matching(name)], self.devices)
 
     def converted(self, one: Channel, values: pd.Series, unit: str, source: str) -> pd.Series:
         self.columns.used[one.name] = source
-        if one.unit == "share" and (values > 1.5).mean() > 0.02 and plain(unit) in ("", "share"):
+        if one.unit == "share" and plain(unit) in ("", "share") and _is_percent(values):
             unit = "percent"
-            self.columns.notes.append(f"{one.name} is often above 1, so it is read as percent")
+            self.columns.notes.append(f"{one.name} rises above 1, so it is read as percent")
         elif not unit and one.unit in ("kW", "W", "C"):
             self.columns.notes.append(f"{one.name} states no unit, and is read as {one.unit.replace('C', '°C')}")
         scale, offset = one.conversion(unit, self.columns.where(source))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -41,7 +42,8 @@ def _rack_limits(site: Site, rack_kw: float | None) -> list[Limit]:
         Limit("cooling", "a rack's heat to air", kw * to_air, AIR_FAULT_KW, "kW", f"{fewer}, or cool it by water."),
         Limit("space", "a rack's servers", count * height, RACK_UNITS, "U", f"{fewer}."),
     ]
-    return limits + ([Limit("power", "a rack's nameplate", kw, rack_kw, "kW", f"{fewer}.")] if rack_kw else [])
+    limits += [Limit("power", "a rack's nameplate", kw, rack_kw, "kW", f"{fewer}.")] if rack_kw else []
+    return [replace(limit, of_rack=True) for limit in limits]
 
 
 def switches(layout: Layout, ports: int) -> dict[str, int]:
@@ -155,7 +157,7 @@ class Building(Strict):
             "rack_kw": checked["rack_groups"][0]["rack_kw"],
             "cooling": checked["rack_groups"][0]["cooling"],
             "redundancy": site.power.redundancy,
-            "racks_per_pod": site.network.racks_per_pod,
+            "racks_per_pod": site.network.racks_per_pod or checked["racks"],
             "network_and_storage_racks": other_racks,
             "floor_m2": RACK_M2 * (checked["racks"] + other_racks),
             "switches": counted,

@@ -44,7 +44,7 @@ class Serving(Strict):
     precision: Literal["bf16", "fp16", "fp8", "int8", "fp4", "int4"] = "bf16"
     kv_cache: Literal["bf16", "fp16", "fp8", "int8", "off"] = "bf16"
     max_batch: Whole = 256
-    rate: Positive
+    rate: Annotated[float, Field(ge=1e-6, le=1e9)]
     """Mean requests a second."""
     peak_rate: Positive | None = None
     prompt_tokens: Tokens = 1000
@@ -197,6 +197,8 @@ def size_serving(work: Serving, building: Building) -> Sized:
     """Return the fewest GPUs that carry the peak within the targets, and their site under the mean load."""
     if not building.accelerator.memory_gb_per_s:
         raise ConfigError(f"Give the accelerator {building.server.accelerator!r} its memory_gb_per_s.")
+    if "scheduler.gpu_cap_w" in building.settings:
+        raise ConfigError("The roofline knows no power caps. Lower --compute-share to what a capped GPU reaches.")
     replica, each = _cheapest(work, building), building.server.gpus
     replicas, largest = replica.needed(), replica.batch_for(math.inf)
     servers = math.ceil(replicas * replica.gpus / each)
@@ -209,6 +211,7 @@ def size_serving(work: Serving, building: Building) -> Sized:
             f"Planned to serve {work.model or f'{work.params / 1e9:,.4g} billion parameters'} "
             f"at {work.rate:,.4g} requests a second"
         ),
+        "workload.held_gpus": replicas * replica.gpus,
         "workload.it_load": round(mean["power"] * replicas * replica.gpus / ((servers + spares) * each), 6),
     }
     figures = {

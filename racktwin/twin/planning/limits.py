@@ -16,6 +16,8 @@ class Limit:
     available: float
     unit: str
     remedy: str
+    of_rack: bool = False
+    """It bounds how dense a rack is, and not how large the site."""
 
     @property
     def share(self) -> float:

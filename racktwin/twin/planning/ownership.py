@@ -22,6 +22,14 @@ def annuity(capital: float, years: float, rate: float) -> float:
     return capital / years if rate < 1e-12 else capital * rate / -math.expm1(-years * math.log1p(rate))
 
 
+def billed_hours(run: Run) -> dict[str, float]:
+    """Return a run's GPU-hours, and the useful ones. Under a site's own steady load they are those that it holds."""
+    summary, work, held = run.summary, run.site.workload, 1.0
+    if work.held_gpus and summary["gpu_hours"] and (run.inputs.outside["it_load"] == work.it_load).all():
+        held = work.held_gpus * run.inputs.duration_s / 3600.0 / summary["gpu_hours"]
+    return {name: held * summary[name] for name in ("gpu_hours", "useful_gpu_hours")}
+
+
 @dataclass(frozen=True)
 class Year:
     """A run, scaled to a year."""
@@ -48,7 +56,7 @@ class Year:
                 f"and the other prices in {quote.prices.currency}. "
                 f'Give --prices with currency = "{summary["currency"]}", or leave the price file out.'
             )
-        figures = summary | {"electricity": electricity}
+        figures = summary | billed_hours(run) | {"electricity": electricity}
         return cls(*(scale * figures[field.name] for field in fields(cls)))
 
     def towards(self, other: Self, share: float) -> Self:

@@ -43,7 +43,7 @@ class Training(Strict):
     precision: Literal["bf16", "fp16", "fp8", "fp4"] = "bf16"
     mfu: Annotated[float, Field(ge=0.01, le=1)] = 0.4
     """Share of the dense peak at that precision that is reached while computing, with full bandwidth between pods."""
-    gpus: Annotated[int, Field(ge=1)] | None = None
+    gpus: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
     deadline_days: Positive | None = None
     batch_tokens: Count = 16e6
     checkpoint_s: Positive = 30
@@ -78,11 +78,12 @@ class Sized:
 
 @dataclass(frozen=True)
 class Sizer:
-    """Sizes a run whose GPUs work at `gpu_c`, which bears on how often they fail."""
+    """Sizes a run whose GPUs work at `gpu_c`, which bears on how often they fail, and at `speed` under any cap."""
 
     run: Training
     building: Building
     gpu_c: float
+    speed: float
 
     def _failures_per_server_day(self, faults: Faults, days: float) -> tuple[float, float]:
         """Return all failures in the middle of the run, and those that need a repair."""
@@ -122,7 +123,7 @@ class Sizer:
         """Size the run for a count of GPUs, whether or not it is within its limits."""
         run, building, server = self.run, self.building, self.building.server
         compute_s = run.flop / (gpus * run.mfu * peak_flop_per_s(building.accelerator, run.precision))
-        step_s, days = compute_s * min(run.batch_tokens / run.tokens, 1.0), compute_s / DAY_S
+        step_s, days = compute_s / self.speed * min(run.batch_tokens / run.tokens, 1.0), compute_s / self.speed / DAY_S
         servers, storage = math.ceil(gpus / server.gpus), self._storage(days)
         bare = building.site(servers, {"faults.servers": True})
         failures, repairs = (servers * rate for rate in self._failures_per_server_day(bare.faults, days))
@@ -155,10 +156,13 @@ class Sizer:
         goodput = expected_goodput(interval_s, write_s, 60.0 * faults.restart_minutes, mtbf_s) if failures else 1.0
         slowdown = 1.0 + network.cross_pod_share * (network.oversubscription - 1.0)
         total_days = days * slowdown / max(goodput, 1e-30)
+        storage = self._storage(total_days)
+        storage[0]["gb_per_s"] = network.storage_gb_per_s
         figures = {
             "flop": run.flop,
             "gpus": gpus,
-            "compute_days": days,
+            "compute_days": compute_s / DAY_S,
+            "capped_speed": self.speed,
             "compute_gpu_hours": gpus * compute_s / 3600.0,
             "network_slowdown": slowdown,
             "goodput": goodput,
@@ -190,7 +194,12 @@ class Sizer:
         counts = range(least, most)
         counts = counts[: bisect_left(counts, True, key=stopped) + 1] or range(most, most + 1)
         if (fastest := on(counts[-1])).figures["days"] <= deadline:
-            return on(counts[bisect_left(counts, True, key=lambda n: on(n).figures["days"] <= deadline)])
+            found = counts[bisect_left(counts, True, key=lambda n: on(n).figures["days"] <= deadline)]
+            # A further pod slows the run, so a count that fills fewer pods may do as well.
+            pod = (fastest.site.network.racks_per_pod or found) * fastest.site.racks[0].per_rack
+            while (full := (found - 1) // pod * pod) >= least and on(full).figures["days"] <= deadline:
+                found = least + bisect_left(range(least, full), True, key=lambda n: on(n).figures["days"] <= deadline)
+            return on(found)
         if counts[-1] >= most - 1:
             why = f"The space limit stops it: a site holds {MAX_SERVERS:,} servers with its spares."
         elif on(math.ceil(1.01 * counts[-1])).limits[1].holds:
@@ -208,7 +217,7 @@ class Sizer:
     def best(self) -> Sized:
         """Size the run for its GPUs, or for the fewest whole servers that meet its deadline."""
         run = self.run
-        sized = self.on(run.gpus) if run.gpus else self._for_deadline(run.deadline_days or 0.0)
+        sized = self.on(run.gpus) if run.gpus else self._for_deadline(min(run.deadline_days or 0.0, LONGEST_DAYS))
         enforce(sized.limits, f"This run does not fit {sized.figures['gpus']:,} GPUs")
         if sized.figures["days"] > min(run.deadline_days or math.inf, LONGEST_DAYS):
             raise ConfigError(
