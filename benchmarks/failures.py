@@ -1,4 +1,4 @@
-"""The figures of docs/failures.md: RACKTWIN_DATA=... python benchmarks/failures.py [scores] [loop] [growth]
+"""Failure figures in docs/results.md: RACKTWIN_DATA=... python benchmarks/failures.py [scores] [loop] [growth]
 
 The data folder holds failures/backblaze_2013_fleet_daily.csv.gz, backblaze_2016_ST4000DM000_daily.csv.gz and
 titan_gpu_history.csv.gz. `ship` remakes the model of simulated GPUs that the demo and the service show.

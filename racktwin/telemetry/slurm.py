@@ -135,7 +135,7 @@ def plain_number(value: Any) -> str:
     """Return a plain number as text; Slurm 23 and later wrap it in {set, infinite, number}."""
     if isinstance(value, dict):
         value = value.get("number") if value.get("set") and not value.get("infinite") else None
-    return str(value) if isinstance(value, int) and 0 <= value < 0xFFFFFFFE else ""
+    return str(round(value)) if isinstance(value, int | float) and 0 <= value < 0xFFFFFFFE else ""
 
 
 def read_sacct_json(document: dict[str, Any], path: Path) -> Reading:

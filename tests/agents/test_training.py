@@ -136,12 +136,12 @@ def test_each_shipped_policy_saves_on_inputs_that_it_never_met(name, site):
     task, period = load_task(name, site, "test", days=24)
     shipped = shipped_policy(task)
 
-    _, constant, learned = evaluate(task, period, [rival(task, shipped.record["rivals"], "constant"), shipped]).summary[
-        "policies"
-    ]
+    corrected = rival(task, shipped.record["rivals"], shipped.record["base"])
+
+    _, base, learned = evaluate(task, period, [corrected, shipped]).summary["policies"]
 
     assert not shipped.misfits() and learned["facility_saving"] > 0.04 and learned["overheat_c_h"] == 0
-    assert learned["objective"] < 1.002 * constant["objective"]
+    assert learned["objective"] < 1.002 * base["objective"]
 
 
 @pytest.mark.parametrize(
