@@ -20,7 +20,7 @@ from racktwin.storage import check_format, staged, to_json
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("shipped")
-_RECORD_KEYS = ("site", "site_fingerprints", "weights", "start", "end", "inputs")
+_RECORD_KEYS = ("site", "site_fingerprints", "pausing", "weights", "start", "end", "inputs")
 
 
 def _interface(task: Task) -> dict[str, Any]:

@@ -53,6 +53,13 @@ def test_scoring_on_another_site_or_for_another_objective_is_flagged():
     assert ["built differently" in warnings[0], "another objective" in warnings[1]] == [True, True]
 
 
+def test_a_policy_that_never_met_pausing_says_so():
+    plain, pausing = (shipped_policy(load_task("placement", days=2, pausing=on)[0]) for on in (False, True))
+
+    assert plain.misfits() == []
+    assert ["trained without pausing" in warning for warning in pausing.misfits()] == [True]
+
+
 def test_scoring_on_the_training_period_is_flagged(data):
     task, inputs = load_task(
         "cooling", weather=data / "weather/open-meteo_US-TEX-ERCO_2022.json", start="2022-03-01", days=2
