@@ -7,6 +7,7 @@ import pandas as pd
 from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Discriminator, Field, Tag
+from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
 from racktwin.agents.advice import jobs
@@ -110,9 +111,8 @@ def routes(service: Service) -> APIRouter:
         answers = advisor.recommend(listed) if quick else await run_in_threadpool(advisor.recommend, listed, key)
         for one in answers:
             service.answers.labels("booked" if one["booking_id"] else "advised" if one["fits"] else "refused").inc()
-        if isinstance(asked, list):
-            return JSONResponse(answers)
-        return JSONResponse(answers[0], 200 if answers[0]["fits"] else 409)
+        body, status = (answers, 200) if isinstance(asked, list) else (answers[0], 200 if answers[0]["fits"] else 409)
+        return Response(to_json(body, inf_nan_mode="null"), status, media_type="application/json")
 
     @router.get("/bookings")
     def list_bookings(

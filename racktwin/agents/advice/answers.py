@@ -70,7 +70,7 @@ def _refusal(plan: Plan) -> dict[str, Any]:
     elif earliest is None:
         reason = "No allowed site has room for it at any time that can be booked."
     else:
-        end_s = earliest[0] + plan.run_on(earliest[1], False).seconds
+        end_s = earliest[0] + plan.uncapped[earliest[1]].seconds
         why = "It cannot end by its deadline" if end_s > plan.deadline_s else "No allowed site has room within its wait"
         reason = (
             f"{why}: it could start at {plan.names[plan.pools[earliest[1]].site]} on {_clock(earliest[0])} at the "

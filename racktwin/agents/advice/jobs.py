@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
@@ -75,5 +76,6 @@ class Job(Request):
         return gpus
 
 
+@lru_cache(maxsize=256)
 def iso(time_s: float) -> str:
     return dt.datetime.fromtimestamp(round(time_s), dt.UTC).isoformat()

@@ -63,6 +63,7 @@ class Plan:
         self.policy = (
             "run now" if self.stale else scene.policy if job.objective == "carbon" else f"least {job.objective}"
         )
+        self.uncapped = {p: self._run_on(p, False) for p in self.usable}
         self.at_once = self._at_once()
         self.options = [self.at_once] if self.stale and self.at_once else self._ranked()
         self.best = self.options[0] if self.options else None
@@ -118,7 +119,7 @@ class Plan:
         meant = next(pool for pool in self.pools if pool.site == self.home)
         return 1.0 if self.job.gpu_type else self.pools[p].gpu.tflops / meant.gpu.tflops
 
-    def run_on(self, p: int, capped: bool) -> Run:
+    def _run_on(self, p: int, capped: bool) -> Run:
         job, pool = self.job, self.pools[p]
         seconds = 3600.0 * job.duration_h / self.speed(p)
         stretch = min(1.0 + job.max_slowdown, (self.deadline_s - self.ready_s(p) - 1.0) / seconds)
@@ -130,7 +131,7 @@ class Plan:
     def _at_once(self) -> Option | None:
         """Return the job as it would run without advice: uncapped, at home if there is room, else elsewhere."""
         for p in self.large:
-            run, start_s = self.run_on(p, False), self.ready_s(p)
+            run, start_s = self.uncapped[p], self.ready_s(p)
             if start_s + run.seconds <= self.deadline_s and len(
                 self.scene.calendar.starts(p, self.job.gpus, start_s, start_s, run.seconds)
             ):
@@ -150,7 +151,7 @@ class Plan:
         first_h = (starts_s - scene.calendar.origin_s) / 3600.0
         ends_h = np.array([first_h, first_h + run.seconds / 3600.0])
         sums = np.interp(ends_h, _HOURS, scene.views[site].sums[job.objective])
-        moving = dict(zip(("energy", "carbon"), self.moved(p), strict=True)).get(job.objective, 0.0)
+        moving = 0.0 if job.objective == "cost" else self.moved(p)[job.objective == "carbon"]
         value, wait_h = run.it_kw * (sums[1] - sums[0]) + 1000.0 * moving, (starts_s - scene.now_s) / 3600.0
         if self.stale:
             return value, wait_h
@@ -181,15 +182,15 @@ class Plan:
         most = float(self._values(now.pool, now.run, np.float64(now.start_s))[0]) if now else math.inf
         most += 1e-9 * abs(most)
         for p in self.large:
-            run = self.run_on(p, not self.stale)
+            run, plain = self._run_on(p, not self.stale), self.uncapped[p]
             found = self._options_on(p, run, most)
-            options += found or (self._options_on(p, plain, most) if (plain := self.run_on(p, False)) != run else [])
+            options += found or (self._options_on(p, plain, most) if plain != run else [])
         return sorted(options, key=lambda option: round(option.score, 9))
 
     def described(self, option: Option) -> dict[str, Any]:
         pool, run = self.pools[option.pool], option.run
         figures = self.scene.views[pool.site].figures(run, option.start_s, self.moved(option.pool))
-        lost = 1.0 - self.run_on(option.pool, False).seconds / run.seconds
+        lost = 1.0 - self.uncapped[option.pool].seconds / run.seconds
         ends_s = [run.seconds * (1.0 - lost) / max(1.0 - lost + side * min(lost, _CAP_SPREAD), 0.1) for side in (1, -1)]
         figures["finish_interval"] = [iso(option.start_s + seconds) for seconds in ends_s]
         return {"site": self.names[pool.site], "gpu_type": pool.gpu_type, "gpu_cap_w": run.cap_w, **figures}
@@ -197,7 +198,7 @@ class Plan:
     def baseline(self) -> Option:
         """Return running now, or where nothing has room, what that would have caused."""
         p = (self.large or self.usable)[0]
-        return self.at_once or Option(0.0, p, self.scene.now_s, self.run_on(p, False))
+        return self.at_once or Option(0.0, p, self.scene.now_s, self.uncapped[p])
 
     def runners_up(self) -> list[dict[str, Any]]:
         return [self.described(option) for option in self.options[1 : 1 + _RUNNERS_UP]]
@@ -206,6 +207,6 @@ class Plan:
         """Return the first time and pool with room, whatever the deadline."""
         calendar, found = self.scene.calendar, []
         for p in self.large:
-            starts_s = calendar.starts(p, self.job.gpus, self.ready_s(p), 1e11, self.run_on(p, False).seconds, 1, 1)
+            starts_s = calendar.starts(p, self.job.gpus, self.ready_s(p), 1e11, self.uncapped[p].seconds, 1, 1)
             found += [(start_s, p) for start_s in starts_s.tolist()]
         return min(found, key=lambda one: one[0], default=None)
