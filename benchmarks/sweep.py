@@ -21,5 +21,7 @@ def seconds(workers):
 
 
 if __name__ == "__main__":
-    one, two = seconds(1), seconds(2)
+    # In this order, a shared machine's drift falls on both alike.
+    times = [seconds(workers) for workers in (1, 2, 2, 1)]
+    one, two = (times[0] + times[3]) / 2, (times[1] + times[2]) / 2
     print(f"48 site-years: {one:.0f} s on one worker and {two:.0f} s on two: {one / two:.2f} x (target 1.7)")
