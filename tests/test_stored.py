@@ -1,8 +1,11 @@
 """What users stored must go on opening. `stored/N` holds a sample of each format at version N: never rewrite one."""
 
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -60,6 +63,16 @@ def test_failure_model(stored):
     risks = load_model(stored / "failure-model").predict(read_fleet(stored / "disks.csv"))["risk"]
 
     assert risks.tolist() == pytest.approx(expected(stored, "risks"), abs=1e-5)
+
+
+def test_predicting_starts_no_usage_reports(stored, tmp_path):
+    """ONNX Runtime's reporter keeps a device id and a queue of events in the cache folder."""
+    env = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "CI")}
+    code = "from racktwin.telemetry.failures import *; load_model('failure-model').predict(read_fleet('disks.csv'))"
+
+    subprocess.run([sys.executable, "-c", code], cwd=stored, env=env | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+
+    assert not list(tmp_path.rglob("*onnxruntime*"))
 
 
 def test_bookings(stored):

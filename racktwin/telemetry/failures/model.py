@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,9 @@ from racktwin.telemetry.failures.features import columns, model_inputs
 from racktwin.telemetry.failures.fleet import DAY_S, Fleet, Rows, moments
 from racktwin.telemetry.failures.reasons import reasons
 from racktwin.telemetry.failures.signals import Signal
+
+# ONNX Runtime reports to its maker as soon as it is imported, which is too early for its own function to stop that.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 FORMAT = 1
 _CHUNK = 200_000
