@@ -10,7 +10,7 @@ demo: $(READY)
 # The engine is compiled first, so that the test workers share the result. Threads would only fight them for the cores.
 test: $(READY)
 	$(BIN)/racktwin check air-12kw > /dev/null
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
