@@ -62,11 +62,11 @@ class Network:
 
     def misfits(self) -> list[str]:
         """Return a warning for each way in which its task is not the one that it was trained for."""
-        record, task, pausing = self.record, self.task, getattr(self.task, "pausing", False)
+        record, task = self.record, self.task
         paying = [{term for term, weight in weights.items() if weight} for weights in (record["weights"], task.weights)]
         found = {
             f"on {record['site']}, which is built differently from this site": not self.fits_sites,
             "for another objective": paying[0] != paying[1],
-            "without pausing" if pausing else "with pausing": record["pausing"] != pausing,
+            "without pausing" if task.pausing else "with pausing": record["pausing"] != task.pausing,
         }
         return [f"{self.name} was trained {how}. Train it here before you trust it." for how in found if found[how]]

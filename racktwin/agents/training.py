@@ -33,7 +33,7 @@ def _plan(practice: Practice, period: Period, algorithm: str, steps: int) -> dic
         "site": task.title,
         "site_fingerprints": sorted({fingerprint(site) for site in task.sites.values()}),
         "objective": getattr(task, "objective", None),
-        "pausing": getattr(task, "pausing", False),
+        "pausing": task.pausing,
         "weights": task.weights,
         "unit": task.unit,
         "start": period.start.isoformat(),

@@ -93,6 +93,14 @@ def _shown(booking: Booking) -> dict[str, Any]:
     }  # fmt: skip
 
 
+def _written(body: Any, status: int) -> Response:
+    """Pydantic writes JSON five times as fast, but lets NaN through. Text that may hold one goes the strict way."""
+    text = to_json(body)
+    if b"NaN" in text or b"Infinity" in text:
+        return JSONResponse(body, status)
+    return Response(text, status, media_type="application/json")
+
+
 def routes(service: Service) -> APIRouter:
     router, advisor = APIRouter(prefix="/v1", tags=["advice"]), service.advisor
 
@@ -111,8 +119,9 @@ def routes(service: Service) -> APIRouter:
         answers = advisor.recommend(listed) if quick else await run_in_threadpool(advisor.recommend, listed, key)
         for one in answers:
             service.answers.labels("booked" if one["booking_id"] else "advised" if one["fits"] else "refused").inc()
-        body, status = (answers, 200) if isinstance(asked, list) else (answers[0], 200 if answers[0]["fits"] else 409)
-        return Response(to_json(body, inf_nan_mode="null"), status, media_type="application/json")
+        if isinstance(asked, list):
+            return _written(answers, 200)
+        return _written(answers[0], 200 if answers[0]["fits"] else 409)
 
     @router.get("/bookings")
     def list_bookings(

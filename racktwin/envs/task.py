@@ -48,6 +48,8 @@ class Task(ABC):
     """Tuning and training change the first so many actions of a site, and leave any others at their defaults."""
     step_s: ClassVar[float] = 300.0
     episode_days: ClassVar[float] = 2.0
+    pausing = False
+    """Whether a running job may be stopped and resumed."""
     unit = "kWh"
     per_kwh = 1.0
     """About what a kWh counts for in the objective, which scales the reward."""

@@ -151,7 +151,8 @@ class Plan:
         first_h = (starts_s - scene.calendar.origin_s) / 3600.0
         ends_h = np.array([first_h, first_h + run.seconds / 3600.0])
         sums = np.interp(ends_h, _HOURS, scene.views[site].sums[job.objective])
-        moving = 0.0 if job.objective == "cost" else self.moved(p)[job.objective == "carbon"]
+        kwh, kg = self.moved(p)
+        moving = {"energy": kwh, "carbon": kg}.get(job.objective, 0.0)
         value, wait_h = run.it_kw * (sums[1] - sums[0]) + 1000.0 * moving, (starts_s - scene.now_s) / 3600.0
         if self.stale:
             return value, wait_h
