@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -41,6 +42,7 @@ def read_toml(path: Path, model: type[BaseModel] | None = None) -> Table:
         raise ConfigError(f"{path}: not valid TOML: {str(error)[:200]}.") from None
 
 
+@lru_cache(maxsize=4096)
 def _bare(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).lower()
 
@@ -48,6 +50,11 @@ def _bare(name: str) -> str:
 def _choices_in(annotation: Any) -> list[Any]:
     inner = get_args(annotation)
     return list(inner) if get_origin(annotation) is Literal else [one for part in inner for one in _choices_in(part)]
+
+
+@cache
+def _spellings(model: type[BaseModel]) -> dict[str, str]:
+    return {_bare(name): name for name in model.model_fields}
 
 
 def respelled(annotation: Any, value: Any, where: object) -> Any:
@@ -60,8 +67,7 @@ def respelled(annotation: Any, value: Any, where: object) -> Any:
         return value
     if get_origin(annotation) is dict:
         return {name: respelled(models[0], one, where) for name, one in value.items()}
-    fields, table = models[0].model_fields, Table()
-    names = {_bare(name): name for name in fields}
+    fields, names, table = models[0].model_fields, _spellings(models[0]), Table()
     for key, one in value.items():
         if (name := names.get(_bare(key)) or key) in table:
             raise ConfigError(f"{where}: {name} is given twice, in two spellings.")

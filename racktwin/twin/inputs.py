@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -42,8 +42,13 @@ def utc(time: Any) -> pd.Timestamp:
     return (stamp.tz_localize("UTC") if stamp.tzinfo is None else stamp.tz_convert("UTC")).as_unit("us")
 
 
-def _complete(jobs: pd.DataFrame | None) -> pd.DataFrame:
-    jobs = pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}) if jobs is None else jobs
+@cache
+def _no_jobs() -> pd.DataFrame:
+    """A calibration builds thousands of inputs without jobs."""
+    return _complete(pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}))
+
+
+def _complete(jobs: pd.DataFrame) -> pd.DataFrame:
     for name in {"submit_s", "duration_s", "gpus"} - set(jobs.columns):
         raise InputError(f"The jobs table has no column {name!r}.")
     defaults = {"id": jobs.index, "limit_s": jobs["duration_s"], "gpu_util": 1.0, "kind": "finetune", "team": ""}
@@ -133,7 +138,8 @@ class Inputs:
             raise InputError("A fixed IT load takes every GPU, so it cannot be combined with jobs or inference.")
         if outside["inference_gpus"].min() < 0:
             raise InputError("Inference demand cannot be negative.")
-        return cls(utc(start), days * DAY_S, cell_s, outside, _complete(jobs), **described)
+        table = _no_jobs().copy(deep=False) if jobs is None else _complete(jobs)
+        return cls(utc(start), days * DAY_S, cell_s, outside, table, **described)
 
     @staticmethod
     def cells(days: float, cell_s: float) -> int:
@@ -198,6 +204,8 @@ class Inputs:
     def trace(self) -> NDArray:
         """Return the jobs as the engine reads them. More than one GPU rounds up to whole ones."""
         jobs, trace = self.jobs, np.zeros(len(self.jobs), TRACE)
+        if not len(trace):
+            return trace
         gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)
         trace["milli"] = np.where(gpus > 1, np.ceil(gpus - 1e-9) * WHOLE, np.maximum(np.rint(gpus * WHOLE), 1))
         trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import lsq_linear
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry.fitting.evidence import Evidence
@@ -44,7 +44,7 @@ def _bounded_step(slopes: NDArray, errors: NDArray, low: NDArray, high: NDArray)
     """Return the step within bounds that leaves linear errors the least sum of squares, and that sum."""
     if not len(low):
         return low, float(errors @ errors)
-    found = lsq_linear(slopes, -errors, (low, high), method="bvls")
+    found = scipy.optimize.lsq_linear(slopes, -errors, (low, high), method="bvls")
     return found.x, 2.0 * found.cost
 
 
@@ -62,6 +62,7 @@ class Problem:
         guess = predicted(site, evidence, names)
         self.rows = {name: (guess[name] - measured_values(evidence, name)).notna().to_numpy() for name in names}
         self.truth = {name: measured_values(evidence, name).to_numpy()[rows] for name, rows in self.rows.items()}
+        self._last: tuple[bytes, list[NDArray]] = (b"", [])
 
     def site_at(self, moves: NDArray) -> Site:
         draft = Draft(self.site)
@@ -73,6 +74,12 @@ class Problem:
         return draft.site()
 
     def misses(self, moves: NDArray) -> list[NDArray]:
+        """The search often asks about the point that it has just tried."""
+        if moves.tobytes() != self._last[0]:
+            self._last = (moves.tobytes(), self._run(moves))
+        return self._last[1]
+
+    def _run(self, moves: NDArray) -> list[NDArray]:
         try:
             values = predicted(self.site_at(moves), self.evidence, self.names)
         except ConfigError:
