@@ -44,18 +44,24 @@ def _waves(position: NDArray, period: float, count: int) -> Floats:
 
 def features_of(hourly: pd.Series, unit: float) -> Floats:
     """Return a row for each hour that has a fortnight behind it. Levels are differences from that hour's value."""
-    past, times = sliding_window_view(hourly.to_numpy() / unit, LOOK_BACK_H), hourly.index[LOOK_BACK_H - 1 :]
-    past = past - past[:, -1:]
-    days = past.reshape(len(past), _LOOK_BACK_DAYS, 24)
-    means = days.mean(axis=2)
-    shapes = days - means[:, :, None]
-    levels = np.column_stack([means[:, -3:], means[:, -7:].mean(axis=1), means.mean(axis=1)])
+    values, times = hourly.to_numpy() / unit, hourly.index[LOOK_BACK_H - 1 :]
+    past, last = sliding_window_view(values, LOOK_BACK_H), values[LOOK_BACK_H - 1 :, None]
+
+    def usual_day(days: int) -> Floats:
+        """Return the mean of the last days, hour by hour. Rows share these sums, so each is made once."""
+        means = sliding_window_view(values, 24 * (days - 1) + 1)[:, ::24].mean(axis=1)
+        return sliding_window_view(means, 24)[-len(past) :]
+
+    usual, week_ago = [usual_day(days) for days in (3, 7, _LOOK_BACK_DAYS)], past[:, -168:-144]
+    last_days = [past[:, LOOK_BACK_H - 24 * days :][:, :24] for days in (3, 2, 1)]
+    levels = np.column_stack([day.mean(axis=1) for day in (*last_days, *usual[1:])]) - last
     # The same change means one thing at dawn and another at dusk.
-    recent, hour = np.column_stack([past[:, [-2, -3, -4, -7, -13]], levels[:, [2, 4]]]), times.hour.to_numpy()
-    by_hour = (recent[:, :, None] * _waves(hour, 24, 2)[:, None]).reshape(len(past), -1)
-    usual_days = [shapes[:, -span:].mean(axis=1) for span in (3, 7, _LOOK_BACK_DAYS)]
-    calendar = [np.eye(24)[hour], _waves(24 * times.day_of_week.to_numpy() + hour, 168, 5)]
-    return np.hstack([past[:, -25:-1], *usual_days, days[:, -7] - means[:, -8:-7], levels, by_hour, *calendar])
+    recent, hour = np.column_stack([past[:, [-2, -3, -4, -7, -13]] - last, levels[:, [2, 4]]]), times.hour.to_numpy()
+    by_hour = (recent[:, :, None] * _waves(np.arange(24), 24, 2)[hour, None]).reshape(len(past), -1)
+    shapes = [day - day.mean(axis=1, keepdims=True) for day in usual]
+    weekly = week_ago - past[:, -192:-168].mean(axis=1, keepdims=True)
+    calendar = [np.eye(24)[hour], _waves(np.arange(168), 168, 5)[24 * times.day_of_week.to_numpy() + hour]]
+    return np.hstack([past[:, -25:-1] - last, *shapes, weekly, levels, by_hour, *calendar])
 
 
 def _fit_models(features: Floats, changes: Floats, seed: int) -> Any:

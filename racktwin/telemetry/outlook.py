@@ -27,21 +27,35 @@ def _yesterday(values: NDArray, first: int, present: float) -> NDArray[np.float6
     return np.tile(np.where(np.isnan(days), latest[:, None], days), AHEAD_H // 24)
 
 
+class _MovingRidge:
+    """A ridge regression on rows that come and go. It keeps their sums, so a refit reads only those that changed."""
+
+    def __init__(self, features: NDArray[np.float64], targets: NDArray[np.float64]) -> None:
+        self.features, self.targets, self._rows = features, targets, np.zeros(0, int)
+        self._squares, self._products = (np.zeros((features.shape[1] + 1, n)) for n in (features.shape[1] + 1, AHEAD_H))
+
+    def predict(self, known: NDArray, due: NDArray) -> NDArray[np.float64]:
+        """Fit to the `known` rows, with an intercept that bears no penalty, and predict the `due` ones."""
+        for sign, rows in ((1.0, np.setdiff1d(known, self._rows)), (-1.0, np.setdiff1d(self._rows, known))):
+            design = np.column_stack([np.ones(len(rows)), self.features[rows]])
+            self._squares += sign * (design.T @ design)
+            self._products += sign * (design.T @ self.targets[rows])
+        self._rows, penalty = known, np.diag(RIDGE_PENALTY * (np.arange(len(self._squares)) > 0))
+        weights = np.linalg.solve(self._squares + penalty, self._products)
+        return weights[0] + self.features[due] @ weights[1:]
+
+
 def _refitted(hourly: pd.Series, first: int, table: NDArray[np.float64]) -> None:
     """Overwrite the rows for which a ridge regression on earlier hours has enough history."""
-    from sklearn.linear_model import Ridge
-
     values = hourly.to_numpy()
     if len(values) < LEAST_TRAINING_H:
         return
     # Row r of each is what was known, and what followed, at the start of hour r + LOOK_BACK_H.
-    whole, rows = (
-        sliding_window_view(np.isnan(values), LOOK_BACK_H).sum(axis=1) == 0,
-        np.arange(len(values) - LOOK_BACK_H + 1),
-    )
+    gaps = np.append(0, np.isnan(values).cumsum())
+    whole, rows = gaps[LOOK_BACK_H:] == gaps[:-LOOK_BACK_H], np.arange(len(values) - LOOK_BACK_H + 1)
     changes = sliding_window_view(values[LOOK_BACK_H:], AHEAD_H) - values[LOOK_BACK_H - 1 : -AHEAD_H, None]
-    usable = np.flatnonzero(whole[: len(changes)] & ~np.isnan(changes).any(axis=1))
-    features, unit = None, 0.0
+    usable = np.flatnonzero(gaps[LOOK_BACK_H + AHEAD_H :] == gaps[: len(changes)])
+    model, unit = None, 0.0
     for hour in range(first, len(values) + 1, _REFIT_H):
         known = usable[usable + LOOK_BACK_H + AHEAD_H <= hour][-_TRAINING_H:]
         due = rows[whole & (rows + LOOK_BACK_H >= hour) & (rows + LOOK_BACK_H < hour + _REFIT_H)]
@@ -49,9 +63,8 @@ def _refitted(hourly: pd.Series, first: int, table: NDArray[np.float64]) -> None
             continue
         if not (unit := unit or 4.0 * float(changes[known, 0].std())):
             continue
-        features = features_of(hourly, unit) if features is None else features
-        model = Ridge(RIDGE_PENALTY).fit(features[known], changes[known] / unit)
-        table[due + LOOK_BACK_H - first] = values[due + LOOK_BACK_H - 1, None] + unit * model.predict(features[due])
+        model = model or _MovingRidge(features_of(hourly, unit), changes)
+        table[due + LOOK_BACK_H - first] = values[due + LOOK_BACK_H - 1, None] + model.predict(known, due)
 
 
 def _from_user(own: Forecaster | Callable[[pd.Series], Any], hourly: pd.Series, first: int, table: NDArray) -> None:

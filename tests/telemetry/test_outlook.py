@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.linear_model import Ridge
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry import fit_forecaster, load_scenario
-from racktwin.telemetry.outlook import outlook
+from racktwin.telemetry.forecast import RIDGE_PENALTY
+from racktwin.telemetry.outlook import _MovingRidge, outlook
 from racktwin.twin import Inputs
 
 CARBON = "carbon_g_per_kwh"
@@ -73,3 +75,13 @@ def test_on_real_grids_it_is_28_percent_better_than_yesterday(data):
         print(f"{zone}: MAE {ours:.1f}, yesterday {yesterday:.1f}, lower by {gains[-1]:.1%}")
 
     assert np.mean(gains) > 0.28
+
+
+def test_a_ridge_whose_rows_come_and_go_predicts_as_scikit_learns():
+    rng = np.random.default_rng(0)
+    features, targets = rng.normal(3.0, size=(900, 7)), rng.normal(50.0, size=(900, 96))
+    moving, due = _MovingRidge(features, targets), np.arange(800, 900)
+
+    for known in (np.arange(300), np.arange(200, 700, 2)):
+        theirs = Ridge(RIDGE_PENALTY).fit(features[known], targets[known]).predict(features[due])
+        np.testing.assert_allclose(moving.predict(known, due), theirs, rtol=1e-10)
