@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import Bounds, minimize
 
 from racktwin.twin.compiling import Record, entry, inlined
 from racktwin.twin.engine.state import record
@@ -120,7 +120,9 @@ class Programme:
 
         for smooth in smooths:
             options = {"maxiter": iterations, "ftol": 1e-12, "gtol": 1e-3}
-            bounds = Bounds(0.0, highest.ravel())
-            found = minimize(negated, prices.ravel(), (smooth,), "L-BFGS-B", jac=True, bounds=bounds, options=options)
+            bounds = scipy.optimize.Bounds(0.0, highest.ravel())
+            found = scipy.optimize.minimize(
+                negated, prices.ravel(), (smooth,), "L-BFGS-B", jac=True, bounds=bounds, options=options
+            )
             prices = found.x.reshape(shape)
         return prices

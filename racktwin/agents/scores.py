@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from racktwin.agents.rollouts import Rollout
 from racktwin.envs.task import Task
@@ -25,7 +25,7 @@ _SAVINGS = {
 
 def interval(values: NDArray) -> list[float]:
     """Return Student's 95% interval for the mean."""
-    half = float(stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values)))
+    half = float(scipy.stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values)))
     return [float(values.mean()) - half, float(values.mean()) + half]
 
 

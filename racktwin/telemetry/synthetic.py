@@ -5,11 +5,12 @@ A series depends only on its seed and on the calendar, so two runs over the same
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.signal import lfilter
 
 from racktwin.errors import InputError, suggest
 
@@ -70,15 +71,20 @@ def _hours(start: pd.Timestamp, end: pd.Timestamp) -> pd.DatetimeIndex:
     return pd.date_range(f"{start.year}-01-01", f"{end.year + 1}-01-01", freq="h", tz="UTC", unit="us")
 
 
+@lru_cache(maxsize=64)
+def _years_of_noise(first: int, last: int, seed: int, stream: str, memory: float) -> Floats:
+    shocks = [
+        np.random.default_rng([seed, year, *stream.encode()]).normal(size=24 * pd.Timestamp(year, 12, 31).day_of_year)
+        for year in range(first - 1, last + 1)
+    ]
+    # SciPy's filter would take a second to import.
+    pushes = (np.sqrt(1.0 - memory**2) * np.concatenate(shocks)).tolist()
+    return np.fromiter(accumulate(pushes, lambda noise, push: memory * noise + push), float)[len(shocks[0]) :]
+
+
 def _noise(hours: pd.DatetimeIndex, seed: int, stream: str, memory: float) -> Floats:
     """Return first-order autoregressive noise of unit variance, run in from the year before."""
-    years = range(hours[0].year - 1, hours[-1].year + 1)
-    lengths = [24 * pd.Timestamp(year, 12, 31).day_of_year for year in years]
-    shocks = [
-        np.random.default_rng([seed, year, *stream.encode()]).normal(size=n)
-        for year, n in zip(years, lengths, strict=True)
-    ]
-    return lfilter([np.sqrt(1.0 - memory**2)], [1.0, -memory], np.concatenate(shocks))[lengths[0] :][: len(hours)]
+    return _years_of_noise(hours[0].year, hours[-1].year, seed, stream, memory)[: len(hours)].copy()
 
 
 def _wave(position: pd.Index, peak: float, period: float) -> Floats:
@@ -130,6 +136,11 @@ def inference_shape(
 
 def jobs(seed: int = 0, largest_gpus: int = 64) -> pd.DataFrame:
     """Return half a year of jobs: bursty, mostly small and short, with most GPU-hours in a few long ones."""
+    return _jobs(seed, largest_gpus).copy()
+
+
+@lru_cache(maxsize=4)
+def _jobs(seed: int, largest_gpus: int) -> pd.DataFrame:
     rng = np.random.default_rng([seed, *b"jobs"])
     hour = np.arange(_TRACE_WEEKS * 168)
     rate = np.asarray(_DAILY_ARRIVALS)[hour % 24] * np.where(hour % 168 >= 120, _WEEKEND_SHARE, 1.0)
@@ -145,6 +156,6 @@ def jobs(seed: int = 0, largest_gpus: int = 64) -> pd.DataFrame:
         "submit": pd.Timestamp("2018-01-01", tz="UTC") + pd.to_timedelta(submit_s.round(), unit="s"),
         "duration_s": np.clip(np.exp(log_s), 5.0, 45 * 86400.0).round(),
         "gpus": gpus,
-        "team": rng.choice(list(_TEAMS), bursts, p=list(_TEAMS.values()))[burst],
+        "team": pd.array(list(_TEAMS), "str")[rng.choice(len(_TEAMS), bursts, p=list(_TEAMS.values()))[burst]],
     })  # fmt: skip
     return frame.sort_values("submit", kind="stable").reset_index(drop=True)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from racktwin.errors import InputError
 from racktwin.twin.inputs import DAY_S
@@ -29,18 +30,18 @@ def with_defaults(jobs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, list[str
             "requested time drawn as 1 to 3 times the true one",
         ),
         "kind": (
-            np.where(jobs["gpus"] >= _PRETRAIN_GPUS, "pretrain", "finetune"),
+            pd.array(["finetune", "pretrain"], "str")[(jobs["gpus"] >= _PRETRAIN_GPUS).to_numpy(int)],
             f"kind taken as pre-training from {_PRETRAIN_GPUS} GPUs",
         ),
     }
     jobs = jobs.copy()
     for name, (values, note) in filled.items():
-        given = jobs[name].replace("", None) if name in jobs else pd.Series(None, index=jobs.index)
+        given = jobs[name].replace("", None) if name in jobs else pd.Series(np.nan, jobs.index)
         if given.isna().any():
             jobs[name] = given.where(given.notna(), values) if given.notna().any() else values
             notes.append(f"{note}, for {'all' if given.isna().all() else f'{given.isna().sum():,}'} jobs")
     if "id" not in jobs:
-        jobs["id"] = np.arange(1, len(jobs) + 1).astype(str)
+        jobs["id"] = pd.array(pa.array(np.arange(1, len(jobs) + 1)).cast(pa.large_string()), "str")
     if "deadline" in jobs:
         jobs["slack_s"] = (jobs.pop("deadline") - jobs["submit"]).dt.total_seconds()
     return jobs, notes

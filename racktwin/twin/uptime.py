@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from racktwin.errors import ConfigError
 from racktwin.runner import SERIAL, Runner
@@ -41,9 +41,9 @@ def downtime_interval(total_s: float, squares_s2: float, unseen_s: float) -> tup
     The upper end allows for one more outage of length `unseen_s`, so it is above zero even when
     none was seen.
     """
-    low = stats.gamma.ppf(0.025, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    low = scipy.stats.gamma.ppf(0.025, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
     total_s, squares_s2 = total_s + unseen_s, squares_s2 + unseen_s**2
-    high = stats.gamma.ppf(0.975, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    high = scipy.stats.gamma.ppf(0.975, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
     return float(low), float(high)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
-from scipy import stats
 
 from racktwin.errors import ConfigError
 from racktwin.twin.catalogue import Positive
@@ -127,7 +127,7 @@ class Sizer:
         servers, storage = math.ceil(gpus / server.gpus), self._storage(days)
         bare = building.site(servers, {"faults.servers": True})
         failures, repairs = (servers * rate for rate in self._failures_per_server_day(bare.faults, days))
-        spares = int(stats.poisson.ppf(SPARES_SUFFICE, repairs * _mean_repair_days(bare.faults)))
+        spares = int(scipy.stats.poisson.ppf(SPARES_SUFFICE, repairs * _mean_repair_days(bare.faults)))
         pod_servers = (bare.network.racks_per_pod or servers) * bare.racks[0].per_rack
         pods = math.ceil(servers / pod_servers)
         pod_gbit_per_s = pod_servers * server.gpus * building.link_gbit_per_s
