@@ -14,6 +14,7 @@ from racktwin.agents.rollouts import roll_out
 from racktwin.agents.rules import RULES
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
+from racktwin.errors import ConfigError
 from racktwin.twin.simulation import Progress, part_of
 
 Tuned = dict[str, Any]
@@ -64,15 +65,21 @@ def _search(practice: Practice, kind: str, ranges: Ranges, effort: float, tell: 
     return dict(zip(ranges, min(finalists, key=lambda values: practice.judge(policy(values))).tolist(), strict=True))
 
 
-def tune_on(practice: Practice, effort: float = 1.0, progress: Progress | None = None) -> Tuned:
+def tune_on(
+    practice: Practice, effort: float = 1.0, progress: Progress | None = None, only: str | None = None
+) -> Tuned:
     """Tune each rival; see `tune`."""
     task = practice.task
     begin = task.default_controls() | practice.settings["tuning"].get("begin", {})
     constant = {s.name: (s.low, begin[s.name], s.high) for s in task.actions[: task.main_actions]}
+    searches = {"constant": (constant, 0.0, 0.35), "rule": (RULES[task.name].ranges, 0.35, 0.8)}
     tuned: Tuned = {
-        "constant": _search(practice, "constant", constant, effort, part_of(progress, 0.0, 0.35)),
-        "rule": _search(practice, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8)),
+        kind: _search(practice, kind, ranges, effort, part_of(progress, *part))
+        for kind, (ranges, *part) in searches.items()
+        if only is None or (kind == "constant") == (only == "constant")
     }
+    if only in searches:
+        return tuned
     trials = OPTIMISERS[task.name].trials
     trials = trials[: max(round(effort * len(trials)), 1)]
     scores = [
@@ -83,6 +90,19 @@ def tune_on(practice: Practice, effort: float = 1.0, progress: Progress | None =
     return tuned
 
 
-def tune(task: Task, period: Period, *, seed: int = 0, effort: float = 1.0, progress: Progress | None = None) -> Tuned:
-    """Return the settings with which the best constant, the rule and the optimiser do best in a period."""
-    return tune_on(Practice(task, period, seed), effort, progress)
+def tune(
+    task: Task,
+    period: Period,
+    *,
+    seed: int = 0,
+    effort: float = 1.0,
+    progress: Progress | None = None,
+    only: str | None = None,
+) -> Tuned:
+    """Return the settings with which the best constant, the rule and the optimiser do best in a period.
+
+    With `only`, just what that kind of rival needs is tuned.
+    """
+    if only not in (None, "constant", "rule", "optimiser"):
+        raise ConfigError(f"A rival is 'constant', 'rule' or 'optimiser', not {only!r}.")
+    return tune_on(Practice(task, period, seed), effort, progress, only)

@@ -35,7 +35,7 @@ def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask,
         raise ConfigError(f"--policy {text}: {kind!r} is not a kind of policy. {suggest(kind, _KINDS)}")
     task = _task(name or "cooling", site)
     if kind != "shipped":
-        return task, rival(task, tuned_for(task, inputs, seed=seed)[0], kind)
+        return task, rival(task, tuned_for(task, inputs, seed=seed, only=kind)[0], kind)
     if (shipped := shipped_policy(task)) is None:
         raise ConfigError(f"No {task.name} policy is shipped for a site built like {site.name}. Use `racktwin train`.")
     return task, shipped

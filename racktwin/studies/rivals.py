@@ -29,6 +29,7 @@ def tuned_for(
     *,
     seed: int = 0,
     progress: Progress | None = None,
+    only: str | None = None,
 ) -> tuple[Tuned, str]:
     """Return the rivals' settings, and say what they were tuned on.
 
@@ -40,7 +41,7 @@ def tuned_for(
         if days := overlap_days(given, period):
             raise ConfigError(f"--tune-on shares {days:.3g} days with the period that is scored. Tune on other dates.")
         return tune(
-            task, tune_on, seed=seed, progress=progress
+            task, tune_on, seed=seed, progress=progress, only=only
         ), f"{tune_on.start:%Y-%m-%d} to {tune_on.end:%Y-%m-%d}, as given"
     shipped = shipped_policy(task)
     for network in (*networks, *([shipped] if shipped else [])):
@@ -57,7 +58,7 @@ def tuned_for(
         seed=seed + 1,
         it_load=float(held) if held >= 0 else None,
     )
-    return tune(task, synthetic, seed=seed, effort=0.5, progress=progress), f"a synthetic year like {place}"
+    return tune(task, synthetic, seed=seed, effort=0.5, progress=progress, only=only), f"a synthetic year like {place}"
 
 
 def lineup(task: Task, tuned: Tuned, networks: Sequence[Policy] = ()) -> list[Policy]:
