@@ -1,4 +1,4 @@
-"""Commands in processes of their own. They are forked from one that has done the slow imports."""
+"""Commands in processes of their own. They are forked from one that has done the slow imports, in `warm.py`."""
 
 import multiprocessing
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["racktwin.cli", "racktwin.studies.demo", "stable_baselines3", "skl2onnx", "pytest"])
+_CONTEXT.set_forkserver_preload(["tests.warm"])
 
 
 def _run(arguments, folder, outputs, environment):

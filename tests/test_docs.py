@@ -46,4 +46,4 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", ["site-file.md", "scenarios.md", "planning.md"])
 def test_reference_tables_are_current(page):
-    assert runpy.run_path(ROOT / "docs/reference.py")["page"](page) == PAGES[page], "run: python docs/reference.py"
+    assert runpy.run_path(f"{ROOT}/docs/reference.py")["page"](page) == PAGES[page], "run: python docs/reference.py"

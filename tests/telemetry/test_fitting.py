@@ -259,7 +259,7 @@ def test_too_little_telemetry_is_a_clear_error(columns, rows, words):
 
 @pytest.mark.parametrize("case", ["ESIF", "Plant B", "Singapore", "H100"])
 def test_on_real_data_the_twin_keeps_up_with_the_better_simple_model(data, case):
-    benchmark = runpy.run_path(ROOT / "benchmarks/calibration.py")
+    benchmark = runpy.run_path(f"{ROOT}/benchmarks/calibration.py")
     result = benchmark["calibrated"](case)
 
     for name in benchmark["CASES"][case][-1]:

@@ -1,10 +1,7 @@
 """Against a real InfluxDB 1.6, and against stand-ins that have the documented shapes of 2.x and 3."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -18,6 +15,7 @@ from racktwin.telemetry import read, read_telemetry
 from racktwin.telemetry.influx import Server, pull, push
 from racktwin.telemetry.influx import server as server_module
 from tests import influxd
+from tests.commands import forked
 from tests.influxd import PASSWORD, TOKEN
 
 START = pd.Timestamp("2024-05-01", tz="UTC")
@@ -57,14 +55,12 @@ def gpu_frame(devices, rows=3, step="min"):
     return pd.DataFrame({"gpu_w": np.random.default_rng(0).uniform(70, 700, len(index))}, index).reset_index()
 
 
-def test_a_run_pushed_pulled_and_replayed_comes_back_the_same(influx, tmp_path):
+def test_a_run_pushed_pulled_and_replayed_comes_back_the_same(influx, tmp_path, monkeypatch):
     place = f"--url {influx.url} --bucket {influx.bucket()}"
+    monkeypatch.setenv("INFLUX_TOKEN", TOKEN)
 
     def racktwin(line):
-        command = [sys.executable, "-m", "racktwin", *line.split(), "--json"]
-        done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"INFLUX_TOKEN": TOKEN}
-        )
+        done = forked(f"{line} --json", tmp_path)
         assert done.returncode == 0 and PASSWORD not in done.stdout + done.stderr, done.stderr
         return json.loads(done.stdout)
 

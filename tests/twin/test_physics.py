@@ -1,8 +1,9 @@
 """The equations against worked check cases and other programs. Worked cases hold to 0.5% unless stated."""
 
+import sys
+
 import numpy as np
 import pandas as pd
-import psychrolib
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
@@ -135,7 +136,11 @@ def test_ratios():
 
 @pytest.mark.parametrize("pressure_pa", [101_325, 82_000])
 @pytest.mark.parametrize(("dry_c", "humidity"), [(20, 0.5), (35, 0.4), (30, 0.8), (40, 0.15), (5, 0.7), (25, 1.0)])
-def test_wet_bulb_matches_psychrolib(dry_c, humidity, pressure_pa):
+def test_wet_bulb_matches_psychrolib(dry_c, humidity, pressure_pa, monkeypatch):
+    # Where PsychroLib finds Numba, it compiles itself anew for each setting of the units.
+    with monkeypatch.context() as hidden:
+        hidden.setitem(sys.modules, "numba", None)
+        import psychrolib
     psychrolib.SetUnitSystem(psychrolib.SI)
     expected = psychrolib.GetTWetBulbFromRelHum(dry_c, humidity, pressure_pa)
 
