@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -45,6 +46,11 @@ def racktwin(tmp_path):
         return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in line else done.stdout
 
     return run
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking through all imported modules again and again."""
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):

@@ -1,5 +1,6 @@
 """What the process that commands are forked from does once: the imports that each would spend seconds on."""
 
+import gc
 import importlib
 
 import numba.core.registry
@@ -17,3 +18,5 @@ for name in _SLOW.split():
 # Numba and Plotly import most of themselves at their first use.
 numba.core.registry.cpu_target.target_context.refresh()
 time_plot(pd.DataFrame({"x": [0.0], "y": [0.0]}), [Panel("", {"": "y"})], "x").to_html(include_plotlyjs=False)
+# A collection in a fork would copy every page of all this.
+gc.freeze()

@@ -155,9 +155,9 @@ TRUTH = {
 
 def test_calibration_recovers_a_plants_parameters_from_a_noisy_gappy_run():
     parts = ["chiller_kw", "tower_kw", "pump_kw", "crah_kw", "chilled_water_c"]
-    measured = spoiled(run(preset("air-12kw", **TRUTH), 150)[["time", *PLANT, *parts]], 0.01)
+    measured = spoiled(run(preset("air-12kw", racks__servers=16, **TRUTH), 150)[["time", *PLANT, *parts]], 0.01)
 
-    result = calibrate(preset("air-12kw"), telemetry(measured))
+    result = calibrate(preset("air-12kw", racks__servers=16), telemetry(measured))
     site, scores = result.site, result.summary["errors"]["cooling_kw"]
 
     found = [
