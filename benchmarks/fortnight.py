@@ -3,11 +3,10 @@
     RACKTWIN_DATA=... python benchmarks/fortnight.py [START ...]
 
 Each job is booked as it is submitted, uncapped, and finished when it ends. The twins then meter what was advised.
-The API is told each job's duration, and in a second run its time limit, which is 1 to 3 times that and all that
-`evaluate` knows. Each site has SERVERS servers, 32 by default.
+Both sides know the same of a job: its true duration, or a time limit of 1 to 3 times that. In the last case waiting
+bookings are also reviewed each hour, as in `evaluate`. Each site has SERVERS servers, 32 by default.
 """
 
-import heapq
 import math
 import os
 import sys
@@ -19,10 +18,12 @@ import numpy as np
 import pandas as pd
 
 from racktwin.agents import shipped_policy
+from racktwin.agents.advice.jobs import LATEST_START_H
 from racktwin.agents.policies import default_policy
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
 from racktwin.envs.episodes import drained
+from racktwin.envs.fleet.placer import REVIEWED_GPU_S
 from racktwin.envs.making import episodes_for
 from racktwin.twin import Twin, meter
 
@@ -31,6 +32,7 @@ from tests.serving import serving
 
 DATA = Path(os.environ["RACKTWIN_DATA"]).resolve()
 ZONES, TICK_S = {"texas": "US-TEX-ERCO", "pjm": "US-MIDA-PJM", "germany": "DE-LU"}, 300
+CASES = ("true durations", False, False), ("padded limits", True, False), ("padded limits, reviewed", True, True)
 
 
 def write_scenario(path, start, servers):
@@ -42,51 +44,82 @@ def write_scenario(path, start, servers):
     path.write_text("\n".join(lines))
 
 
-def advised(client, jobs, start, told):
-    """Return each job's site and start. One that does not fit asks again, for the earliest start that does."""
-    names, placed, ending, ticks = list(ZONES), {}, [], np.ceil(jobs["submit_s"].clip(0.0) / TICK_S) * TICK_S
+class Scheduler:
+    """A client that books jobs, finishes them, and may have the large ones reviewed while they wait."""
 
-    def at(seconds):
-        return (start + pd.Timedelta(seconds=seconds)).isoformat()
+    def __init__(self, client, start):
+        self.client, self.start, self.placed, self.ending, self.waiting = client, start, {}, {}, {}
 
-    for now_s, batch in jobs.groupby(ticks):
-        client.put("/v1/clock", json={"now": at(now_s)}).raise_for_status()
-        while ending and ending[0][0] <= now_s:
-            client.post(f"/v1/bookings/{heapq.heappop(ending)[1]}/finish").raise_for_status()
+    def at(self, seconds):
+        return (self.start + pd.Timedelta(seconds=seconds)).isoformat()
+
+    def seconds(self, time):
+        return (pd.Timestamp(time) - self.start).total_seconds()
+
+    def post(self, path, body=None):
+        return self.client.post(f"/v1/{path}", json=body).raise_for_status().json()
+
+    def note(self, job, answer):
+        start_s, booking = self.seconds(answer["start"]), answer["booking_id"]
+        start_s = job.submit_s if job.submit_s < 0 and start_s == 0 else start_s
+        self.placed[job.Index] = (list(ZONES).index(answer["site"]), start_s)
+        if start_s + job.work_s < self.seconds(answer["expected"]["finish"]) - TICK_S:
+            self.ending[booking] = start_s + job.work_s
+        if job.gpus * job.limit_s >= REVIEWED_GPU_S:
+            self.waiting[booking] = job
+
+    def book(self, jobs, now_s):
+        """One that does not fit asks again, for the earliest start that does, until it gets one."""
         asked = []
-        for job in batch.itertuples():
-            hours = max(getattr(job, told) + min(job.submit_s, 0.0), 1.0) / 3600
+        for job in jobs:
+            hours = max(job.limit_s + min(job.submit_s, 0.0), 1.0) / 3600
             wait_s = max(job.latest_s - now_s - 600, 0) * (job.submit_s >= 0)
             asked.append({
-                "gpus": job.gpus, "duration_h": hours, "gpu_util": job.demand, "home": names[job.home], "book": True,
-                "deadline": at(now_s + wait_s + math.ceil(3600 * hours) + 1), "max_slowdown": 0,
+                "gpus": job.gpus, "duration_h": hours, "gpu_util": job.demand, "home": list(ZONES)[job.home],
+                "deadline": self.at(now_s + wait_s + math.ceil(3600 * hours) + 1), "max_slowdown": 0, "book": True,
             })  # fmt: skip
-        answers = [
-            answer
-            for first in range(0, len(asked), 1000)
-            for answer in client.post("/v1/recommendations", json=asked[first : first + 1000]).raise_for_status().json()
-        ]
-        for job, one, answer in zip(batch.itertuples(), asked, answers, strict=True):
-            if not answer["fits"] and answer["earliest_start"]:
-                end = pd.Timestamp(answer["earliest_start"]) + pd.Timedelta(hours=one["duration_h"], seconds=61)
-                answer = client.post("/v1/recommendations", json=one | {"deadline": end.isoformat()}).json()
-            start_s = (pd.Timestamp(answer["start"]) - start).total_seconds() if answer["fits"] else now_s
-            start_s = job.submit_s if job.submit_s < 0 and start_s == 0 else start_s
-            placed[job.Index] = (names.index(answer["site"]) if answer["fits"] else job.home, start_s)
-            if (
-                answer["fits"]
-                and start_s + job.work_s
-                < pd.Timestamp(answer["expected"]["finish"]).timestamp() - start.timestamp() - TICK_S
-            ):
-                heapq.heappush(ending, (start_s + job.work_s, answer["booking_id"]))
-    return pd.DataFrame.from_dict(placed, orient="index", columns=["site", "start_s"]).sort_index()
+        answers = [one for at in range(0, len(asked), 1000) for one in self.post("recommendations", asked[at:][:1000])]
+        for job, one, answer in zip(jobs, asked, answers, strict=True):
+            while not answer["fits"]:
+                assert self.seconds(answer["earliest_start"]) < now_s + 3600 * LATEST_START_H, answer["reason"]
+                end_s = self.seconds(answer["earliest_start"]) + 3600 * one["duration_h"] + 61
+                (answer,) = self.post("recommendations", [one | {"deadline": self.at(end_s)}])
+            self.note(job, answer)
+
+    def review(self, now_s):
+        self.waiting = {booking: job for booking, job in self.waiting.items() if self.placed[job.Index][1] > now_s}
+        for booking, job in list(self.waiting.items()):
+            self.note(job, self.post(f"bookings/{booking}/review"))
+
+    def run(self, jobs, reviewing):
+        """Return each job's site and start."""
+        hour = 0
+        for now_s, batch in jobs.groupby(np.ceil(jobs["submit_s"].clip(0.0) / TICK_S) * TICK_S):
+            self.client.put("/v1/clock", json={"now": self.at(now_s)}).raise_for_status()
+            for booking in [booking for booking, end_s in self.ending.items() if end_s <= now_s]:
+                self.post(f"bookings/{booking}/finish", {"end": self.at(self.ending.pop(booking))})
+            if reviewing and now_s // 3600 > hour:
+                hour = now_s // 3600
+                self.review(now_s)
+            self.book(list(batch.itertuples()), now_s)
+        return pd.DataFrame.from_dict(self.placed, orient="index", columns=["site", "start_s"]).sort_index()
 
 
-def fortnight(start, servers, told):
+def exact(scenario):
+    """Return the scenario with time limits that are the jobs' true durations."""
+    sites = {
+        name: (site, replace(inputs, jobs=inputs.jobs.assign(limit_s=inputs.jobs["duration_s"])))
+        for name, (site, inputs) in scenario.sites.items()
+    }
+    return replace(scenario, sites=sites)
+
+
+def fortnight(start, servers, padded, reviewing):
     """Return the share of the facilities' carbon that `evaluate` saves and the API does, and the API's late share."""
     with tempfile.TemporaryDirectory() as folder:
         write_scenario(path := Path(folder, "sites.toml"), start, servers)
         task, scenario = load_task("placement", path, "test")
+        scenario = scenario if padded else exact(scenario)
         episodes, zero = episodes_for(task, scenario, 1, episode_days=14), np.zeros(1, int)
         usual, steered = (
             roll_out(episodes, policy, zero, zero).totals["co2e_kg"][0]
@@ -96,7 +129,7 @@ def fortnight(start, servers, told):
         jobs = pd.DataFrame(tables.jobs)
         jobs = jobs[(jobs["submit_s"] < episodes.arrivals_s) & (jobs["submit_s"] + jobs["work_s"] > 0)]
         with serving(folder, path, "--at", start) as client:
-            placed = advised(client, jobs, scenario.start, told)
+            placed = Scheduler(client, scenario.start).run(jobs, reviewing)
     kg = 0.0
     for site, (twin, inputs) in enumerate(zip(episodes.fleet.twins, tables.inputs, strict=True)):
         own = placed[placed["site"] == site]
@@ -111,10 +144,10 @@ def fortnight(start, servers, told):
 
 if __name__ == "__main__":
     for start in sys.argv[1:] or ("2023-03-06", "2023-09-04"):
-        for told, name in (("work_s", "durations"), ("limit_s", "time limits")):
-            said, saved, late, count = fortnight(start, int(os.environ.get("SERVERS", 32)), told)
+        for name, *how in CASES:
+            said, saved, late, count = fortnight(start, int(os.environ.get("SERVERS", 32)), *how)
             print(
-                f"{start}, told {name}: evaluate {said:.2%}, API {saved:.2%}: {saved / said:.2f} x "
+                f"{start}, {name}: evaluate {said:.2%}, API {saved:.2%}: {saved / said:.2f} x "
                 f"(target 0.9 to 1.1); {late:.1%} of {count:,} jobs late",
                 flush=True,
             )

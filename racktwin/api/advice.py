@@ -75,6 +75,10 @@ class Recommendation(BaseModel):
     warnings: list[str]
 
 
+class Reviewed(Recommendation):
+    moved: bool
+
+
 class Ran(jobs.Request):
     """When a job really ran."""
 
@@ -88,6 +92,7 @@ def _shown(booking: Booking) -> dict[str, Any]:
     achieved = booking["achieved"]
     return {name: booking[name] for name in kept} | times | {
         "name": booking["job"]["name"],
+        "earlier": booking["basis"].get("earlier", []),
         "promised_co2e_kg": booking["run_now"]["co2e_kg"] - booking["expected"]["co2e_kg"],
         "achieved_co2e_kg": achieved and achieved["run_now"]["co2e_kg"] - achieved["co2e_kg"],
     }  # fmt: skip
@@ -137,13 +142,18 @@ def routes(service: Service) -> APIRouter:
         shown, total = [_shown(booking) for booking in found], {"X-Total-Count": str(count)}
         if format == "json":
             return JSONResponse(shown, headers=total)
-        flat = pd.DataFrame(shown).drop(columns=["job", "expected", "run_now", "achieved"], errors="ignore")
+        flat = pd.DataFrame(shown).drop(columns=["job", "expected", "run_now", "achieved", "earlier"], errors="ignore")
         return Response(as_csv(flat), media_type="text/csv", headers=total)
 
     @router.get("/bookings/{booking_id}")
     def get_booking(booking_id: str) -> dict[str, Any]:
         with advisor.lock:
             return _shown(advisor.ledger.get(booking_id))
+
+    @router.post("/bookings/{booking_id}/review", response_model=Reviewed)
+    def review(booking_id: str, start_only: bool = False) -> Response:
+        """Move a waiting booking if a better start or site has come free. Otherwise it stays as it is."""
+        return _written(advisor.review(booking_id, start_only=start_only), 200)
 
     @router.post("/bookings/{booking_id}/finish")
     def finish(booking_id: str, ran: Ran | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
 from racktwin.agents.advice.occupancy import Held
 from racktwin.agents.advice.planning import Plan, Scene
 from racktwin.agents.advice.steering import Prices, choose_policy, prices
-from racktwin.agents.advice.view import View
+from racktwin.agents.advice.usage import Usage, used_shares
+from racktwin.agents.advice.view import Run, View
 from racktwin.envs.fleet.placer import STARTS, TYPICAL_DEMAND
 from racktwin.envs.placement import PlacementTask
 from racktwin.errors import ConfigError, suggest
@@ -82,19 +84,19 @@ class Advisor:
     def _recount(self, hour: int) -> None:
         now_s, calendar, self._changes = self.now_s, Calendar(self.pools, hour), self._changes + 1
         booked = [row for row in self.ledger.open_after(now_s) if (row["site"], row["gpu_type"]) in self._pool_of]
-        by_id, later = {(row["site"], row["id"]): row for row in booked}, np.zeros_like(calendar.taken)
+        by_id = {(row["site"], row["id"]): row for row in booked}
+        self._usage = Usage(len(self.pools), hour, used_shares(self.ledger.used_before(calendar.origin_s)))
         self.occupancy = self.ledger.occupancy()
         for (name, gpu_type), p in self._pool_of.items():
             spans = [
                 (r["start_s"], r["end_s"], r["gpus"]) for r in booked if (r["site"], r["gpu_type"]) == (name, gpu_type)
             ]
-            later[p] = calendar.steps([span for span in spans if span[0] > now_s])
+            self._usage.add(p, spans, now_s)
             calendar.taken[p] = calendar.steps(spans)
         for s, live in enumerate(self.sites):
             outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
             beyond = [part for one in outside for part in one.beyond(by_id.get((live.name, one.booking)))]
             self._add_outside(calendar, s, beyond)
-        self._later, self._waiting = later[:, ::60][:, :STARTS].copy(), sum(row["start_s"] > now_s for row in booked)
         self._scene = (self.views, calendar, self._prices(calendar))
 
     def _add_outside(self, calendar: Calendar, site: int, held: list[Held]) -> None:
@@ -108,13 +110,14 @@ class Advisor:
             left = left - untyped
 
     def _prices(self, calendar: Calendar) -> Prices:
-        hourly = calendar.taken[:, : 60 * STARTS : 60].astype(float)
-        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)]
-        booked = np.minimum(self._of_site @ hourly / WHOLE, self.gpus[:, None])
-        running = (booked - self._of_site @ self._later / WHOLE).clip(0.0)
+        usage = self._usage
+        hourly = calendar.taken[:, : 60 * STARTS : 60] / WHOLE - usage.spare
+        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)] / WHOLE
+        booked = (self._of_site @ hourly).clip(0.0, self.gpus[:, None])
+        running = (booked - self._of_site @ usage.later).clip(0.0)
         job_kw = np.array([(one.gpu_w + TYPICAL_DEMAND * one.range_w) / 1000.0 for one in self._footprints])
         self._unpriced_gpus, grams = 0.0, np.array([view.grams for view in self.views])
-        return prices(self.task, self.policy, grams, self.gpus, job_kw, (running, booked), self._waiting)
+        return prices(self.task, self.policy, grams, self.gpus, job_kw, (running, booked), usage)
 
     def scene(self) -> Scene:
         """Return the present state. Reading it needs no lock."""
@@ -161,12 +164,7 @@ class Advisor:
             return
         (views, calendar, _), self._changes = self._scene, self._changes + 1
         calendar.add(p, booking["start_s"], booking["end_s"], sign * booking["gpus"])
-        if booking["start_s"] > self.now_s:
-            hours_s = calendar.origin_s + 3600.0 * np.arange(STARTS)
-            self._later[p] += round(sign * booking["gpus"] * WHOLE) * (
-                (hours_s >= booking["start_s"]) & (hours_s < booking["end_s"])
-            )
-            self._waiting = max(self._waiting + int(sign), 0)
+        self._usage.add(p, (booking["start_s"], booking["end_s"], sign * booking["gpus"]), self.now_s)
         self._unpriced_gpus += booking["gpus"]
         if self._unpriced_gpus > _REPRICE_SHARE * self.gpus.sum():
             self._scene = (views, calendar, self._prices(calendar))
@@ -175,22 +173,57 @@ class Advisor:
         plan = Plan(self.scene(), job)
         if not (job.book and plan.best):
             return answer(plan)
-        advice, best, now = answer(plan, secrets.token_hex(8)), plan.best, plan.baseline()
+        advice, now = answer(plan, secrets.token_hex(8)), plan.baseline()
         basis = {
-            "it_kw": best.run.it_kw,
-            "moved": plan.moved(best.pool),
             "now_it_kw": now.run.it_kw,
             "now_moved": plan.moved(now.pool),
+            "now_s": now.run.seconds,
+            "now_start_s": now.start_s,
         }
         booking = {
             "id": advice["booking_id"], "state": "booked", "gpus": job.gpus, "job": job.model_dump(mode="json"),
-            "made_s": plan.scene.now_s, "start_s": best.start_s, "end_s": best.start_s + best.run.seconds,
-            "basis": basis | {"now_s": now.run.seconds, "now_start_s": now.start_s},
-            **{key: advice[key] for key in ("site", "gpu_type", "gpu_cap_w", "policy", "expected", "run_now")},
+            "made_s": plan.scene.now_s, "basis": basis, "run_now": advice["run_now"],
         }  # fmt: skip
+        self._book(booking, plan, advice)
+        return advice
+
+    def _book(self, booking: Booking, plan: Plan, advice: Answer) -> None:
+        best = plan.best
+        assert best is not None
+        booking |= {key: advice[key] for key in ("site", "gpu_type", "gpu_cap_w", "policy", "expected")}
+        booking |= {"start_s": best.start_s, "end_s": best.start_s + best.run.seconds}
+        booking["basis"] |= {"it_kw": best.run.it_kw, "moved": plan.moved(best.pool)}
         self.ledger.save(booking)
         self._take(booking, 1.0)
-        return advice
+
+    def review(self, booking_id: str, *, start_only: bool = False) -> Answer:
+        """Move a booking that has not started to a better place, if there is one now. The answer says if it `moved`.
+
+        It keeps its id and its deadline, and with `start_only` its site, GPUs and cap. A job with data to move keeps
+        its site, since the data may be on its way.
+        """
+        with self._changing():
+            scene, booking = self.scene(), self.ledger.get(booking_id)
+            start_s, end_s, site = booking["start_s"], booking["end_s"], booking["site"]
+            p = self._pool_of.get((site, booking["gpu_type"]))
+            if booking["state"] != "booked" or start_s <= scene.now_s or p is None:
+                raise ConflictError(f"Booking {booking_id} is not waiting at one of the sites, so it cannot move.")
+            job = Job.model_validate(booking["job"])
+            if start_only or job.data_gb:
+                home = job.home or (job.sites[0] if job.sites else self.sites[0].name)
+                job = job.model_copy(update={"home": home, "sites": [site]})
+            # A large job would otherwise flee from its own crowding.
+            self._take(booking, -1.0)
+            plan = Plan(replace(scene, prices=self._scene[2]), job, booking["made_s"])
+            run = Run(booking["gpu_cap_w"], end_s - start_s, booking["basis"]["it_kw"])
+            moved = plan.improves_on(p, start_s, run, start_only)
+            advice = answer(plan, booking_id)
+            if moved:
+                booking["basis"].setdefault("earlier", []).append(booking["expected"])
+                self._book(booking, plan, advice)
+            else:
+                self._take(booking, 1.0)
+            return advice | {"moved": moved}
 
     def recommend(self, jobs: Sequence[Job], key: str | None = None) -> list[Answer]:
         """Answer each job in turn, so that it meets the bookings of those before it. An error books none of them.

@@ -44,6 +44,8 @@ def _reason(
     when = f"from {_clock(best.start_s)}, in {wait_h:.1f} h" if wait_h else "now"
     capped = f", capped at {best.run.cap_w:.0f} W" * (best.run.cap_w < plan.pools[best.pool].gpu.tdp_w)
     opening = f"Run at {expected['site']} {when}{capped}"
+    if best.start_s > plan.scene.now_s > plan.asked_s and plan.stale:
+        return f"{opening}, as booked: the data on {', '.join(plan.stale)} is stale."
     if plan.stale:
         return f"{opening}, because the data on {', '.join(plan.stale)} is stale."
     if plan.at_once is None:

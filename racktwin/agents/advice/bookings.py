@@ -13,6 +13,7 @@ from racktwin.storage import check_format, check_writable
 
 FORMAT = 1
 Booking = dict[str, Any]
+_REMEMBERED = 5000
 _JSON = ("job", "expected", "run_now", "basis", "achieved")
 _SCHEMA = f"""
 BEGIN;
@@ -101,6 +102,18 @@ class Ledger:
         columns = "id, site, gpu_type, start_s, end_s, gpus"
         return self._db.execute(
             f"SELECT {columns} FROM bookings WHERE state = 'booked' AND end_s > ?", (time_s,)
+        ).fetchall()
+
+    def used_before(self, time_s: float) -> list[sqlite3.Row]:
+        """Return the GPU-seconds of the latest bookings whose time is over, and the share that their jobs used.
+
+        Those that still have time are left out, finished or not, or short runs would count too much.
+        """
+        ran = "json_extract(basis, '$.ran_to_s') - json_extract(basis, '$.ran_from_s')"
+        return self._db.execute(
+            f"SELECT gpus * (end_s - start_s), coalesce(({ran}) / (end_s - start_s), 1) FROM bookings "
+            f"WHERE state != 'cancelled' AND end_s <= ? ORDER BY number DESC LIMIT {_REMEMBERED}",
+            (time_s,),
         ).fetchall()
 
     def unsettled(self) -> list[Booking]:

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from racktwin.agents.advice.capacity import Calendar
-from racktwin.agents.advice.jobs import HORIZON_H, LATEST_START_H, Job, iso
+from racktwin.agents.advice.jobs import LATEST_START_H, Job, iso
+from racktwin.agents.advice.scoring import Terms, caused, two_best
 from racktwin.agents.advice.steering import Prices
 from racktwin.agents.advice.view import NEEDS, Run, View, best_cap
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.scenario_file import ScenarioFile
 
-_HOURS = np.arange(HORIZON_H + 1.0)
-_RUNNERS_UP, _APART_S = 3, 3 * 3600.0
+_RUNNERS_UP = 3
 _WAIT_SHARE = 1e-4
 """Without a policy, an hour's wait must gain this share of the objective."""
+_WORTH_MOVING = 0.002
 _CAP_SPREAD = 0.07
 """Single jobs' speeds scatter by up to this about the cap curve."""
 FIGURES = {"carbon": "co2e_kg", "cost": "cost", "energy": "energy_kwh"}
@@ -42,10 +44,11 @@ class Scene:
 
 
 class Plan:
-    """A job's options. `best` is None if it fits nowhere in its time."""
+    """A job's options. `best` is None if it fits nowhere in its time, which counts from `asked_s` or else from now."""
 
-    def __init__(self, scene: Scene, job: Job) -> None:
+    def __init__(self, scene: Scene, job: Job, asked_s: float | None = None) -> None:
         self.scene, self.job, self.warnings = scene, job, list[str]()
+        self.asked_s = scene.now_s if asked_s is None else asked_s
         self.pools, self.names = scene.calendar.pools, [view.live.name for view in scene.views]
         self.deadline_s = job.deadline.timestamp() if job.deadline else math.inf
         self._choose_sites()
@@ -102,7 +105,7 @@ class Plan:
     def ready_s(self, p: int) -> float:
         """Return when the job's data can be at a pool."""
         away = self.pools[p].site != self.home
-        return self.scene.now_s + math.ceil(away * self.job.data_gb / self.scene.spec.links.gb_per_s)
+        return max(self.asked_s + math.ceil(away * self.job.data_gb / self.scene.spec.links.gb_per_s), self.scene.now_s)
 
     def moved(self, p: int) -> tuple[float, float]:
         """Return the kWh and the kg of moving the data."""
@@ -143,50 +146,61 @@ class Plan:
         if job.deadline:
             return min(self.deadline_s - run.seconds, self.scene.now_s + 3600.0 * LATEST_START_H)
         flexible = 60.0 * job.duration_h >= rules.flexible_minutes and job.kind != "inference"
-        return max(self.scene.now_s + 3600.0 * rules.flexible_wait_hours * flexible, self.ready_s(p))
+        return max(self.asked_s + 3600.0 * rules.flexible_wait_hours * flexible, self.ready_s(p))
 
-    def _values(self, p: int, run: Run, starts_s: Any) -> tuple[Any, Any]:
-        """Return the objective of each start, in thousandths of its unit, and its score."""
+    def _terms(self, p: int, run: Run) -> Terms:
         scene, job, site = self.scene, self.job, self.pools[p].site
-        first_h = (starts_s - scene.calendar.origin_s) / 3600.0
-        ends_h = np.array([first_h, first_h + run.seconds / 3600.0])
-        sums = np.interp(ends_h, _HOURS, scene.views[site].sums[job.objective])
         kwh, kg = self.moved(p)
-        moving = {"energy": kwh, "carbon": kg}.get(job.objective, 0.0)
-        value, wait_h = run.it_kw * (sums[1] - sums[0]) + 1000.0 * moving, (starts_s - scene.now_s) / 3600.0
+        moving = 1000.0 * {"energy": kwh, "carbon": kg}.get(job.objective, 0.0)
         if self.stale:
-            return value, wait_h
-        if job.objective != "carbon":
-            return value, value + _WAIT_SHARE * wait_h * np.abs(value)
-        prices, sums = scene.prices, np.interp(ends_h, _HOURS, scene.prices.sums[site])
-        grams = prices.carbon_weight[site] * value / job.gpus + sums[1] - sums[0]
-        return value, grams / job.duration_h + prices.delay[site] * wait_h
+            weights = (0.0, 0.0, 1.0, 0.0)
+        elif job.objective == "carbon":
+            per_h = 1.0 / job.duration_h
+            weights = (scene.prices.carbon_weight[site] * per_h / job.gpus, per_h, scene.prices.delay[site], 0.0)
+        else:
+            weights = (1.0, 0.0, 0.0, _WAIT_SHARE)
+        return (scene.calendar.origin_s, scene.now_s, run.seconds / 3600.0, run.it_kw, moving, *weights)
 
     def _options_on(self, p: int, run: Run, most: float) -> list[Option]:
         calendar, span = self.scene.calendar, (self.ready_s(p), self.latest_s(p, run))
         starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds)
         if not len(starts_s):
             starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds, every=1, most=1)
-        if not len(starts_s):
-            return []
-        (values, scores), options = self._values(p, run, starts_s), list[Option]()
-        for score, value, start_s in sorted(zip(scores.tolist(), values.tolist(), starts_s.tolist(), strict=True)):
-            if value <= most and (not options or abs(start_s - options[0].start_s) >= _APART_S):
-                options.append(Option(score, p, start_s, run))
-                if len(options) == 2:
-                    break
-        return options
+        return self._best_of(starts_s, p, run, most)
+
+    def _best_of(self, starts_s: NDArray[np.float64], p: int, run: Run, most: float) -> list[Option]:
+        scene, site = self.scene, self.pools[p].site
+        sums = scene.views[site].sums[self.job.objective]
+        found = two_best(starts_s, sums, scene.prices.sums[site], scene.prices.used, self._terms(p, run), most)
+        return [Option(score, p, start_s, run) for score, start_s in found if score < math.inf]
+
+    def _most(self) -> float:
+        """Return what running now would cause. No option may be expected to do worse."""
+        if (now := self.at_once) is None:
+            return math.inf
+        sums = self.scene.views[self.pools[now.pool].site].sums[self.job.objective]
+        most = caused(now.start_s, sums, self._terms(now.pool, now.run))
+        return most + 1e-9 * abs(most)
 
     def _ranked(self) -> list[Option]:
-        """Return each pool's best start and a second one, best first. None is expected to do worse than running now."""
-        now, options = self.at_once, []
-        most = float(self._values(now.pool, now.run, np.float64(now.start_s))[0]) if now else math.inf
-        most += 1e-9 * abs(most)
+        """Return each pool's best start and a second one, best first."""
+        options, most = [], self._most()
         for p in self.large:
             run, plain = self._run_on(p, not self.stale), self.uncapped[p]
             found = self._options_on(p, run, most)
             options += found or (self._options_on(p, plain, most) if plain != run else [])
         return sorted(options, key=lambda option: round(option.score, 9))
+
+    def improves_on(self, p: int, start_s: float, run: Run, start_only: bool) -> bool:
+        """Say whether the best option beats the one that is booked. If not, that one becomes the best."""
+        if start_only:
+            self.options = self._options_on(p, run, self._most())
+            self.best = self.options[0] if self.options else None
+        (booked,) = self._best_of(np.array([start_s]), p, run, math.inf)
+        if self.best and not self.stale and self.best.score < booked.score - _WORTH_MOVING * abs(booked.score):
+            return True
+        self.best, self.options = booked, [booked, *(one for one in self.options if one[1:3] != booked[1:3])]
+        return False
 
     def described(self, option: Option) -> dict[str, Any]:
         pool, run = self.pools[option.pool], option.run

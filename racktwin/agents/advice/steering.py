@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from racktwin.agents.advice.usage import Usage
 from racktwin.agents.policies import Policy
 from racktwin.agents.safety import Guarded
 from racktwin.agents.saved import load_policy, shipped_policy
@@ -54,20 +55,24 @@ def choose_policy(task: PlacementTask, name: str | Path) -> Policy:
 
 @dataclass(frozen=True)
 class Prices:
-    """For each site: the weight of carbon, the price of an hour's wait, and running sums of a GPU-hour's price."""
+    """For each site: the weight of carbon, the price of an hour's wait, and running sums of a GPU-hour's price.
+
+    They are charged over `used`: equally likely shares of its time limit that a job runs for.
+    """
 
     carbon_weight: list[float]
     delay: list[float]
     sums: NDArray[np.float64]
+    used: NDArray[np.float64]
 
 
 def prices(
-    task: PlacementTask, policy: Policy, grams: NDArray, gpus: NDArray, job_kw: NDArray, taken: tuple, waiting: int
+    task: PlacementTask, policy: Policy, grams: NDArray, gpus: NDArray, job_kw: NDArray, taken: tuple, usage: Usage
 ) -> Prices:
     """Show the policy what the env would. `grams` and `taken`, running and booked, are by site and hour."""
     ahead, (running, booked) = grams[:, :AHEAD_H], taken
     seen = task.observe(
-        ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([waiting])
+        ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([usage.waiting])
     )
     knobs = task.middle + task.half * Guarded(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
     usual, hours = ahead[:, : placer.USUAL_H], np.arange(grams.shape[1])
@@ -76,4 +81,5 @@ def prices(
     price = np.array([placer.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
     price = price[:, np.where(hours < AHEAD_H, hours, AHEAD_H - 24 + hours % 24)]
     sums = np.column_stack([np.zeros(len(gpus)), price.cumsum(axis=1)])
-    return Prices(knobs[:, placer.CARBON_WEIGHT].tolist(), knobs[:, placer.DELAY_PRICE].tolist(), sums)
+    delay = np.maximum(knobs[:, placer.DELAY_PRICE], usage.wait_factor * knobs[:, placer.DELAY_PRICE])
+    return Prices(knobs[:, placer.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)

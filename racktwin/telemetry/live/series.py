@@ -39,8 +39,11 @@ class Series:
         first, end = math.floor(start_s / HOUR_S), max(math.ceil(end_s / HOUR_S), math.floor(start_s / HOUR_S) + 1)
         if first < self.first_h or end > self.first_h + len(self.actual):
             return None
-        shares = np.diff(np.clip(np.arange(first, end + 1) * HOUR_S, start_s, max(end_s, start_s + 1e-3)))
-        mean = float(np.average(self.actual[first - self.first_h : end - self.first_h], weights=shares))
+        values = self.actual[first - self.first_h : end - self.first_h].tolist()
+        mean = float(values[0])
+        if len(values) > 1:
+            outside = values[0] * (start_s - first * HOUR_S) + values[-1] * (end * HOUR_S - end_s)
+            mean = (HOUR_S * sum(values) - outside) / (end_s - start_s)
         return None if math.isnan(mean) else mean
 
     def ahead(self, now_h: int, hours: int) -> "Ahead":

@@ -1,0 +1,58 @@
+"""The scores of a job's starts on one pool. They are compiled, since a request weighs about a hundred."""
+
+import math
+
+from racktwin.twin.compiling import Record, entry, inlined
+
+Terms = tuple[float, float, float, float, float, float, float, float, float]
+"""When the curves begin, the present, the job's hours and kW, and what moving its data causes; then the weights of
+what it causes, of the price of its GPUs, of an hour's wait, and of an hour's wait times what it causes."""
+
+_APART_S = 3 * 3600.0
+
+
+@inlined
+def _area(sums: Record, first_h: float, hours: float) -> float:
+    """Return an hourly curve's area over a span, from its running sums."""
+    last = len(sums) - 2
+    a, b = min(int(first_h), last), min(int(first_h + hours), last)
+    end = sums[b] + (first_h + hours - b) * (sums[b + 1] - sums[b])
+    return end - sums[a] - (first_h - a) * (sums[a + 1] - sums[a])
+
+
+@inlined
+def _caused(start_s: float, sums: Record, terms: Terms) -> float:
+    return terms[3] * _area(sums, (start_s - terms[0]) / 3600.0, terms[2]) + terms[4]
+
+
+@entry
+def caused(start_s: float, sums: Record, terms: Terms) -> float:
+    """Return the objective of a job that runs to its limit, in thousandths of its unit."""
+    return _caused(start_s, sums, terms)
+
+
+@entry
+def two_best(
+    starts_s: Record, sums: Record, prices: Record, used: Record, terms: Terms, most: float
+) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return the score and time of the best start that causes no more than `most`, and of the best well apart from it.
+
+    A start is scored over the `used` shares of the job's time. A score is infinite where there is no such start.
+    """
+    origin_s, now_s, hours, it_kw, moving, of_caused, of_price, of_wait, of_both = terms
+    best = second = (math.inf, -math.inf)
+    for _ in range(2):
+        best, second = second, (math.inf, -math.inf)
+        for start_s in starts_s:
+            if abs(start_s - best[1]) < _APART_S or _caused(start_s, sums, terms) > most:
+                continue
+            first_h, value, price, whole = (start_s - origin_s) / 3600.0, 0.0, 0.0, 0.0
+            for share in used:
+                value += it_kw * _area(sums, first_h, share * hours) + moving
+                price += _area(prices, first_h, share * hours)
+                whole += share
+            wait = of_wait + of_both * abs(value / whole)
+            score = (of_caused * value + of_price * price) / whole + wait * (start_s - now_s) / 3600.0
+            if score < second[0]:
+                second = (score, start_s)
+    return best, second
