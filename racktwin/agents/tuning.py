@@ -17,8 +17,9 @@ from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.twin.simulation import Progress, part_of
 
+RIVAL_KINDS = ("constant", "rule", "optimiser")
 Tuned = dict[str, Any]
-"""Settings by kind of rival: `constant`, `rule` and `optimiser`."""
+"""Settings by kind of rival."""
 Ranges = Mapping[str, tuple[float, float, float]]
 OPTIMISERS: dict[str, Any] = {"cooling": CoolingMpc, "scheduling": SchedulingMpc, "placement": RollingLp}
 _LAST_ROUNDS = 4
@@ -72,13 +73,13 @@ def tune_on(
     task = practice.task
     begin = task.default_controls() | practice.settings["tuning"].get("begin", {})
     constant = {s.name: (s.low, begin[s.name], s.high) for s in task.actions[: task.main_actions]}
-    searches = {"constant": (constant, 0.0, 0.35), "rule": (RULES[task.name].ranges, 0.35, 0.8)}
-    tuned: Tuned = {
-        kind: _search(practice, kind, ranges, effort, part_of(progress, *part))
-        for kind, (ranges, *part) in searches.items()
-        if only is None or (kind == "constant") == (only == "constant")
-    }
-    if only in searches:
+    tuned: Tuned = {}
+    if only in (None, "constant"):
+        tuned["constant"] = _search(practice, "constant", constant, effort, part_of(progress, 0.0, 0.35))
+    # The optimiser starts from the rule.
+    if only != "constant":
+        tuned["rule"] = _search(practice, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8))
+    if only in ("constant", "rule"):
         return tuned
     trials = OPTIMISERS[task.name].trials
     trials = trials[: max(round(effort * len(trials)), 1)]
@@ -103,6 +104,6 @@ def tune(
 
     With `only`, just what that kind of rival needs is tuned.
     """
-    if only not in (None, "constant", "rule", "optimiser"):
+    if only not in (None, *RIVAL_KINDS):
         raise ConfigError(f"A rival is 'constant', 'rule' or 'optimiser', not {only!r}.")
     return tune_on(Practice(task, period, seed), effort, progress, only)

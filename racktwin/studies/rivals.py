@@ -7,7 +7,7 @@ import pandas as pd
 
 from racktwin.agents import Network, Policy, rival, shipped_policy, tune
 from racktwin.agents.evaluation import overlap_days
-from racktwin.agents.tuning import Tuned
+from racktwin.agents.tuning import RIVAL_KINDS, Tuned
 from racktwin.envs import load_task
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
@@ -17,8 +17,6 @@ from racktwin.telemetry.outlook import SERIES
 from racktwin.telemetry.synthetic import REGIONS
 from racktwin.twin import Inputs
 from racktwin.twin.simulation import Progress
-
-RIVAL_KINDS = ("constant", "rule", "optimiser")
 
 
 def tuned_for(

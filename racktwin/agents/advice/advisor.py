@@ -210,7 +210,7 @@ class Advisor:
                 raise ConflictError(f"Booking {booking_id} is not waiting at one of the sites, so it cannot move.")
             job = Job.model_validate(booking["job"])
             if start_only or job.data_gb:
-                home = job.home or (job.sites[0] if job.sites else self.sites[0].name)
+                home = job.home_among([live.name for live in self.sites])
                 job = job.model_copy(update={"home": home, "sites": [site]})
             # A large job would otherwise flee from its own crowding.
             self._take(booking, -1.0)

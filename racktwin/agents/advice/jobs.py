@@ -75,6 +75,10 @@ class Job(Request):
             raise ValueError("more than one GPU must be a whole number")
         return gpus
 
+    def home_among(self, names: list[str]) -> str:
+        """Return its home, given the names of all sites."""
+        return self.home or (self.sites or names)[0]
+
 
 @lru_cache(maxsize=256)
 def iso(time_s: float) -> str:

@@ -69,7 +69,10 @@ class Plan:
         self.uncapped = {p: self._run_on(p, False) for p in self.usable}
         self.at_once = self._at_once()
         self.options = [self.at_once] if self.stale and self.at_once else self._ranked()
-        self.best = self.options[0] if self.options else None
+
+    @property
+    def best(self) -> Option | None:
+        return self.options[0] if self.options else None
 
     def _choose_sites(self) -> None:
         job, spec, names = self.job, self.scene.spec, self.names
@@ -82,7 +85,7 @@ class Plan:
         if self.deadline_s <= self.scene.now_s:
             raise ConfigError(f"The deadline has passed: it is {iso(self.scene.now_s)}.")
         self.sites = [names.index(name) for name in dict.fromkeys(job.sites or names)]
-        self.home = names.index(job.home) if job.home else self.sites[0]
+        self.home = names.index(job.home_among(names))
         if job.kind == "inference":
             own = spec.sites[self.home].latency_ms
             far_ms = [
@@ -195,11 +198,10 @@ class Plan:
         """Say whether the best option beats the one that is booked. If not, that one becomes the best."""
         if start_only:
             self.options = self._options_on(p, run, self._most())
-            self.best = self.options[0] if self.options else None
         (booked,) = self._best_of(np.array([start_s]), p, run, math.inf)
         if self.best and not self.stale and self.best.score < booked.score - _WORTH_MOVING * abs(booked.score):
             return True
-        self.best, self.options = booked, [booked, *(one for one in self.options if one[1:3] != booked[1:3])]
+        self.options = [booked, *(one for one in self.options if one[1:3] != booked[1:3])]
         return False
 
     def described(self, option: Option) -> dict[str, Any]:
