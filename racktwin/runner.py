@@ -7,6 +7,7 @@ from typing import Any
 
 from racktwin import __version__
 from racktwin.errors import ConfigError, RacktwinError
+from racktwin.progress import Progress
 
 __all__ = ["Outcome", "Runner"]
 
@@ -135,9 +136,7 @@ class Runner:
             return _on_cores(function, enumerate(cases), min(workers, max(count, 2)))
         return (_attempt(function, number, case) for number, case in enumerate(cases))
 
-    def all(
-        self, function: Callable[..., Any], cases: list[Case], progress: Callable[[float], None] | None = None
-    ) -> list[Any]:
+    def all(self, function: Callable[..., Any], cases: list[Case], progress: Progress | None = None) -> list[Any]:
         """Return the values in the order of their cases, or raise the first error."""
         values = {}
         for outcome in self.each(function, cases, len(cases)):

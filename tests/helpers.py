@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from racktwin.config import overridden
 from racktwin.twin import Inputs, Site, Twin, load_site, meter, simulate
-from racktwin.twin.config import overridden
 
 ROOT = Path(__file__).parent.parent
 

@@ -18,10 +18,10 @@ from racktwin.envs.making import episodes_for
 from racktwin.envs.placement import FleetEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress, part_of
 from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
 from racktwin.twin.inputs import DAY_S
-from racktwin.twin.simulation import Progress, part_of
 
 LONGEST_DAYS = {"cooling": 7.0, "scheduling": 7.0, "placement": 14.0}
 _SHIFTED_EPISODES, _SHIFTED_SHARE = 12, 2 / 7

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from racktwin.agents.policies import Policy
 from racktwin.agents.rollouts import roll_out, spread_starts
+from racktwin.config import read_toml
 from racktwin.envs.episodes import Episodes, Period
 from racktwin.envs.making import changed, episodes_for
 from racktwin.envs.task import Task
 from racktwin.twin import Inputs
-from racktwin.twin.config import read_toml
 
 _LEAST_JOB_SHARE = 0.02
 

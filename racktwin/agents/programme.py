@@ -13,7 +13,8 @@ import pandas as pd
 import scipy
 from numpy.typing import NDArray
 
-from racktwin.twin.compiling import Record, entry, inlined
+from racktwin.jit import inlined, jit_entry
+from racktwin.jit.records import Record
 from racktwin.twin.engine.state import record
 
 LOT = record("hours gpus demand", "first last allowed")
@@ -52,7 +53,7 @@ def _between(sums: Record, s: int, start: int, end: float) -> float:
     return sums[s, at] + (end - at) * (sums[s, at + 1] - sums[s, at]) - sums[s, start]
 
 
-@entry
+@jit_entry
 def _dual(
     lots: Record, places: Record, carbon: Record, price: Record, smooth: float, costs: Record, starts: Record
 ) -> float:

@@ -15,7 +15,7 @@ from racktwin.agents.tuning import Tuned, rival, tune_on
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.simulation import Progress, part_of
+from racktwin.progress import Progress, part_of
 
 ALGORITHMS = ("ppo", "sac")
 _CHECKS, _TUNING_SHARE = 20, 0.35

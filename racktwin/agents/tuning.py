@@ -15,7 +15,7 @@ from racktwin.agents.rules import RULES
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
-from racktwin.twin.simulation import Progress, part_of
+from racktwin.progress import Progress, part_of
 
 RIVAL_KINDS = ("constant", "rule", "optimiser")
 Tuned = dict[str, Any]

@@ -49,7 +49,7 @@ Placer = Annotated[
 
 def settings(texts: list[str] | None) -> dict[str, Any]:
     """Parse `--set` flags."""
-    from racktwin.twin.config import parse_setting
+    from racktwin.config import parse_setting
 
     return dict(parse_setting(text) for text in texts or ())
 

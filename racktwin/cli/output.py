@@ -62,7 +62,7 @@ def show_ending(result: dict[str, Any]) -> None:
 
 def warn_of_compiling() -> None:
     """Say why the first run is slow."""
-    from racktwin.twin.compiling import is_compiled
+    from racktwin.jit import is_compiled
     from racktwin.twin.engine.step import run_worlds
 
     if not is_compiled(run_worlds):

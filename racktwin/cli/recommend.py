@@ -45,7 +45,7 @@ def _from_service(url: str, job: dict[str, Any]) -> dict[str, Any]:
 
 def _from_here(source: str, job: dict[str, Any], **settings: Any) -> dict[str, Any]:
     from racktwin.agents.advice import Advisor, Job
-    from racktwin.twin.config import validated
+    from racktwin.config import validated
 
     asked = validated(Job, job, "options")
     if asked.book and not settings["state"]:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.twin.compiling import Record, entry
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Record
 
 _LINK = np.dtype([("field", "i8"), ("output", "i8"), ("weight", "f8")])
 
@@ -15,7 +16,7 @@ def links(matrix: NDArray[np.float64]) -> NDArray:
     return np.array([(field, output, matrix[field, output]) for field, output in np.argwhere(matrix)], _LINK)
 
 
-@entry
+@jit_entry
 def observe(readings: Record, links: Record, levels: int, offset: Record, limit: float, out: Record) -> None:
     """Fill `out` with clipped observations. Those after the first `levels` are per second of the step."""
     for world in range(len(readings)):
@@ -30,7 +31,7 @@ def observe(readings: Record, links: Record, levels: int, offset: Record, limit:
             out[world, output] = min(max(out[world, output], -limit), limit)
 
 
-@entry
+@jit_entry
 def reward(readings: Record, links: Record, scale: float, out: Record) -> None:
     """Add each term to its row of `out`, and all of them to the last row."""
     for world in range(len(readings)):
@@ -40,7 +41,7 @@ def reward(readings: Record, links: Record, scale: float, out: Record) -> None:
             out[len(out) - 1, world] += value
 
 
-@entry
+@jit_entry
 def unscale(actions: Record, middle: Record, half: Record, controls: Record) -> bool:
     """Write clipped actions to the first columns of `controls`; return False, having written none, if one is NaN."""
     for value in actions.flat:
@@ -52,7 +53,7 @@ def unscale(actions: Record, middle: Record, half: Record, controls: Record) -> 
     return True
 
 
-@entry
+@jit_entry
 def scale(values: Record, middle: Record, half: Record, limit: float, out: Record) -> None:
     """Fill `out` with scaled and clipped observations."""
     for row in range(len(values)):

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs.task import Scale, SiteTask
 from racktwin.errors import ConfigError, suggest
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Record
 from racktwin.telemetry.outlook import outlook
 from racktwin.twin import Inputs, Site, Twin
 from racktwin.twin.blank import design_controls
-from racktwin.twin.compiling import Record, entry
 from racktwin.twin.engine.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
 from racktwin.twin.footprint import Footprint
 
@@ -26,7 +27,7 @@ _PACKING = {PACKED: 1.0, COOLEST: 0.0, SPREAD: -1.0}
 _AHEAD = 9
 
 
-@entry
+@jit_entry
 def _set_controls(actions: Record, middle: Record, half: Record, servers: int, controls: Record) -> bool:
     for value in actions.flat:
         if math.isnan(value):
@@ -43,7 +44,7 @@ def _set_controls(actions: Record, middle: Record, half: Record, servers: int, c
     return True
 
 
-@entry
+@jit_entry
 def _read(sites: Record, pools: Record, meters: Record, ahead: Record, nameplate_kw: float, out: Record) -> None:
     for world in range(len(sites)):
         site, meter, row = sites[world], meters[world, 0], out[world]

@@ -6,6 +6,7 @@ from typing import Any
 
 from racktwin.agents import evaluate, rival, save_policy, shipped_policy, train
 from racktwin.envs import load_task
+from racktwin.progress import Progress
 from racktwin.report import failures, tables
 from racktwin.report.evaluation import add_evaluation
 from racktwin.report.page import Page
@@ -15,7 +16,6 @@ from racktwin.studies.predicting import ranked
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures.emitting import emit, shipped_model
 from racktwin.twin import simulate
-from racktwin.twin.simulation import Progress
 
 DESIGNS = ("air-12kw", "hybrid-40kw", "liquid-100kw")
 CLIMATE = "synthetic:texas"

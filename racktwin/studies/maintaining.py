@@ -12,6 +12,7 @@ from sklearn.isotonic import IsotonicRegression
 from racktwin.agents.maintenance import Foresight, FromTelemetry, Maintenance, Predictor
 from racktwin.agents.scores import interval
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures import FailureModel, Fleet, train_model
 from racktwin.telemetry.failures.emitting import STEP_S, emit, failing_twin
 from racktwin.telemetry.failures.fleet import DAY_S
@@ -20,7 +21,6 @@ from racktwin.telemetry.failures.scoring import Scored
 from racktwin.twin import Inputs, Site, load_site, meter
 from racktwin.twin.engine.state import METER
 from racktwin.twin.health.crew import Crew
-from racktwin.twin.simulation import Progress, part_of
 
 POLICIES = ("no prediction", "counter rule", "model", "perfect knowledge")
 HORIZON_DAYS = 2.0

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress, part_of
 from racktwin.studies.runs import run_scenario
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.settling import site_of
@@ -15,7 +16,6 @@ from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share
 from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, billed_hours, payback
 from racktwin.twin.planning.prices import Prices, Quotes, load_prices
-from racktwin.twin.simulation import Progress, part_of
 
 UPTIME_YEARS = 20_000
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from racktwin.config import Strict, validated
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.storage import write_new
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.requests import read_requests
 from racktwin.twin import Inputs, Site, check, load_site, simulate
-from racktwin.twin.config import Strict, validated
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.inference import Serving, size_serving
 from racktwin.twin.planning.limits import enforce
 from racktwin.twin.planning.training import Sized, Sizer, Training
-from racktwin.twin.simulation import Progress
 from racktwin.twin.site_file import load_catalogue, site_text
 
 _SURROUNDINGS = ("weather", "carbon", "price", "start", "tz", "map", "seed")

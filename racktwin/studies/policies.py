@@ -9,6 +9,7 @@ from racktwin.agents.training import is_trained
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.report.evaluation import evaluation_report, training_report
 from racktwin.runner import Runner
 from racktwin.storage import check_writable, staged
@@ -17,7 +18,6 @@ from racktwin.studies.outputs import save
 from racktwin.studies.rivals import lineup, remembering, tuned_for
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs
-from racktwin.twin.simulation import Progress
 
 CHECKPOINT = "checkpoint.safetensors"
 

@@ -12,11 +12,11 @@ from racktwin.envs import load_task
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.outlook import SERIES
 from racktwin.telemetry.synthetic import REGIONS
 from racktwin.twin import Inputs
-from racktwin.twin.simulation import Progress
 
 
 def tuned_for(

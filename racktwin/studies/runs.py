@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from racktwin.progress import Progress, part_of
 from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
 from racktwin.twin import Run, meter, simulate
-from racktwin.twin.simulation import Progress, part_of, service_figures
+from racktwin.twin.simulation import service_figures
 
 
 def run_scenario(

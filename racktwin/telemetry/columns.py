@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from racktwin.config import read_toml
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry.measured.channels import CHANNELS, is_channel
 from racktwin.telemetry.reading import MOST_UNREADABLE
@@ -14,7 +15,6 @@ from racktwin.telemetry.tables import Table
 from racktwin.telemetry.times import Times, parse_times
 from racktwin.telemetry.units import SECONDS, SHARE, Units, plain
 from racktwin.telemetry.values import as_text, clock_seconds, numbers
-from racktwin.twin.config import read_toml
 
 NAMES: dict[str, str] = {
     "time": "time timestamp datetime date_time time_utc datetime_utc timestamp_utc point_time from interval_start "

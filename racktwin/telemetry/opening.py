@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from racktwin.errors import InputError
+from racktwin.progress import Progress
 from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.detect import read_as_it_stands
 from racktwin.telemetry.measured.cleaning import clean
@@ -15,7 +16,6 @@ from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.reading import Reading
 from racktwin.telemetry.times import zone
 from racktwin.twin.inputs import utc
-from racktwin.twin.simulation import Progress
 
 _EPOCH = pd.Timestamp(0, tz="UTC")
 

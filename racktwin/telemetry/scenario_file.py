@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from racktwin.config import Strict
 from racktwin.errors import suggest
 from racktwin.twin.catalogue import NonNegative, Positive, Share
-from racktwin.twin.config import Strict
 
 FORMAT = 1
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from racktwin.config import Table, overridden, read_toml, validated
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
 from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.opening import is_url
 from racktwin.telemetry.scenario_file import FORMAT, ScenarioFile
-from racktwin.twin.config import Table, overridden, read_toml, validated
 from racktwin.twin.inputs import utc
 from racktwin.twin.site import Site
 from racktwin.twin.site_file import load_site, locate

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from racktwin.config import Strict, Table, read_toml
 from racktwin.errors import suggest
-from racktwin.twin.config import Strict, Table, read_toml
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.state import CURVE
 

@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.twin import meter
 from racktwin.twin.checks import hottest_cells
 from racktwin.twin.engine import codes
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import DAY_S, Inputs
-from racktwin.twin.simulation import Progress
 from racktwin.twin.site import Site
 from racktwin.twin.site_file import load_site
 from racktwin.twin.timeline import timeline

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.twin.compiling import Record, entry
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import COLD
 from racktwin.twin.engine.plant import prepare_loop, run_plant
 from racktwin.twin.engine.state import METER, record
@@ -58,7 +59,7 @@ def it_kw_by_load(site: Site, loads: NDArray[np.float64]) -> NDArray[np.float64]
     return drive_site(site, DAY_S, loads.repeat(2), weather, {})["it_kwh"][1::2] / 24.0
 
 
-@entry
+@jit_entry
 def _run_plant(
     sites: Record, loops: Record, script: Record, outside: Record, heat_kw: Record, step_s: float, out: Record
 ) -> None:
@@ -86,7 +87,7 @@ def drive_plant(site: Site, step_s: float, heat_kw: NDArray, weather: Series, co
     return out
 
 
-@entry
+@jit_entry
 def _run_gpus(
     groups: Record, given_w: Record, inlet_c: Record, since_s: Record, most_w: float, measured: bool, out: Record
 ) -> None:

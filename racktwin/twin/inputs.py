@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import InputError, suggest
-from racktwin.twin.compiling import Record, entry
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import JOB_KINDS, WHOLE
 from racktwin.twin.engine.state import OUTSIDE, TRACE
 from racktwin.twin.faults import Fault
@@ -66,7 +67,7 @@ def _complete(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs.sort_values("submit_s", kind="stable").reset_index(drop=True)
 
 
-@entry
+@jit_entry
 def _link_longer(trace: Record) -> None:
     for job in range(len(trace)):
         end_s, earlier = trace[job].submit_s + trace[job].work_s, job - 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from racktwin.twin.compiling import entry, kernel
+from racktwin.jit import jit_entry, kernel
 from racktwin.twin.engine.state import World
 from racktwin.twin.twin import Twin
 
@@ -19,7 +19,7 @@ def _expected_s(done_s: float, limit_s: float) -> float:
     return max(_USED_SHARE * limit_s - done_s, 0.5 * (limit_s - done_s), 60.0)
 
 
-@entry
+@jit_entry
 def _copy_jobs(real: World, copy: World, each: int, replay_s: float) -> None:
     for i in range(len(copy.site)):
         site, source = copy.site[i], i // each

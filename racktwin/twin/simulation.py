@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.twin import meter
 from racktwin.twin.checks import rack_findings
 from racktwin.twin.engine import codes
@@ -26,13 +27,6 @@ _CHARGES = ["server_kwh", "overhead_kwh", "co2e_kg", "cost"]
 
 Controller = Callable[[Twin], None]
 """Called before each step, to read the twin and set its controls."""
-Progress = Callable[[float], None]
-"""Told the share of the work that is done."""
-
-
-def part_of(progress: Progress | None, first: float, last: float) -> Progress:
-    """Return the progress of a stage that makes up this span of the whole."""
-    return lambda share: progress(first + share * (last - first)) if progress else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from racktwin.config import Strict
 from racktwin.errors import suggest
 from racktwin.twin.catalogue import Catalogue, Loss, NonNegative, Positive, Range, Share
-from racktwin.twin.config import Strict
 from racktwin.twin.site_faults import Faults
 
 FORMAT = 1

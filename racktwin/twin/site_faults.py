@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from racktwin.config import Strict
 from racktwin.errors import suggest
 from racktwin.twin.catalogue import NonNegative, Positive, Share
-from racktwin.twin.config import Strict
 from racktwin.twin.engine.codes import MAX_CAUSES, REPAIR_POINTS
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import tomlkit
 
+from racktwin.config import Table, overridden, read_toml, validated
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
 from racktwin.twin.catalogue import DATA, SECTIONS, Catalogue
-from racktwin.twin.config import Table, overridden, read_toml, validated
 from racktwin.twin.site import FORMAT, Site
 
 PRESETS = ("air-12kw", "hybrid-40kw", "liquid-100kw", "llama3-16k")

@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
+from racktwin.progress import Progress
 from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
 from racktwin.twin.blank import YEAR_S, blank_world, records
@@ -16,7 +17,6 @@ from racktwin.twin.engine import codes, monte_carlo
 from racktwin.twin.engine.state import TALLY
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import Inputs
-from racktwin.twin.simulation import Progress
 from racktwin.twin.site import Site
 from racktwin.twin.site_file import load_site
 from racktwin.twin.twin import Twin

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.agents.advice.jobs import HORIZON_H
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Record
 from racktwin.twin import Site
 from racktwin.twin.catalogue import Accelerator
-from racktwin.twin.compiling import Record, entry
 from racktwin.twin.engine.codes import WHOLE
 from racktwin.twin.footprint import held_gpu_w
 from racktwin.twin.layout import Layout
@@ -42,7 +43,7 @@ def pools_of(number: int, site: Site) -> list[Pool]:
     return pools
 
 
-@entry
+@jit_entry
 def _next_room(taken: Record, most: int, first: int, last: int, minutes: int, every: int, starts: Record) -> int:
     """List the starts that have room for so many minutes: `first`, then each multiple of `every` up to `last`."""
     count, clear_to, start = 0, first, first

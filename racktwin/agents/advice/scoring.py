@@ -2,7 +2,8 @@
 
 import math
 
-from racktwin.twin.compiling import Record, entry, inlined
+from racktwin.jit import inlined, jit_entry
+from racktwin.jit.records import Record
 
 Terms = tuple[float, float, float, float, float, float, float, float, float]
 """When the curves begin, the present, the job's hours and kW, and what moving its data causes; then the weights of
@@ -25,13 +26,13 @@ def _caused(start_s: float, sums: Record, terms: Terms) -> float:
     return terms[3] * _area(sums, (start_s - terms[0]) / 3600.0, terms[2]) + terms[4]
 
 
-@entry
+@jit_entry
 def caused(start_s: float, sums: Record, terms: Terms) -> float:
     """Return the objective of a job that runs to its limit, in thousandths of its unit."""
     return _caused(start_s, sums, terms)
 
 
-@entry
+@jit_entry
 def two_best(
     starts_s: Record, sums: Record, prices: Record, used: Record, terms: Terms, most: float
 ) -> tuple[tuple[float, float], tuple[float, float]]:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.twin.compiling import Record, entry, formula, inlined, kernel
+from racktwin.jit import by_reference, formula, inlined, jit_entry, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.placement import shape
-from racktwin.twin.engine.reference import by_reference
 
 STARTS = 25
 """Hours in which a job can be booked, this one included."""
@@ -321,7 +321,7 @@ def _count_bookings(d: Record, w: int) -> None:
         _book(d, w, d.waiting[w, at], 1.0)
 
 
-@entry
+@jit_entry
 def place(d: Record, worlds: Record, review: bool, carry_in: bool) -> None:
     """Do one tick's placing in these worlds, and move their clocks on. The first tick carries in the jobs that run."""
     d = by_reference(d)
@@ -385,7 +385,7 @@ def _expect_runs(d: Record, w: int, s: int, site: Record, runs: Record) -> None:
         running[h] = lasting
 
 
-@entry
+@jit_entry
 def survey(d: Record, worlds: Record, s: int, sites: Record, pools: Record, runs: Record, review: bool) -> None:
     """Read a site's free GPUs and, before a review, what its running jobs lead one to expect."""
     d = by_reference(d)
@@ -410,7 +410,7 @@ def survey(d: Record, worlds: Record, s: int, sites: Record, pools: Record, runs
             _expect_runs(d, w, s, site, runs[w])
 
 
-@entry
+@jit_entry
 def deliver(d: Record, worlds: Record, s: int, sites: Record, inboxes: Record) -> None:
     """Move what was posted to a site into its twin."""
     for w in worlds:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from racktwin.config import parse_setting, read_toml
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format
 from racktwin.telemetry.opening import is_url
 from racktwin.twin import PRESETS
-from racktwin.twin.config import parse_setting, read_toml
 
 FORMAT = 1
 MAX_CASES = 100_000

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import ConfigError, RacktwinError, suggest
+from racktwin.progress import Progress
 from racktwin.report.sweeps import sweep_report
 from racktwin.runner import Runner
 from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
@@ -19,7 +20,6 @@ from racktwin.studies.sweeps.axes import Axes, cases_of
 from racktwin.studies.sweeps.parcels import Packer, Parcel, run_parcel
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices, load_prices
-from racktwin.twin.simulation import Progress
 
 USUAL_GOALS: tuple[str, ...] = ("cost_per_useful_gpu_hour", "sci_g_per_gpu_hour")
 _ALWAYS = (*USUAL_GOALS, "pue")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.twin.config import read_toml
+from racktwin.config import read_toml
 
 _TABLE = read_toml(Path(__file__).with_name("signals.toml"))
 _UNUSED = set(_TABLE["unused"].split())

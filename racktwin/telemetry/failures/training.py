@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, InputError, suggest
+from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures.fleet import DAY_S, Fleet, Rows, moments
 from racktwin.telemetry.failures.leaks import find_leaks
 from racktwin.telemetry.failures.learning import Aim, check_enough, fit, fit_curve, unseen_votes
@@ -15,7 +16,6 @@ from racktwin.telemetry.failures.model import FailureModel, log_odds
 from racktwin.telemetry.failures.rules import age_rules, counter_rules
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.twin.inputs import utc
-from racktwin.twin.simulation import Progress, part_of
 
 SPLITS = ("devices", "time")
 _FEW_FAILURES, _LATER_SHARE = 30, 0.3

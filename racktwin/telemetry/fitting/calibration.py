@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
+from racktwin.progress import Progress, part_of
 from racktwin.telemetry.fitting import errors, parameters, rivals, scaling
 from racktwin.telemetry.fitting.evidence import SETPOINTS, WEATHER, Evidence
 from racktwin.telemetry.fitting.least_squares import Fit, Problem
@@ -19,7 +20,6 @@ from racktwin.twin import Site
 from racktwin.twin.design import Design
 from racktwin.twin.engine.codes import COLD
 from racktwin.twin.inputs import utc
-from racktwin.twin.simulation import Progress, part_of
 from racktwin.twin.site import Calibration
 
 FITTED_SHARE, COVERAGE, LEAST_ROWS = 0.7, 0.9, 10

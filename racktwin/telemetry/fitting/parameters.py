@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from racktwin.config import validated
 from racktwin.twin import Site
-from racktwin.twin.config import validated
 from racktwin.twin.design import Design
 from racktwin.twin.engine.codes import COLD, WARM
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from pyarrow import feather
 
 from racktwin.errors import InputError
+from racktwin.progress import Progress
 from racktwin.storage import staged
 from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.influx.server import PassingError, Server, identifier, retried
@@ -23,7 +24,6 @@ from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import OWN_MEASUREMENT, Gatherer
 from racktwin.telemetry.reading import Reading
 from racktwin.twin.inputs import DAY_S, utc
-from racktwin.twin.simulation import Progress
 
 FORMAT = 1
 USUAL_EVERY_S = 300

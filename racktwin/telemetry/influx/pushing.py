@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from racktwin.progress import Progress
 from racktwin.telemetry.influx.server import Server
 from racktwin.telemetry.measured.cleaning import channels_of
 from racktwin.telemetry.measured.points import OWN_MEASUREMENT, encode_device
-from racktwin.twin.simulation import Progress
 
 _BATCH_ROWS = 5000
 

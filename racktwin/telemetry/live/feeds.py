@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from racktwin.config import validated
 from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.storage import staged
 from racktwin.telemetry import synthetic
@@ -24,7 +25,6 @@ from racktwin.telemetry.scenario_file import Files, ScenarioFile, Service, SiteE
 from racktwin.telemetry.settling import SERIES, scenario_table
 from racktwin.telemetry.sources import GENERATORS, Source
 from racktwin.twin import Site, load_site
-from racktwin.twin.config import validated
 from racktwin.twin.site_file import locate
 
 _MOST_DOUBLINGS, _REFIT_H = 4, 24 * 30

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from racktwin.config import read_toml
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry.units import CELSIUS, JOULES, KILOWATTS, SECONDS, SHARE, WATTS, Units, plain
-from racktwin.twin.config import read_toml
 
 UNITS: dict[str, Units] = {
     "kW": KILOWATTS,

@@ -6,7 +6,7 @@ from `next_gated` up to `next_job`.
 
 import math
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.codes import WHOLE
 from racktwin.twin.engine.runs import pause
 from racktwin.twin.engine.scheduler import submit

@@ -6,7 +6,7 @@ had it never waited is taken off, since it is the same under any policy and woul
 
 import math
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.arrivals import first_job_from
 from racktwin.twin.engine.codes import OFF, WAKING, WHOLE
 from racktwin.twin.engine.lifecycle import change_state

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.state import World
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

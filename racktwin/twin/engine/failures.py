@@ -7,7 +7,8 @@ only in those that one's heat lets through.
 
 import math
 
-from racktwin.twin.compiling import Record, entry, inlined, kernel
+from racktwin.jit import inlined, jit_entry, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import ASLEEP, BROKEN, FAULT, GPU_C, MENDED, OFF, REPAIR_POINTS, SERVER_FAILED
 from racktwin.twin.engine.events import log, uniform, wait_s
 from racktwin.twin.engine.lifecycle import switch_off
@@ -51,7 +52,7 @@ def _cause(site: Record, count: int) -> int:
     return cause
 
 
-@entry
+@jit_entry
 def foresee(sites: Record, servers: int, candidates: Record) -> None:
     """Fill in the next candidates of a copy of a world's site record, which is used up."""
     site = sites[0]

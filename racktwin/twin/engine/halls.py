@@ -6,7 +6,8 @@ and can be repeated with a better guess of the water temperature.
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.servers import SHARED_RISE_K
 from racktwin.twin.physics.heat import approach_k_per_w, exchanger_w_per_k, pump_power_share, recirculation_rise_k
 

@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.codes import ASLEEP, AWAKE, BROKEN, DRAINED, DUE, FAULT, OFF, SERVICED, SERVING, WAKING
 from racktwin.twin.engine.occupancy import next_in_row, set_state
 from racktwin.twin.engine.runs import stop_jobs_on

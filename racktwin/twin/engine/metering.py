@@ -1,6 +1,7 @@
 """The meter: a solved step's powers become energy, water, carbon and cost, for the site and for each job."""
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import COLD, DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W, WARM, WARMTH
 from racktwin.twin.engine.halls import server_inlet_c
 from racktwin.twin.engine.runs import used_joules

@@ -6,7 +6,8 @@ every cooling bank does; batteries and thermal mass bridge short gaps.
 
 import math
 
-from racktwin.twin.compiling import Record, entry, inlined, kernel
+from racktwin.jit import inlined, jit_entry, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import GENERATOR, PDU, STAGES, SWITCH, TRANSFORMER, UPS, UTILITY
 from racktwin.twin.engine.units import draw_unit_failure, fail_by_chance, is_up, refuses_call
 
@@ -99,7 +100,7 @@ def _next_unit(units: Record) -> tuple[int, float]:
     return soonest, soonest_s
 
 
-@entry
+@jit_entry
 def run_years(
     sites: Record, tallies: Record, units: Record, sides: Record, plan: Record, year_s: float, years: int
 ) -> None:

@@ -5,9 +5,9 @@ Placement reads it, so starting a job does not scan the site.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel, trailing_zeros
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import (
     ASLEEP,
     AWAKE,
@@ -149,12 +149,6 @@ def settle_loads(w: World) -> None:
         for row in range(LOADS):
             w.load[row, s], server.late[row] = server.load[row], 0.0
         s, server.touched = server.next_touched, 0
-
-
-@inlined
-def lowest_bit(mask: int) -> int:
-    """Return the number of the first GPU in a mask."""
-    return trailing_zeros(mask)
 
 
 @inlined

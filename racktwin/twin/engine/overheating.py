@@ -1,6 +1,6 @@
 """What heat does to work: throttled servers slow their jobs, and overheated ones shut down."""
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.codes import (
     ASLEEP,
     GPU_C,

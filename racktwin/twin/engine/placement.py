@@ -6,7 +6,8 @@ Chosen servers are left in `World.scratch`.
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import (
     ASLEEP,
     AWAKE,

@@ -6,7 +6,8 @@ supply temperature; where the plant cannot hold the setpoint, it warms.
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import AIR_COOLED, WATER_COOLED
 from racktwin.twin.physics.chiller import chiller_capacity_w, chiller_power_w, chillers_needed
 from racktwin.twin.physics.heat import heat_pump_cop, pump_power_share

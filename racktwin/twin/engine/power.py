@@ -4,7 +4,8 @@ A side is utility, transformers, transfer switches (with generators), UPS module
 units of a stage share its load equally; so do the sides that feed a rack, or the cooling plant.
 """
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import GENERATOR, PDU, SWITCH, TRANSFORMER, UPS, UTILITY
 from racktwin.twin.physics.electrical import diesel_l_per_h, part_load_loss_w
 

@@ -4,15 +4,9 @@ A large batch does not fit in the cache, and a job's end is a chain of dependent
 server. Each link is requested one world ahead of the next. None of this changes any result.
 """
 
-from typing import Any
-
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
-
-from racktwin.twin.compiling import inlined
+from racktwin.jit import inlined, prefetch, trailing_zeros
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import MAX_GPUS
-from racktwin.twin.engine.occupancy import lowest_bit
 from racktwin.twin.engine.state import World
 
 _LINE = 64
@@ -20,24 +14,10 @@ _SOONEST = 7
 """The heap's first three levels hold most of the jobs that end in a step."""
 
 
-@intrinsic
-def _fetch(typing_context: Any, record: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte, word, start = cgutils.voidptr_t, ir.IntType(32), arguments[0]
-        if isinstance(record, types.Array):
-            start = context.make_array(record)(context, builder, start).data
-        hint = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.VoidType(), [byte, word, word, word]), "llvm.prefetch.p0"
-        )
-        builder.call(hint, [builder.gep(builder.bitcast(start, byte), [arguments[1]]), word(0), word(3), word(1)])
-
-    return types.void(record, types.intp), generate
-
-
 @inlined
-def _fetch_lines(record: Any, lines: int) -> None:
+def _fetch_lines(record: Record, lines: int) -> None:
     for line in range(lines):
-        _fetch(record, line * _LINE)
+        prefetch(record, line * _LINE)
 
 
 @inlined
@@ -68,7 +48,7 @@ def prefetch_after(b: World, i: int, step_s: float) -> None:
         # The fullest servers that have room are where packed placement starts jobs.
         for word in range(min(b.index.shape[2], 2)):
             if b.index[i + 1, row, word] != 0 and (row < 4 or row == MAX_GPUS):
-                _fetch_lines(b.server[i + 1, 64 * word + lowest_bit(b.index[i + 1, row, word])], 4)
+                _fetch_lines(b.server[i + 1, 64 * word + trailing_zeros(b.index[i + 1, row, word])], 4)
                 break
     if site.top_serving >= 0:
         _fetch_lines(b.server[i + 1, site.top_serving], 4)

@@ -2,10 +2,11 @@
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel, trailing_zeros
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import AWAKE, FAULT, FINISHED, JOB_STOPPED, MAX_GPUS, PREEMPTED, RUNNING, WHOLE
 from racktwin.twin.engine.events import log
-from racktwin.twin.engine.occupancy import capped, lowest_bit, refresh, refresh_power
+from racktwin.twin.engine.occupancy import capped, refresh, refresh_power
 from racktwin.twin.engine.placement import note_release, shape, spoils_reservation
 from racktwin.twin.engine.state import World
 from racktwin.twin.engine.waiting import enqueue, forget_due, push_due
@@ -142,7 +143,7 @@ def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarde
         for gpu in range(MAX_GPUS):
             free |= (server.milli[gpu] == 0) << gpu
         for _ in range(wanted):
-            gpu = lowest_bit(free & ~mask) if shared_gpu < 0 else shared_gpu
+            gpu = trailing_zeros(free & ~mask) if shared_gpu < 0 else shared_gpu
             mask |= 1 << gpu
             overstaying += server.until_s[gpu] <= site.shadow_s
             server.milli[gpu] += milli
@@ -198,7 +199,7 @@ def _release(w: World, r: int) -> None:
             site.usage_length += 1
         mask = int(share.gpus)
         while mask:
-            gpu, mask = lowest_bit(mask), mask & (mask - 1)
+            gpu, mask = trailing_zeros(mask), mask & (mask - 1)
             server.milli[gpu] -= milli
             server.dynamic_w[gpu] -= run.dynamic_w * milli / WHOLE
             server.headroom_w[gpu] -= run.headroom_w * milli / WHOLE
@@ -302,7 +303,7 @@ def apply_caps(w: World) -> None:
             share = w.share[at]
             server, mask = w.server[share.server], int(share.gpus)
             while mask:
-                gpu, mask = lowest_bit(mask), mask & (mask - 1)
+                gpu, mask = trailing_zeros(mask), mask & (mask - 1)
                 server.dynamic_w[gpu] += more_w
                 server.headroom_w[gpu] += more_headroom_w
             at = share.next

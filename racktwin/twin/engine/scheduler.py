@@ -1,6 +1,7 @@
 """The batch scheduler: FIFO, with EASY backfill on requested times (Lifka, JSSPP 1995)."""
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import FIRST_PART_ROW, INDEX_ROWS, TOO_BIG, WHOLE
 from racktwin.twin.engine.placement import choose_servers, choose_shared_gpu, has_room, reserve, shape
 from racktwin.twin.engine.runs import start

@@ -7,7 +7,8 @@ its GPUs, which sets leakage and stored heat.
 
 import numpy as np
 
-from racktwin.twin.compiling import Record, inlined, kernel, vectorised
+from racktwin.jit import inlined, kernel, vectorised
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import (
     DYNAMIC_W,
     GPU_C,

@@ -6,7 +6,8 @@ and otherwise pre-empts batch jobs, which keep their work.
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import AWAKE, INFERENCE, PREEMPTED, PRETRAIN, SERVING, WHOLE
 from racktwin.twin.engine.occupancy import capped, next_in_row, refresh, set_state
 from racktwin.twin.engine.runs import stop_jobs_on

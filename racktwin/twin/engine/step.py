@@ -2,7 +2,8 @@
 
 import math
 
-from racktwin.twin.compiling import Record, entry, inlined, pasted
+from racktwin.jit import by_reference, inline_ir, inlined, jit_entry
+from racktwin.jit.records import Record
 from racktwin.twin.engine.arrivals import carry_in_jobs
 from racktwin.twin.engine.codes import COLD, GPU_C, MEAN_C, WARM
 from racktwin.twin.engine.draining import begin_drain, drain_until_s
@@ -13,7 +14,6 @@ from racktwin.twin.engine.outages import apply_unit_events, bear_strain, is_stra
 from racktwin.twin.engine.overheating import slow_jobs, trip_and_restart
 from racktwin.twin.engine.power import generator_l_per_s
 from racktwin.twin.engine.prefetch import prefetch_after
-from racktwin.twin.engine.reference import by_reference
 from racktwin.twin.engine.service import cell
 from racktwin.twin.engine.state import World
 from racktwin.twin.engine.switching import rewire
@@ -61,7 +61,7 @@ def _longest_step_s(w: World) -> float:
     return step_s
 
 
-@pasted
+@inline_ir
 def _begin(w: World) -> None:
     """Turn a blank world at its start time into one with jobs running and temperatures settled."""
     site = w.site
@@ -92,7 +92,7 @@ def _begin(w: World) -> None:
     site.usage_length = 0
 
 
-@pasted
+@inline_ir
 def _advance(w: World, end_s: float) -> None:
     site = w.site
     while site.now_s < end_s:
@@ -118,7 +118,7 @@ def _advance(w: World, end_s: float) -> None:
             trip_and_restart(w, dt_s)
 
 
-@pasted
+@inline_ir
 def _drain(w: World) -> None:
     begin_drain(w)
     until_s = w.site.now_s + 1.0
@@ -127,7 +127,7 @@ def _drain(w: World) -> None:
         w.site.usage_length, until_s = 0, drain_until_s(w)
 
 
-@entry
+@jit_entry
 def run_worlds(b: World, worlds: Record, step_s: float) -> None:
     """Advance these worlds of a batch by one step for each column of its meter.
 

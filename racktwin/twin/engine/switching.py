@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.codes import (
     CAP_OFF,
     CAP_ON,

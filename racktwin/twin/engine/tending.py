@@ -2,7 +2,8 @@
 
 import math
 
-from racktwin.twin.compiling import Record, entry, inlined, kernel
+from racktwin.jit import inlined, jit_entry, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import DRAINING, DUE, OFF, SERVICED, WAKING, WHOLE
 from racktwin.twin.engine.lifecycle import switch_on
 from racktwin.twin.engine.runs import catch_up, checkpoints, count_run, efficiency, schedule_end
@@ -82,7 +83,7 @@ def tend(w: World) -> None:
             site.timer_s = min(site.timer_s, server.back_s)
 
 
-@entry
+@jit_entry
 def list_shares(runs: Record, shares: Record, pairs: Record) -> int:
     """Write the run and the server of each part of a running job into `pairs`, and return their number."""
     count = 0

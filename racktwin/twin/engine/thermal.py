@@ -7,7 +7,8 @@ Every pass hands heat on exactly, so energy is conserved whether or not the gues
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import COLD, WARM
 from racktwin.twin.engine.halls import exchange_air, exchange_coolant, prepare_hall, server_inlet_c, set_crah_fans
 from racktwin.twin.engine.plant import prepare_loop, run_plant

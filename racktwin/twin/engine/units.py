@@ -2,7 +2,8 @@
 
 import math
 
-from racktwin.twin.compiling import Record, inlined, kernel
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import GENERATOR
 from racktwin.twin.engine.events import uniform, wait_s
 

@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import inlined, kernel
+from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.arrivals import arrive, gate_opens_s, open_inbox
 from racktwin.twin.engine.codes import FINETUNE, INFERENCE, PRETRAIN
 from racktwin.twin.engine.failures import try_failure

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.twin.config import read_toml
+from racktwin.config import read_toml
 from racktwin.twin.engine.failures import CANDIDATE, foresee
 from racktwin.twin.engine.state import record
 from racktwin.twin.inputs import DAY_S

@@ -2,7 +2,8 @@
 
 import math
 
-from racktwin.twin.compiling import Record, formula
+from racktwin.jit import formula
+from racktwin.jit.records import Record
 
 POWER_PER_K = 0.025
 """Change of compressor power per kelvin of lift outside the curves' range (typical: 2 to 3%)."""

@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import formula
+from racktwin.jit import formula
 
 LEAKAGE_PER_K = 0.0015
 """Share of GPU power added per kelvin; from a Tesla K20 that drew 9% more at 90 °C than at 30 °C."""

@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import formula
+from racktwin.jit import formula
 
 CONTINUOUS_SHARE = 0.8
 """A continuous load may use this share of its breaker (US National Electrical Code)."""

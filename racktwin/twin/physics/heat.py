@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import formula
+from racktwin.jit import formula
 
 AIR_J_PER_M3_K = 1_206.0
 WATER_J_PER_M3_K = 4_180_000.0

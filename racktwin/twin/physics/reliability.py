@@ -2,7 +2,7 @@
 
 import math
 
-from racktwin.twin.compiling import formula
+from racktwin.jit import formula
 
 
 @formula

@@ -7,7 +7,7 @@ a share of that at full fan speed. It goes with speed^0.75, so fan power goes wi
 
 import math
 
-from racktwin.twin.compiling import formula
+from racktwin.jit import formula
 
 LATENT_J_PER_L = 2_430_000.0
 LEAST_FAN_EFFORT = 0.2**0.75

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from racktwin.config import Strict, overridden, validated
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin.catalogue import Accelerator, Catalogue, Positive, Server, built_in
 from racktwin.twin.checks import AIR_FAULT_KW
-from racktwin.twin.config import Strict, overridden, validated
 from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
 from racktwin.twin.layout import Layout

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from racktwin.config import Strict
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin.catalogue import NonNegative, Positive, Share
-from racktwin.twin.config import Strict
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.limits import Limit, enforce
 from racktwin.twin.planning.precisions import BYTES, peak_flop_per_s

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from racktwin.config import Strict, read_toml, validated
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
 from racktwin.twin.catalogue import NonNegative, Share
-from racktwin.twin.config import Strict, read_toml, validated
 
 FORMAT = 1
 Years = Annotated[float, Field(ge=0.5, le=100)]

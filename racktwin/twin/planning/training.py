@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 from pydantic import Field, model_validator
 
+from racktwin.config import Strict
 from racktwin.errors import ConfigError
 from racktwin.twin.catalogue import Positive
-from racktwin.twin.config import Strict
 from racktwin.twin.inputs import DAY_S
 from racktwin.twin.physics.reliability import daly_interval_s, expected_goodput, heat_hazard_factor
 from racktwin.twin.planning.building import Building

@@ -10,19 +10,25 @@ import pytest
 from tests.helpers import ROOT
 
 PROBE = """
-from racktwin.twin.compiling import entry
+from racktwin.jit import jit_entry
+from racktwin.twin.engine.nested.callee import factor
 from racktwin.twin.physics.electrical import diesel_l_per_h
+from neighbour import offset
 
-@entry
+@jit_entry
 def litres():
-    return diesel_l_per_h(0.0, 1000.0)
+    return diesel_l_per_h(0.0, 1000.0) * factor() + offset()
 """
+CALLEE = "from racktwin.jit import inlined\n@inlined\ndef {}():\n    return {}\n"
 
 
 @pytest.fixture
 def run_probe(tmp_path):
     shutil.copytree(ROOT / "racktwin", tmp_path / "racktwin", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "probe.py").write_text(PROBE)
+    (tmp_path / "neighbour.py").write_text(CALLEE.format("offset", 0.0))
+    (tmp_path / "racktwin/twin/engine/nested").mkdir()
+    (tmp_path / "racktwin/twin/engine/nested/callee.py").write_text(CALLEE.format("factor", 1.0))
 
     def run(cache):
         code = "from probe import litres; print(litres(), sum(litres.stats.cache_hits.values()))"
@@ -42,6 +48,12 @@ def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(ru
     physics.write_text(physics.read_text().replace("0.232", "0.5"))
 
     assert run_probe(tmp_path / "cache") == ["0.5", "0"]
+
+    (tmp_path / "racktwin/twin/engine/nested/callee.py").write_text(CALLEE.format("factor", 4.0))
+    assert run_probe(tmp_path / "cache") == ["2.0", "0"]
+
+    (tmp_path / "neighbour.py").write_text(CALLEE.format("offset", 1.0))
+    assert run_probe(tmp_path / "cache") == ["3.0", "0"]
     assert not list((tmp_path / "racktwin").rglob("*.nb[ci]"))
 
 

@@ -1,35 +1,24 @@
-"""How functions become Numba kernels, and where the compiled code is kept.
+"""The decorators that turn functions into Numba kernels.
 
-Numba's own cache watches one file per function, so it misses an edit to a callee elsewhere.
-Entry points are therefore cached in a folder named after a hash of every kernel source. That
-folder lies in the user's cache, which also lets a read-only install work.
+Python calls a `jit_entry`. That calls functions marked `kernel`, `inlined`, `inline_ir` or `vectorised`, which differ
+only in how they are optimised. A `formula` can be called from both sides.
 """
 
-import hashlib
-import inspect
-import os
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import platformdirs
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
-F = TypeVar("F", bound=Callable[..., Any])
+from racktwin.jit.cache import cache_folder
 
-Record = Any
-"""One element of a NumPy record array; kernels read its fields as attributes."""
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and passing arrays costs no reference counts.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": {"arcp", "contract"}}
-_HERE = Path(__file__).parent
 
 
 @contextmanager
@@ -86,7 +75,7 @@ def inlined(function: F) -> F:
     return _internal(function, pipeline_class=_pipeline(0, simd=False), forceinline=True)
 
 
-def pasted(function: F) -> F:
+def inline_ir(function: F) -> F:
     """Paste a function into its one caller before typing, so that all it calls is not compiled once more."""
     return _internal(function, inline="always")
 
@@ -96,37 +85,12 @@ def vectorised(function: F) -> F:
     return _internal(function, pipeline_class=_pipeline(3, simd=True), fastmath=True)
 
 
-def source_key(files: list[Path]) -> str:
-    """Return a hash of these sources and of the compiler that will read them."""
-    digest = hashlib.sha256(f"{numba.__version__} {np.__version__} {sys.version}".encode())
-    for file in files:
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:20]
-
-
-@cache
-def _cache_folder(own_file: Path) -> str | None:
-    sources = [Path(__file__), *sorted(_HERE.glob("engine/*.py")), *sorted(_HERE.glob("physics/*.py"))]
-    root = os.environ.get("RACKTWIN_CACHE") or platformdirs.user_cache_dir("racktwin")
-    folder = Path(root) / source_key([*sources, own_file])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return str(folder)
-
-
-def entry(function: F) -> F:
+def jit_entry(function: F) -> F:
     """Compile a function that Python calls, and keep it on disk if anywhere is writable."""
-    folder = _cache_folder(Path(inspect.getfile(function)))
+    if numba.config.DISABLE_JIT:
+        # Kernels divide by zero and let integers wrap on purpose, and compiled code does not warn of either.
+        return cast(F, np.errstate(all="ignore")(function))
+    folder = cache_folder(function)
     options = {"cache": folder is not None, "nogil": True, "pipeline_class": _pipeline(2, simd=False), **_OPTIONS}
     with _numba_config(CACHE_DIR=folder or numba.config.CACHE_DIR):
         return cast(F, numba.njit(**options)(function))
-
-
-def is_compiled(function: Callable[..., Any]) -> bool:
-    """Say whether an entry point is ready in this process or on disk."""
-    folder = _cache_folder(Path(inspect.getfile(inspect.unwrap(function))))
-    on_disk = folder is not None and any(Path(folder).glob(f"*/*.{function.__name__}-*.nbc"))
-    return on_disk or bool(getattr(function, "signatures", True))

@@ -1,13 +1,13 @@
-"""Passing a world between kernels as one pointer.
+"""Passing a named tuple of arrays between kernels as one pointer.
 
-Numba passes a tuple of arrays by value, which for a world is some 170 words at every call. That
+Numba passes a tuple of arrays by value, which for a world is some 200 words at every call. That
 costs time in each step, and far more in compilation. A reference has the tuple's attributes.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
 
@@ -51,5 +51,5 @@ def _by_reference(typing_context: Any, target: Any) -> Any:
     return _Reference(target)(target), generate
 
 
-by_reference = cast(Callable[[T], T], _by_reference)
+by_reference = cast(Callable[[T], T], (lambda target: target) if config.DISABLE_JIT else _by_reference)
 """In a kernel, put a named tuple on the stack and return a reference that lasts until that kernel returns."""
