@@ -14,7 +14,7 @@ from racktwin.telemetry.failures.features import Watch
 from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.signals import by_reading, inputs_of
 from racktwin.twin.engine import codes
-from racktwin.twin.health.crew import Crew
+from racktwin.twin.reliability.health.maintenance import Crew
 
 _SUSPECT = 2.0
 """A server is risky when its hazard is this many times the usual."""

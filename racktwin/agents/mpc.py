@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from racktwin.agents.rules import Rule, WetBulbReset
 from racktwin.envs.episodes import SiteEpisodes
 from racktwin.envs.task import SiteTask
-from racktwin.twin.preview import Preview
+from racktwin.twin.lookahead import Preview
 
 
 class Mpc:

@@ -12,7 +12,7 @@ from racktwin.envs.episodes import Episodes
 from racktwin.envs.scheduling import NO_LIMIT_SHARE
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.layout import Layout
+from racktwin.twin.site.layout import Layout
 
 Seen = dict[str, NDArray]
 

@@ -13,9 +13,9 @@ from racktwin.telemetry import Scenario
 from racktwin.telemetry.outlook import SERIES
 from racktwin.telemetry.sources import Source
 from racktwin.twin import Fault, Inputs, Twin, meter
-from racktwin.twin.design import Design
 from racktwin.twin.engine.codes import CHILLER
 from racktwin.twin.inputs import DAY_S
+from racktwin.twin.site.sizing import Design
 
 _DRY_K, _WET_K, _WETTEST_C = 8.0, 4.0, 30.0
 _OTHER_GRID = "california"

@@ -11,7 +11,7 @@ from racktwin.api.service import Service
 from racktwin.errors import ConfigError, suggest
 from racktwin.studies import live_sites
 from racktwin.telemetry.outlook import AHEAD_H
-from racktwin.twin.site import Setpoints
+from racktwin.twin.site.schema import Setpoints
 
 
 class Occupancy(Request):

@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Print a commented site file to start from."""
     from racktwin.storage import write_new
-    from racktwin.twin.site_file import preset_text
+    from racktwin.twin.site.files import preset_text
 
     text = preset_text(preset)
     if out is not None:

@@ -14,9 +14,9 @@ from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
 from racktwin.telemetry.outlook import outlook
 from racktwin.twin import Inputs, Site, Twin
-from racktwin.twin.blank import design_controls
 from racktwin.twin.engine.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
-from racktwin.twin.footprint import Footprint
+from racktwin.twin.engine.initial_state import design_controls
+from racktwin.twin.marginal_energy import Footprint
 
 OBJECTIVES = {"energy": ("kWh", 1.0), "carbon": ("kg CO2e", 0.4), "cost": ("in money", 0.06)}
 """Each choice's unit, and what a kWh is taken to be worth in it where delays and faults are priced."""

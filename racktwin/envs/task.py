@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.envs import kernels
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import Site, Twin, meter
-from racktwin.twin.layout import Layout
+from racktwin.twin.site.layout import Layout
 
 OBSERVATION_LIMIT = 10.0
 

@@ -6,7 +6,7 @@ from racktwin.report import tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, time_plot
 from racktwin.twin import Drill
-from racktwin.twin.uptime import COMPARED_IT_LOAD
+from racktwin.twin.reliability.availability_study import COMPARED_IT_LOAD
 
 
 def when(s: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from racktwin.studies.outputs import save
 from racktwin.telemetry import Reading, calibrate, read_telemetry, replay
 from racktwin.telemetry.settling import site_of
 from racktwin.twin import Site
-from racktwin.twin.site_file import site_text
+from racktwin.twin.site.files import site_text
 
 
 def open_site_and_telemetry(

@@ -20,7 +20,7 @@ from racktwin.telemetry.live.feeds import LiveSite, moment
 from racktwin.telemetry.reading import Reading
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
 from racktwin.twin.engine.codes import WHOLE
-from racktwin.twin.layout import Layout
+from racktwin.twin.site.layout import Layout
 
 _SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
 _ADVISED_H, MOST_SERVER_HOURS = 3, 250_000

@@ -20,7 +20,7 @@ from racktwin.telemetry.failures.rules import counter_rules
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.twin import Inputs, Site, load_site, meter
 from racktwin.twin.engine.state import METER
-from racktwin.twin.health.crew import Crew
+from racktwin.twin.reliability.health.maintenance import Crew
 
 POLICIES = ("no prediction", "counter rule", "model", "perfect knowledge")
 HORIZON_DAYS = 2.0

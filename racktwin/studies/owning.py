@@ -11,11 +11,11 @@ from racktwin.studies.runs import run_scenario
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.settling import site_of
 from racktwin.twin import Run, Site, availability, load_site, simulate
-from racktwin.twin.design import Design
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share
 from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, billed_hours, payback
 from racktwin.twin.planning.prices import Prices, Quotes, load_prices
+from racktwin.twin.site.sizing import Design
 
 UPTIME_YEARS = 20_000
 

@@ -17,7 +17,7 @@ from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.inference import Serving, size_serving
 from racktwin.twin.planning.limits import enforce
 from racktwin.twin.planning.training import Sized, Sizer, Training
-from racktwin.twin.site_file import load_catalogue, site_text
+from racktwin.twin.site.files import load_catalogue, site_text
 
 _SURROUNDINGS = ("weather", "carbon", "price", "start", "tz", "map", "seed")
 _STEP_S, _YEAR_DAYS = 900.0, 365.0

@@ -20,8 +20,8 @@ from racktwin.telemetry.site_work import Work, share_out
 from racktwin.telemetry.sources import Source
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import DAY_S, Inputs, Origin, utc
-from racktwin.twin.layout import Layout
-from racktwin.twin.site import Site
+from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import Site
 
 CELL_S = 300.0
 DEFAULT_START = "2023-06-05"

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import suggest
-from racktwin.twin.catalogue import NonNegative, Positive, Share
+from racktwin.twin.site.catalogue import NonNegative, Positive, Share
 
 FORMAT = 1
 

@@ -12,8 +12,8 @@ from racktwin.telemetry.columns import read_map
 from racktwin.telemetry.opening import is_url
 from racktwin.telemetry.scenario_file import FORMAT, ScenarioFile
 from racktwin.twin.inputs import utc
-from racktwin.twin.site import Site
-from racktwin.twin.site_file import load_site, locate
+from racktwin.twin.site.files import load_site, locate
+from racktwin.twin.site.schema import Site
 
 Paths = str | Path | Sequence[str | Path] | None
 SERIES = ("weather", "carbon", "price")

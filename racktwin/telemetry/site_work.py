@@ -11,7 +11,7 @@ from racktwin.telemetry import synthetic, workload
 from racktwin.telemetry.scenario_file import Jobs, ScenarioFile
 from racktwin.telemetry.sources import Source
 from racktwin.twin.inputs import Origin
-from racktwin.twin.layout import Layout
+from racktwin.twin.site.layout import Layout
 
 _LEAST_SERVING_POOL = 8
 """Inference takes whole servers, so the synthetic mix has none where the first type has fewer than this."""

@@ -1,14 +1,14 @@
 """The model: site, hardware, IT, jobs, cooling, power, faults and the meter."""
 
 from racktwin.twin.checks import check
-from racktwin.twin.drills import Drill, drill, drill_each, drill_swing
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import Inputs
+from racktwin.twin.reliability.availability_study import availability, compare_redundancy
+from racktwin.twin.reliability.drills import Drill, drill, drill_each, drill_swing
 from racktwin.twin.simulation import Run, simulate
-from racktwin.twin.site import Site
-from racktwin.twin.site_file import PRESETS, load_site
+from racktwin.twin.site.files import PRESETS, load_site
+from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import Twin
-from racktwin.twin.uptime import availability, compare_redundancy
 
 __all__ = [
     "PRESETS",

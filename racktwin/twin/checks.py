@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from racktwin.twin import meter
-from racktwin.twin.design import LOOP_NAMES, Design
 from racktwin.twin.engine import codes
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
-from racktwin.twin.site import Site
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.sizing import LOOP_NAMES, Design
 from racktwin.twin.twin import Twin
 
 AIR_WARNING_KW, AIR_FAULT_KW = 20.0, 25.0

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
 from racktwin.twin.engine.state import PLANNED
+from racktwin.twin.site.sizing import Design
 
 _ALIASES = {"ats": "switch", "transfer-switch": "switch"}
 

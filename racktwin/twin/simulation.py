@@ -15,9 +15,9 @@ from racktwin.twin import meter
 from racktwin.twin.checks import rack_findings
 from racktwin.twin.engine import codes
 from racktwin.twin.engine.state import METER
+from racktwin.twin.event_log import timeline
 from racktwin.twin.inputs import Inputs
-from racktwin.twin.site import Site
-from racktwin.twin.timeline import timeline
+from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import Twin
 
 MAX_STEPS = 5_000_000

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import faults
-from racktwin.twin.blank import blank_world, work_space
-from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
+from racktwin.twin.engine.initial_state import blank_world, work_space
 from racktwin.twin.engine.state import CONTROL, METER, SCRATCH, World
 from racktwin.twin.engine.step import run_worlds
 from racktwin.twin.inputs import Inputs
-from racktwin.twin.site import Site
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.sizing import Design
 
 _LINE = 64
 CONTROL_RANGES = {

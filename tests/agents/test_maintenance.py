@@ -10,7 +10,7 @@ from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures import read_fleet
 from racktwin.telemetry.failures.emitting import emit, failing_twin, in_dcgm_names
 from racktwin.twin import Inputs, meter
-from racktwin.twin.health.crew import Crew
+from racktwin.twin.reliability.health.maintenance import Crew
 from tests.helpers import job_table, preset, small_site
 
 QUIET = {"faults__per_1000_server_days": 1e-9, "faults__checkpoint_minutes": 100, "faults__checkpoint_pause_s": 300}

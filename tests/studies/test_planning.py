@@ -7,9 +7,9 @@ from racktwin.studies import cost_of_ownership, plan_inference, plan_training
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.requests import read_requests
 from racktwin.twin import check, simulate
-from racktwin.twin.layout import Layout
 from racktwin.twin.planning.building import Building, switches
 from racktwin.twin.planning.inference import Replica, Serving
+from racktwin.twin.site.layout import Layout
 
 LLAMA = {"params": 405e9, "tokens": 15.6e12}
 SMALL = {"params": 8e9, "tokens": 1e12}

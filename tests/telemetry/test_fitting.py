@@ -10,7 +10,7 @@ import pytest
 from racktwin.errors import InputError
 from racktwin.telemetry import Reading, calibrate, load_scenario, read_telemetry, replay
 from racktwin.twin import Inputs, Twin, check, load_site, simulate
-from racktwin.twin.site_file import site_text
+from racktwin.twin.site.files import site_text
 from tests.helpers import ROOT, preset, small_site
 
 PLANT = ["it_kw", "facility_kw", "cooling_kw", "dry_bulb_c", "wet_bulb_c"]

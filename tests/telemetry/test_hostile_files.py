@@ -19,8 +19,8 @@ from racktwin.errors import ConfigError, RacktwinError
 from racktwin.storage import to_json
 from racktwin.telemetry import load_scenario, read
 from racktwin.twin import load_site
-from racktwin.twin.design import Design
-from racktwin.twin.site_file import preset_text
+from racktwin.twin.site.files import preset_text
+from racktwin.twin.site.sizing import Design
 
 HOURS = [f"2023-03-13T{hour:02}:00" for hour in range(4)]
 

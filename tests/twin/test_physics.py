@@ -9,8 +9,8 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 
 from racktwin.twin import meter
-from racktwin.twin.catalogue import built_in
 from racktwin.twin.physics import chiller, chip, electrical, heat, moist_air, reliability, tower
+from racktwin.twin.site.catalogue import built_in
 
 
 def near(value):

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from racktwin.twin import Fault, Inputs, Site, Twin, meter, simulate
-from racktwin.twin.catalogue import built_in
-from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
+from racktwin.twin.site.catalogue import built_in
+from racktwin.twin.site.sizing import Design
 from racktwin.twin.twin import CONTROL_RANGES
 from tests.helpers import preset
 

@@ -2,8 +2,8 @@ import pytest
 
 from racktwin.errors import ConfigError
 from racktwin.twin import PRESETS, Inputs, check, load_site
-from racktwin.twin.catalogue import SECTIONS, built_in
-from racktwin.twin.site_file import preset_text
+from racktwin.twin.site.catalogue import SECTIONS, built_in
+from racktwin.twin.site.files import preset_text
 from tests.helpers import ROOT, preset, settled, small_site
 
 MINIMAL = '[[racks]]\nserver = "8x-h100"\nservers = 4\nper_rack = 1\n'

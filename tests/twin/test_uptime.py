@@ -7,8 +7,8 @@ import pytest
 
 from racktwin.errors import ConfigError
 from racktwin.twin import availability, compare_redundancy, load_site
-from racktwin.twin.site_faults import UNIT_RATES
-from racktwin.twin.uptime import downtime_interval
+from racktwin.twin.reliability.availability_study import downtime_interval
+from racktwin.twin.site.fault_schema import UNIT_RATES
 from tests.helpers import preset
 
 

@@ -27,8 +27,8 @@ from racktwin.envs.placement import PlacementTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
 from racktwin.twin.engine.codes import WHOLE
-from racktwin.twin.footprint import Footprint
 from racktwin.twin.inputs import utc
+from racktwin.twin.marginal_energy import Footprint
 
 _REPRICE_SHARE = 0.005
 """The policy acts again once an hour, and whenever bookings have changed by this share of all GPUs."""

@@ -13,10 +13,10 @@ from racktwin.agents.advice.jobs import HORIZON_H
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
 from racktwin.twin import Site
-from racktwin.twin.catalogue import Accelerator
 from racktwin.twin.engine.codes import WHOLE
-from racktwin.twin.footprint import held_gpu_w
-from racktwin.twin.layout import Layout
+from racktwin.twin.marginal_energy import held_gpu_w
+from racktwin.twin.site.catalogue import Accelerator
+from racktwin.twin.site.layout import Layout
 
 MINUTES = 60 * HORIZON_H
 

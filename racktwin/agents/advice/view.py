@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from racktwin.agents.advice.capacity import Pool
 from racktwin.agents.advice.jobs import HORIZON_H, iso
 from racktwin.telemetry.live.feeds import LiveSite
-from racktwin.twin.footprint import Footprint
+from racktwin.twin.marginal_energy import Footprint
 from racktwin.twin.physics.chip import capped_speed
 
 NEEDS = {"carbon": ("carbon", "weather"), "cost": ("price", "weather"), "energy": ("weather",)}

@@ -13,7 +13,7 @@ import numpy as np
 from racktwin.jit import by_reference, formula, inlined, jit_entry, kernel
 from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import MAX_GPUS
-from racktwin.twin.engine.placement import shape
+from racktwin.twin.engine.jobs.allocation import shape
 
 STARTS = 25
 """Hours in which a job can be booked, this one included."""

@@ -16,9 +16,9 @@ from racktwin.telemetry.outlook import outlook
 from racktwin.twin import Inputs
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.state import record
-from racktwin.twin.footprint import Footprint
 from racktwin.twin.inputs import DAY_S
-from racktwin.twin.layout import Layout
+from racktwin.twin.marginal_energy import Footprint
+from racktwin.twin.site.layout import Layout
 
 MAX_SITES = 62
 PROMPT_S = 3600.0

@@ -12,7 +12,7 @@ from racktwin.progress import Progress
 from racktwin.telemetry.failures.fleet import SIMULATED, Fleet
 from racktwin.telemetry.failures.model import FailureModel, load_model
 from racktwin.twin import Inputs, Site, Twin, load_site
-from racktwin.twin.health.sensors import Sensors
+from racktwin.twin.reliability.health.sensors import Sensors
 
 STEP_S = 3600.0
 MAX_READINGS = 30_000_000

@@ -17,10 +17,10 @@ from racktwin.telemetry.fitting.predicting import SITE_TARGETS, it_load, measure
 from racktwin.telemetry.fitting.residuals import Residual, fit_residual, residual_values
 from racktwin.telemetry.reading import Reading
 from racktwin.twin import Site
-from racktwin.twin.design import Design
 from racktwin.twin.engine.codes import COLD
 from racktwin.twin.inputs import utc
-from racktwin.twin.site import Calibration
+from racktwin.twin.site.schema import Calibration
+from racktwin.twin.site.sizing import Design
 
 FITTED_SHARE, COVERAGE, LEAST_ROWS = 0.7, 0.9, 10
 _MOST_ROWS, _MOST_GPU_ROWS, _SERVER_ROWS = 3000, 30_000, 400_000

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.telemetry.fitting.evidence import SETPOINTS, WEATHER, Evidence
-from racktwin.twin import Site, driven, meter
+from racktwin.twin import Site, measured_drive, meter
 
 SITE_TARGETS = ("facility_kw", "overhead_kw", "cooling_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw", "inlet_c")
 _METERED = ("it_kw", "facility_kw", "cooling_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw")
@@ -42,7 +42,7 @@ def inputs_of(evidence: Evidence, name: str) -> pd.DataFrame:
 
 
 def _gpu_load(site: Site, rows: pd.DataFrame) -> NDArray[np.float64]:
-    gpus = driven.Gpus(site)
+    gpus = measured_drive.Gpus(site)
     load = gpus.load(rows["gpu_util"]) if "gpu_util" in rows else pd.Series(np.nan, rows.index)
     if "gpu_w" in rows:
         load = ((rows["gpu_w"] - gpus.gpu.idle_w) / (gpus.gpu.tdp_w - gpus.gpu.idle_w)).fillna(load)
@@ -56,7 +56,7 @@ def it_load(site: Site, evidence: Evidence) -> NDArray[np.float64]:
     if evidence.load.startswith("gpu_"):
         return _gpu_load(site, evidence.site)
     it_kw = evidence.site[evidence.load] / (_HEAT_PER_IT if evidence.load == "heat_kw" else 1.0)
-    return np.interp(it_kw, driven.it_kw_by_load(site, _LOADS), _LOADS)
+    return np.interp(it_kw, measured_drive.it_kw_by_load(site, _LOADS), _LOADS)
 
 
 def _whole(site: Site, evidence: Evidence, load: NDArray, **more: NDArray) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def _whole(site: Site, evidence: Evidence, load: NDArray, **more: NDArray) -> pd
     weather, controls = (
         {name: rows[name].to_numpy() for name in names if name in rows} for names in (WEATHER, SETPOINTS)
     )
-    readings = driven.drive_site(site, evidence.step_s, load, weather, controls | more)
+    readings = measured_drive.drive_site(site, evidence.step_s, load, weather, controls | more)
     powers = {name: meter.figure(readings, f"{name}h") * 3600.0 / readings["seconds"] for name in _METERED}
     levels = {name: readings[name] for name in ("inlet_c", "chilled_water_c", "max_gpu_c")}
     return pd.DataFrame(powers | {"overhead_kw": powers["facility_kw"] - powers["it_kw"]} | levels, rows.index)
@@ -85,7 +85,7 @@ def site_values(site: Site, evidence: Evidence) -> pd.DataFrame:
     weather, controls = (
         {name: rows[name].to_numpy() for name in names if name in rows} for names in (WEATHER, SETPOINTS[:1])
     )
-    plant = driven.drive_plant(site, evidence.step_s, rows["heat_kw"].to_numpy(), weather, controls)
+    plant = measured_drive.drive_plant(site, evidence.step_s, rows["heat_kw"].to_numpy(), weather, controls)
     parts = {name: plant[name] for name in ("chiller_kw", "tower_kw", "pump_kw")}
     return pd.DataFrame(
         {"cooling_kw": sum(parts.values()), **parts, "chilled_water_c": plant["chilled_water_c"]}, rows.index
@@ -94,7 +94,7 @@ def site_values(site: Site, evidence: Evidence) -> pd.DataFrame:
 
 def gpu_values(site: Site, evidence: Evidence) -> pd.DataFrame:
     """Return the twin's `gpu_w` and `gpu_c` for each GPU row."""
-    rows, gpus = evidence.gpus, driven.Gpus(site)
+    rows, gpus = evidence.gpus, measured_drive.Gpus(site)
     out, inlet_c = pd.DataFrame(np.nan, rows.index, ["gpu_w", "gpu_c"]), pd.Series(gpus.inlet_c, rows.index)
     if "inlet_c" in evidence.measured and not gpus.liquid:
         inlet_c[:] = (

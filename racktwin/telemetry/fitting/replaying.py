@@ -11,7 +11,7 @@ from racktwin.telemetry.fitting.residuals import residual_values
 from racktwin.telemetry.fitting.waste import waste
 from racktwin.telemetry.reading import Reading
 from racktwin.twin import Site
-from racktwin.twin.layout import Layout
+from racktwin.twin.site.layout import Layout
 
 _SMALLEST, _LARGEST = 0.05, 1.25
 """A measured peak outside these shares of a site's own cannot be that site's."""

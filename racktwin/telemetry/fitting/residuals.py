@@ -8,7 +8,7 @@ import pandas as pd
 
 from racktwin.telemetry.fitting.evidence import Evidence
 from racktwin.telemetry.fitting.predicting import inputs_of
-from racktwin.twin.site import Line
+from racktwin.twin.site.schema import Line
 
 Residual = dict[str, Line]
 _ROWS_PER_KNOT, _MOST_KNOTS, _PENALTY, _MOST_ROWS = 60, 14, 0.002, 100_000

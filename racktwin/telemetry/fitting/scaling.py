@@ -6,9 +6,9 @@ import numpy as np
 
 from racktwin.telemetry.fitting.evidence import Evidence
 from racktwin.telemetry.fitting.parameters import Draft
-from racktwin.twin import Site, driven
-from racktwin.twin.layout import Layout
-from racktwin.twin.site import MAX_SERVERS
+from racktwin.twin import Site, measured_drive
+from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import MAX_SERVERS
 
 _PEAK_SHARE, _PLANT_MARGIN = 0.9, 1.15
 _RATINGS = {
@@ -23,7 +23,7 @@ def size_ratio(site: Site, evidence: Evidence) -> float | None:
     """Return the measured site's size over this one's: by peak load, or else by its count of GPUs."""
     if evidence.load in ("it_kw", "heat_kw"):
         peak_kw = float(evidence.site[evidence.load].quantile(0.999))
-        return peak_kw / (_PEAK_SHARE * driven.it_kw_by_load(site, np.ones(1)).item()) or None
+        return peak_kw / (_PEAK_SHARE * measured_drive.it_kw_by_load(site, np.ones(1)).item()) or None
     devices = evidence.gpus["device"]
     return devices.nunique() / Layout(site).gpus if devices.any() else None
 

@@ -25,7 +25,7 @@ from racktwin.telemetry.scenario_file import Files, ScenarioFile, Service, SiteE
 from racktwin.telemetry.settling import SERIES, scenario_table
 from racktwin.telemetry.sources import GENERATORS, Source
 from racktwin.twin import Site, load_site
-from racktwin.twin.site_file import locate
+from racktwin.twin.site.files import locate
 
 _MOST_DOUBLINGS, _REFIT_H = 4, 24 * 30
 _FIRST_DAYS, _LATER_DAYS, _TELEMETRY_DAYS = 90.0, 3.0, 9.0

@@ -3,9 +3,9 @@
 from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Record
 from racktwin.twin.engine.codes import COLD, DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W, WARM, WARMTH
-from racktwin.twin.engine.halls import server_inlet_c
-from racktwin.twin.engine.runs import used_joules
+from racktwin.twin.engine.jobs.running import used_joules
 from racktwin.twin.engine.state import World
+from racktwin.twin.engine.thermal.halls import server_inlet_c
 from racktwin.twin.physics.electrical import DIESEL_KG_CO2_PER_L
 
 J_PER_KWH = 3.6e6

@@ -4,22 +4,22 @@ import math
 
 from racktwin.jit import by_reference, inline_ir, inlined, jit_entry
 from racktwin.jit.records import Record
-from racktwin.twin.engine.arrivals import carry_in_jobs
 from racktwin.twin.engine.codes import COLD, GPU_C, MEAN_C, WARM
-from racktwin.twin.engine.draining import begin_drain, drain_until_s
-from racktwin.twin.engine.failures import draw_next_failure
+from racktwin.twin.engine.jobs.arrivals import carry_in_jobs
+from racktwin.twin.engine.jobs.event_loop import run_jobs
+from racktwin.twin.engine.jobs.inference import cell
+from racktwin.twin.engine.jobs.occupancy import publish_loads, refresh, settle_loads
+from racktwin.twin.engine.jobs.prefetch import prefetch_after
+from racktwin.twin.engine.jobs.run_out import begin_drain, drain_until_s
 from racktwin.twin.engine.metering import charge_jobs, meter_step
-from racktwin.twin.engine.occupancy import publish_loads, refresh, settle_loads
-from racktwin.twin.engine.outages import apply_unit_events, bear_strain, is_strained
-from racktwin.twin.engine.overheating import slow_jobs, trip_and_restart
-from racktwin.twin.engine.power import generator_l_per_s
-from racktwin.twin.engine.prefetch import prefetch_after
-from racktwin.twin.engine.service import cell
+from racktwin.twin.engine.power.flow import generator_l_per_s
+from racktwin.twin.engine.power.outages import apply_unit_events, bear_strain, is_strained
+from racktwin.twin.engine.power.switching import rewire
+from racktwin.twin.engine.reliability.server_failures import draw_next_failure
+from racktwin.twin.engine.reliability.unit_failures import draw_unit_failure
 from racktwin.twin.engine.state import World
-from racktwin.twin.engine.switching import rewire
-from racktwin.twin.engine.thermal import solve_step
-from racktwin.twin.engine.units import draw_unit_failure
-from racktwin.twin.engine.workload import run_jobs
+from racktwin.twin.engine.thermal.solver import solve_step
+from racktwin.twin.engine.thermal.throttling import slow_jobs, trip_and_restart
 
 LONGEST_STEP_S = 900.0
 _SECOND_BY_SECOND_S = 120.0

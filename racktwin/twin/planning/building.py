@@ -10,14 +10,14 @@ from pydantic import Field
 
 from racktwin.config import Strict, overridden, validated
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.catalogue import Accelerator, Catalogue, Positive, Server, built_in
 from racktwin.twin.checks import AIR_FAULT_KW
-from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
-from racktwin.twin.layout import Layout
 from racktwin.twin.physics.electrical import diesel_l_per_h
 from racktwin.twin.planning.limits import Limit, enforce
-from racktwin.twin.site import MAX_SERVERS, Redundancy, Site
+from racktwin.twin.site.catalogue import Accelerator, Catalogue, Positive, Server, built_in
+from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import MAX_SERVERS, Redundancy, Site
+from racktwin.twin.site.sizing import Design
 
 # Assumptions, all of them.
 RACK_UNITS, RACK_M2, SWITCHES_PER_RACK, STORAGE_KW_PER_RACK, PLANT_UNIT_KW = 42.0, 2.8, 16, 15.0, 3000.0

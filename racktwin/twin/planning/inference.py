@@ -11,11 +11,11 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.catalogue import NonNegative, Positive, Share
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.limits import Limit, enforce
 from racktwin.twin.planning.precisions import BYTES, peak_flop_per_s
 from racktwin.twin.planning.training import Count, Sized
+from racktwin.twin.site.catalogue import NonNegative, Positive, Share
 
 Whole = Annotated[int, Field(ge=1, le=100_000)]
 Tokens = Annotated[float, Field(ge=1, le=1e8)]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from racktwin.errors import ConfigError
-from racktwin.twin.design import Design
 from racktwin.twin.engine import codes
 from racktwin.twin.planning.prices import Quotes
 from racktwin.twin.simulation import Run
+from racktwin.twin.site.sizing import Design
 
 YEAR_H = 8766.0
 OPTIONS = ("on-premises", "colocation", "cloud on demand", "cloud spot")

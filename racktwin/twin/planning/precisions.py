@@ -1,7 +1,7 @@
 """Number formats: their size, and how fast an accelerator computes in them."""
 
 from racktwin.errors import ConfigError
-from racktwin.twin.catalogue import Accelerator
+from racktwin.twin.site.catalogue import Accelerator
 
 BYTES = {"bf16": 2.0, "fp16": 2.0, "fp8": 1.0, "int8": 1.0, "fp4": 0.5, "int4": 0.5}
 

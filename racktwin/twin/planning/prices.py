@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from racktwin.config import Strict, read_toml, validated
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import check_format
-from racktwin.twin.catalogue import NonNegative, Share
+from racktwin.twin.site.catalogue import NonNegative, Share
 
 FORMAT = 1
 Years = Annotated[float, Field(ge=0.5, le=100)]

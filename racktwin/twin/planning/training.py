@@ -11,14 +11,14 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import ConfigError
-from racktwin.twin.catalogue import Positive
 from racktwin.twin.inputs import DAY_S
 from racktwin.twin.physics.reliability import daly_interval_s, expected_goodput, heat_hazard_factor
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.limits import Limit, enforce
 from racktwin.twin.planning.precisions import peak_flop_per_s
-from racktwin.twin.site import MAX_SERVERS, Site
-from racktwin.twin.site_faults import Faults
+from racktwin.twin.site.catalogue import Positive
+from racktwin.twin.site.fault_schema import Faults
+from racktwin.twin.site.schema import MAX_SERVERS, Site
 
 Count = Annotated[float, Field(ge=1e3, le=1e18)]
 

@@ -1,0 +1,100 @@
+"""How jobs reach the queue: from the trace, through the gate that holds flexible ones back, or from outside.
+
+Jobs pass the gate in the order in which they came, so it needs no list: it holds the flexible jobs of the trace
+from `next_gated` up to `next_job`.
+"""
+
+import math
+
+from racktwin.jit import inlined, kernel
+from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.engine.jobs.queue import enqueue
+from racktwin.twin.engine.jobs.running import pause
+from racktwin.twin.engine.jobs.scheduler import submit
+from racktwin.twin.engine.state import World
+
+
+@inlined
+def first_job_from(w: World, time_s: float) -> int:
+    """Return the first job of the trace that arrives at or after a time."""
+    low, high = 0, w.site.arrivals
+    while low < high:
+        middle = (low + high) >> 1
+        if w.trace[middle].submit_s + w.site.job_shift_s < time_s:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inlined
+def _count_gated(w: World, job: int, sign: int) -> None:
+    site = w.site
+    site.gated += sign
+    site.delay_rate += sign
+    site.gated_gpus = site.gated_gpus + sign * w.trace[job].milli / WHOLE if site.gated else 0.0
+
+
+@inlined
+def gate_opens_s(w: World) -> float:
+    """Return when the first job at the gate passes it: now if the site is empty enough, or else when it must."""
+    site, asked = w.site, w.trace[w.site.next_gated]
+    taken_gpus = site.held_gpus + site.serving_gpus + site.queued_gpus + asked.milli / WHOLE
+    if w.control.admit >= 1.0 or taken_gpus <= w.control.admit * site.gpus:
+        return site.now_s
+    return asked.release_s + site.job_shift_s
+
+
+@inlined
+def arrive(w: World, from_gate: bool) -> None:
+    """Take the next job from the gate or from the trace."""
+    site = w.site
+    job = site.next_gated if from_gate else site.next_job
+    submit_s = w.trace[job].submit_s + site.job_shift_s
+    if from_gate:
+        _count_gated(w, job, -1)
+        site.next_gated += 1
+        while site.gated and math.isnan(w.trace[site.next_gated].release_s):
+            site.next_gated += 1
+    else:
+        # A job that found the queue full has waited in the trace.
+        w.meter.delay_job_h += (site.now_s - submit_s) / 3600.0
+        site.next_job += 1
+        site.recent_jobs += 1.0
+        if (site.gated or w.control.admit < 1.0) and not math.isnan(w.trace[job].release_s):
+            site.next_gated = site.next_gated if site.gated else job
+            _count_gated(w, job, 1)
+            return
+    submit(w, job, submit_s, 0.0, False)
+
+
+@kernel
+def open_inbox(w: World) -> None:
+    """Pause the runs, and queue the jobs, that a placer has posted."""
+    site = w.site
+    for at in range(site.inbox_length):
+        posted = w.inbox[at]
+        if posted.pause >= 0:
+            pause(w, posted.pause)
+            continue
+        asked = w.trace[posted.job]
+        limit_s = max(asked.limit_s - asked.work_s + posted.work_s, 0.0)
+        enqueue(w, posted.job, asked.submit_s + site.job_shift_s, posted.work_s, limit_s, False, posted.restarts)
+    site.inbox_length = 0
+
+
+@kernel
+def carry_in_jobs(w: World) -> None:
+    """Queue, with their remaining work, the jobs that would be running now had none of them waited."""
+    site = w.site
+    trace_s = site.now_s - site.job_shift_s
+    site.next_job = first_job_from(w, site.now_s)
+    site.recent_jobs = site.next_job - first_job_from(w, site.now_s - 3600.0)
+    job = site.next_job - 1
+    while job >= 0:
+        done_s = trace_s - w.trace[job].submit_s
+        if done_s < w.trace[job].work_s:
+            submit(w, job, site.now_s, done_s, True)
+            job -= 1
+        else:
+            job = w.trace[job].earlier_longer

@@ -1,0 +1,66 @@
+"""The end of an episode: the scheduler alone runs every job to its end, on a healthy and uncapped site.
+
+The readings keep only what the episode left behind. The part of each job that lay beyond the episode's end even
+had it never waited is taken off, since it is the same under any policy and would only thin out their differences.
+"""
+
+import math
+
+from racktwin.jit import inlined, kernel
+from racktwin.twin.engine.codes import OFF, WAKING, WHOLE
+from racktwin.twin.engine.jobs.arrivals import first_job_from
+from racktwin.twin.engine.jobs.queue import forget_due
+from racktwin.twin.engine.jobs.running import catch_up, count_run, nominal_w, schedule_end
+from racktwin.twin.engine.jobs.scheduler import can_hold
+from racktwin.twin.engine.jobs.server_states import change_state
+from racktwin.twin.engine.state import World
+
+
+@inlined
+def _take_off_the_future(w: World) -> None:
+    site, job = w.site, w.site.arrivals - 1
+    while job >= 0:
+        asked = w.trace[job]
+        left_s = asked.submit_s + site.job_shift_s + asked.work_s - site.now_s
+        if left_s > 0.0 and can_hold(w, asked.milli):
+            w.meter.completion_s -= left_s
+            w.meter.gpu_hours -= asked.milli / WHOLE * left_s / 3600.0
+            w.meter.work_gpu_h -= asked.milli / WHOLE * left_s / 3600.0
+            w.meter.work_kwh -= nominal_w(site, asked.milli, asked.power_share) * left_s / 3.6e6
+        job = job - 1 if left_s > 0.0 else asked.earlier_longer
+
+
+@kernel
+def begin_drain(w: World) -> None:
+    """Stop arrivals and faults, and lift all that holds jobs back."""
+    site, control = w.site, w.control
+    site.arrivals = max(first_job_from(w, site.now_s), site.next_job)
+    _take_off_the_future(w)
+    control.cap_pretrain = control.cap_finetune = control.cap_inference = control.admit = 1.0
+    control.sleep_after_s = site.failure_s = site.service_s = math.inf
+    site.has_service = site.server_faults = site.emergency = 0
+    site.serving_gpus = site.served_gpus = site.serving_short_gpus = 0.0
+    for s in range(len(w.server)):
+        if w.server[s].state == OFF:
+            w.server[s].off_for = 0
+            change_state(w, s, WAKING)
+    for r in range(site.runs_used):
+        run = w.run[r]
+        if run.job >= 0:
+            catch_up(site, run)
+            count_run(site, run, -1.0)
+            run.left_s, run.efficiency, run.throttle = run.left_s * run.efficiency, 1.0, 1.0
+            count_run(site, run, 1.0)
+            schedule_end(w, r)
+    forget_due(site)
+
+
+@kernel
+def drain_until_s(w: World) -> float:
+    """Return how far to run next; that is now once nothing runs or boots."""
+    site = w.site
+    until_s = site.timer_s + 1.0 if site.timer_s < math.inf else site.now_s
+    for r in range(site.runs_used):
+        if w.run[r].job >= 0:
+            until_s = max(until_s, w.end_s[r] + 1.0)
+    return until_s

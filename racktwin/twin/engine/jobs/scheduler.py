@@ -1,0 +1,92 @@
+"""The batch scheduler: FIFO, with EASY backfill on requested times (Lifka, JSSPP 1995)."""
+
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
+from racktwin.twin.engine.codes import FIRST_PART_ROW, INDEX_ROWS, TOO_BIG, WHOLE
+from racktwin.twin.engine.jobs.allocation import choose_servers, choose_shared_gpu, has_room, reserve, shape
+from racktwin.twin.engine.jobs.queue import dequeue, enqueue, queued
+from racktwin.twin.engine.jobs.running import start
+from racktwin.twin.engine.state import World
+
+
+@inlined
+def can_hold(w: World, milli: int) -> bool:
+    """Say whether any pool could ever run a job of this size."""
+    for p in range(len(w.pool)):  # noqa: SIM110 (Numba has no generators)
+        if shape(w.pool[p], milli)[0] <= w.pool[p].batch_servers:
+            return True
+    return False
+
+
+@inlined
+def submit(w: World, job: int, submit_s: float, done_s: float, first: bool) -> None:
+    """Queue a job that has `done_s` of its work behind it, or report it if no pool could ever hold it."""
+    w.meter.jobs_submitted += 1.0
+    asked = w.trace[job]
+    if can_hold(w, asked.milli):
+        enqueue(w, job, submit_s, asked.work_s - done_s, max(asked.limit_s - done_s, 0.0), first, 0)
+        return
+    w.meter.jobs_too_big += 1.0
+    if len(w.ledger):
+        w.ledger[job].state = TOO_BIG
+
+
+@inlined
+def _largest_start(w: World) -> int:
+    """Return an upper bound, in thousandths of a GPU, on a job that could start now."""
+    largest = 0
+    for p in range(len(w.pool)):
+        largest = max(largest, w.pool[p].free_gpus * WHOLE)
+    if largest == 0:
+        for p in range(len(w.pool)):
+            for row in range(FIRST_PART_ROW, INDEX_ROWS):
+                if w.pool[p].count[row] > 0:
+                    return WHOLE - 1
+    return largest
+
+
+@inlined
+def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) -> tuple[bool, int]:
+    """Start a job if some pool has room.
+
+    `refused_each` is the fewest GPUs on one server that the reservation has refused in this pass. It
+    comes back updated, and spares a second search that is sure to fail.
+    """
+    site = w.site
+    for p in range(len(w.pool)):
+        pool = w.pool[p]
+        servers, each = shape(pool, entry.milli)
+        whole_fit = servers <= pool.batch_servers and has_room(pool, servers, each)
+        if not whole_fit and entry.milli >= WHOLE:
+            continue
+        if backfilling and site.reserved_pool < 0:
+            reserve(site, w.pool, w.server, w.scratch, queued(w, 0).milli)
+        guarded = backfilling and p == site.reserved_pool and site.now_s + entry.limit_s / pool.speed > site.shadow_s
+        shared_gpu = choose_shared_gpu(w, pool, entry.milli, guarded) if entry.milli < WHOLE else -1
+        if shared_gpu < 0:
+            if not whole_fit or (guarded and each >= refused_each):
+                continue
+            if not choose_servers(w, pool, servers, each, guarded):
+                refused_each = each if servers == 1 else refused_each
+                continue
+        start(w, entry, p, servers, shared_gpu, guarded)
+        return True, refused_each
+    return False, refused_each
+
+
+@kernel
+def schedule(w: World) -> None:
+    """Start what can start now. The first `queue_tested` entries are known not to, and are skipped."""
+    site = w.site
+    position, largest, refused_each = site.queue_tested, _largest_start(w), WHOLE
+    depth = site.backfill_depth + 1 if site.backfill else 1
+    while position < min(site.queue_length, depth) and largest > 0:
+        entry, started = queued(w, position), False
+        if entry.milli <= largest:
+            started, refused_each = _try_start(w, entry, position > 0, refused_each)
+        if started:
+            dequeue(w, position)
+            largest = _largest_start(w)
+        else:
+            position += 1
+    site.queue_tested = site.queue_length

@@ -1,0 +1,1 @@
+"""The power chain: its losses, transfer switches, generators, UPS batteries and overloads."""

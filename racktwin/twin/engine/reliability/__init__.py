@@ -1,0 +1,1 @@
+"""Random failures of servers and plant, maintenance, and the availability study's Monte Carlo."""

@@ -1,0 +1,95 @@
+"""Carrying out what maintenance has asked for: drains, returns to service, and checkpoints that follow the risk."""
+
+import math
+
+from racktwin.jit import inlined, jit_entry, kernel
+from racktwin.jit.records import Record
+from racktwin.twin.engine.codes import DRAINING, DUE, OFF, SERVICED, WAKING, WHOLE
+from racktwin.twin.engine.jobs.queue import forget_due
+from racktwin.twin.engine.jobs.running import catch_up, checkpoints, count_run, efficiency, schedule_end
+from racktwin.twin.engine.jobs.server_states import switch_on
+from racktwin.twin.engine.state import World
+
+_MARGIN_S = 1e-3
+
+
+@inlined
+def _done_s(run: Record) -> float:
+    """Return the work that a run has done, which is negative while it restarts."""
+    return (run.total_s - run.left_s - run.restart_s) * run.efficiency
+
+
+@inlined
+def _retime(w: World, r: int) -> None:
+    """Give a run the interval that suits its hazard, counted from its last checkpoint."""
+    site, run = w.site, w.run[r]
+    interval_s, write_s = checkpoints(site, w.pool[run.pool], run)
+    if interval_s == run.interval_s:
+        return
+    catch_up(site, run)
+    count_run(site, run, -1.0)
+    done_s, restarting_s = max(_done_s(run), 0.0), max(-_done_s(run) / run.efficiency, 0.0)
+    w.meter.lost_gpu_h += run.milli / WHOLE * (run.restart_s - restarting_s) * run.efficiency / 3600.0
+    unsaved_s = done_s % (run.interval_s * run.speed)
+    if unsaved_s >= interval_s * run.speed:
+        # A checkpoint is overdue. The old efficiency has paid for a part of it, and the job redoes the rest.
+        done_s, unsaved_s = done_s - min(write_s * (run.speed - unsaved_s / run.interval_s), unsaved_s), 0.0
+        w.meter.lost_gpu_h += run.milli / WHOLE * (_done_s(run) - done_s) / 3600.0
+    run.work_s, run.limit_s = run.work_s - (done_s - unsaved_s), max(run.limit_s - (done_s - unsaved_s), 0.0)
+    run.interval_s, run.restart_s = interval_s, restarting_s
+    run.efficiency = efficiency(run, write_s)
+    run.total_s = restarting_s + run.work_s / run.efficiency
+    run.left_s = run.total_s - unsaved_s / run.efficiency
+    count_run(site, run, 1.0)
+    schedule_end(w, r)
+    forget_due(site)
+
+
+@inlined
+def _until_checkpoint_s(w: World, s: int) -> float:
+    """Return how long it is until the largest job on a server has written its next checkpoint, or has ended."""
+    largest, wait_s = 0, 0.0
+    for r in range(w.site.runs_used):
+        run = w.run[r]
+        at = run.share if run.job >= 0 and run.milli > largest else -1
+        while at >= 0 and w.share[at].server != s:
+            at = w.share[at].next
+        if at >= 0:
+            catch_up(w.site, run)
+            span_s, done_s = run.interval_s * run.speed, _done_s(run)
+            ahead_s = ((math.floor(max(done_s, 0.0) / span_s) + 1.0) * span_s - done_s) / run.efficiency
+            largest, wait_s = run.milli, min(ahead_s, run.left_s) / (run.speed * run.throttle) + _MARGIN_S
+    return wait_s
+
+
+@kernel
+def tend(w: World) -> None:
+    """Follow each run's `hazard` and each server's `care`."""
+    site = w.site
+    site.tending = site.shunned = 0
+    for r in range(site.runs_used):
+        if w.run[r].job >= 0:
+            _retime(w, r)
+    for s in range(len(w.server)):
+        server = w.server[s]
+        site.shunned += server.care != 0
+        if not server.care & DRAINING:
+            server.care &= ~DUE
+            if server.off_for & SERVICED:
+                switch_on(w, s, SERVICED)
+        elif not (server.care & DUE or server.state == OFF or server.state == WAKING):
+            server.care |= DUE
+            server.back_s = site.now_s + _until_checkpoint_s(w, s)
+            site.timer_s = min(site.timer_s, server.back_s)
+
+
+@jit_entry
+def list_shares(runs: Record, shares: Record, pairs: Record) -> int:
+    """Write the run and the server of each part of a running job into `pairs`, and return their number."""
+    count = 0
+    for r in range(len(runs)):
+        at = runs[r].share if runs[r].job >= 0 else -1
+        while at >= 0:
+            pairs[count, 0], pairs[count, 1] = r, shares[at].server
+            count, at = count + 1, shares[at].next
+    return count

@@ -1,0 +1,109 @@
+"""A hall's air, its CRAHs and rear doors, and the coolant loop behind its CDUs.
+
+Each solve starts from the `_was_` temperatures and is implicit in time, so it is stable at any step
+and can be repeated with a better guess of the water temperature.
+"""
+
+import math
+
+from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Record
+from racktwin.twin.engine.thermal.servers import SHARED_RISE_K
+from racktwin.twin.physics.heat import approach_k_per_w, exchanger_w_per_k, pump_power_share, recirculation_rise_k
+
+LEAST_CRAH_SPEED = 0.3
+DEW_POINT_MARGIN_K = 2.0
+_MOST_RISE_K = 40.0
+_MOST_UNEVEN_RECIRCULATION = 0.3
+
+
+@inlined
+def server_inlet_c(hall: Record, warmth: float) -> float:
+    """Return the inlet temperature of a server with this `Layout.warmth_of`."""
+    return hall.inlet_c + hall.spread_k * warmth
+
+
+@inlined
+def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
+    """Start a step: keep the temperatures, and set the flows that the controls fix."""
+    hall.inlet_was_c, hall.mass_was_c, hall.coolant_was_c = hall.inlet_c, hall.mass_c, hall.coolant_c
+    if hall.coolant_w_per_k > 0.0:
+        hall.flow = min(control.liquid_flow, hall.pump_share)
+        hall.pump_w = hall.cdu_w * pump_power_share(hall.flow)
+        rack_side = hall.coolant_w_per_k * hall.flow
+        exchanger = exchanger_w_per_k(hall.cdu_ua * hall.cdu_share, rack_side, warm_w_per_k * hall.cdu_water_share)
+        hall.cdu_k_per_w = approach_k_per_w(exchanger, rack_side)
+
+
+@kernel
+def set_crah_fans(hall: Record, control: Record, cold_w_per_k: float) -> None:
+    """Run the CRAH fans at the set multiple of the air that the racks draw."""
+    hall.stream_w_per_k = (
+        hall.open_w_per_k + hall.indoor_w / SHARED_RISE_K + (1.0 - hall.door_effectiveness) * hall.door_w_per_k
+    )
+    hall.stream_w_per_k = max(hall.stream_w_per_k, hall.open_w / _MOST_RISE_K, 0.01 * hall.crah_w_per_k)
+    most_w_per_k = hall.crah_w_per_k * hall.crah_share
+    speed = min(max(control.air_flow * hall.stream_w_per_k / max(most_w_per_k, 1e-9), LEAST_CRAH_SPEED), 1.0)
+    hall.supply_w_per_k = speed * most_w_per_k
+    hall.fan_w = hall.crah_w * hall.crah_share * speed * speed * speed
+    coil_ua = hall.coil_ua * hall.crah_share * math.sqrt(speed)
+    exchanger = exchanger_w_per_k(coil_ua, hall.supply_w_per_k, cold_w_per_k * hall.coil_water_share)
+    hall.coil_k_per_w = approach_k_per_w(exchanger, hall.supply_w_per_k)
+    hall.door_pass_w_per_k = hall.door_effectiveness * min(hall.door_w_per_k, cold_w_per_k * hall.door_water_share)
+
+
+@kernel
+def exchange_air(hall: Record, supply_air_c: float, water_c: float, dt_s: float) -> float:
+    """Solve the hall's inlet temperature, and return the heat that CRAHs and doors give the cold loop.
+
+    Of the air that racks draw, `through` comes from the CRAHs and the rest is their own exhaust.
+    A coil holds its supply setpoint until its valve is wide open; a door takes at most its racks' heat.
+    """
+    open_w = hall.open_w + hall.indoor_w + hall.fan_w
+    rise_k = open_w / hall.stream_w_per_k
+    through = min((1.0 - hall.recirculation) * hall.stream_w_per_k, hall.supply_w_per_k)
+    recirculated = min(1.0 - through / hall.stream_w_per_k, _MOST_UNEVEN_RECIRCULATION)
+    hall.spread_k = recirculation_rise_k(recirculated, min(max(rise_k, 0.0), _MOST_RISE_K))
+    wide_open = through / (1.0 + through * hall.coil_k_per_w) if through > 0.0 else 0.0
+    door, door_most_w = hall.door_pass_w_per_k, max(hall.door_w, 0.0)
+    door_water_c = max(water_c, hall.dew_point_c + DEW_POINT_MARGIN_K)
+    door_neutral_c = door_water_c - door_most_w / max(hall.door_w_per_k, 1e-9)
+
+    # The racks' metal follows the air; eliminating it leaves one equation: stiffness T = drive - removed.
+    air, mass = hall.air_j_per_k / dt_s, hall.mass_j_per_k / dt_s
+    to_mass = hall.mass_w_per_k * mass / (hall.mass_w_per_k + mass)
+    stiffness = air + to_mass
+    drive_w = air * hall.inlet_was_c + to_mass * hall.mass_was_c + open_w + hall.door_w
+
+    # Each remover is the lesser of two lines, or nothing. The hottest answer over the lines is the true one,
+    # and each remover can only cool: so take the coolest over leaving either out.
+    inlet_c = math.inf
+    for coil_on in (1.0, 0.0):
+        held_w = drive_w + coil_on * through * (supply_air_c - rise_k)
+        wide_w = drive_w + coil_on * wide_open * (water_c - rise_k)
+        held, wide = stiffness + coil_on * through, stiffness + coil_on * wide_open
+        inlet_c = min(inlet_c, max(held_w / held, wide_w / wide))
+        if door > 0.0:
+            limited_c = max(
+                (held_w + door * door_neutral_c) / (held + door), (wide_w + door * door_neutral_c) / (wide + door)
+            )
+            inlet_c = min(inlet_c, max(limited_c, (held_w - door_most_w) / held, (wide_w - door_most_w) / wide))
+
+    hall.inlet_c = inlet_c
+    hall.mass_c = hall.mass_was_c + to_mass * (inlet_c - hall.mass_was_c) / mass
+    return drive_w - stiffness * inlet_c
+
+
+@inlined
+def exchange_coolant(hall: Record, water_c: float, dt_s: float) -> float:
+    """Solve the coolant's supply temperature, and return the heat that the CDUs give the warm loop.
+
+    A CDU bypasses its exchanger rather than supply coolant near the dew point.
+    """
+    if hall.coolant_w_per_k <= 0.0:
+        return 0.0
+    mass, passing = hall.coolant_j_per_k / dt_s, 1.0 / hall.cdu_k_per_w
+    drive_w = mass * hall.coolant_was_c + hall.liquid_w + hall.pump_w
+    open_c = (drive_w + passing * water_c) / (mass + passing)
+    hall.coolant_c = max(open_c, min(hall.dew_point_c + DEW_POINT_MARGIN_K, drive_w / mass))
+    return drive_w - mass * hall.coolant_c

@@ -1,0 +1,1 @@
+"""Studies of what can fail: drills, availability, and the health of GPUs."""

@@ -1,0 +1,144 @@
+"""Availability by Monte Carlo, with an interval that stays honest when outages are few or none."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from racktwin.errors import ConfigError
+from racktwin.progress import Progress
+from racktwin.runner import SERIAL, Runner
+from racktwin.twin import meter
+from racktwin.twin.engine import codes
+from racktwin.twin.engine.initial_state import YEAR_S, blank_world, records
+from racktwin.twin.engine.reliability import monte_carlo
+from racktwin.twin.engine.state import TALLY
+from racktwin.twin.faults import Fault, plan
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.site.files import load_site
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.sizing import LOOP_NAMES, Bank, Design
+from racktwin.twin.twin import Twin
+
+MAX_YEARS = 10_000_000
+COMPARED_IT_LOAD = 0.7
+_UNRATED = dict.fromkeys(
+    [
+        *(f"power.{kind}_kw" for kind in ("ups", "pdu", "transformer", "generator")),
+        *(f"cooling.{loop}_loop.{part}_kw" for loop in LOOP_NAMES for part in ("capacity", "chiller", "tower")),
+        "halls.crah_m3_per_s",
+        "halls.cdu_kw",
+    ]
+)
+"""The designs that are compared are each sized afresh."""
+_HOW = ("{} failure", "{} common cause", "{} maintenance", "{} out of fuel")
+
+
+def downtime_interval(total_s: float, squares_s2: float, unseen_s: float) -> tuple[float, float]:
+    """Return a 95% interval for a sum of outages that arrive at random (Fay and Feuer, Stat Med 1997).
+
+    The upper end allows for one more outage of length `unseen_s`, so it is above zero even when
+    none was seen.
+    """
+    low = scipy.stats.gamma.ppf(0.025, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    total_s, squares_s2 = total_s + unseen_s, squares_s2 + unseen_s**2
+    high = scipy.stats.gamma.ppf(0.975, total_s**2 / squares_s2, scale=squares_s2 / total_s) if total_s > 0 else 0.0
+    return float(low), float(high)
+
+
+def _maintenance(design: Design) -> NDArray:
+    """Take each unit out once a year, one after another, with the spare time shared evenly between them."""
+    rates = design.site.faults.units
+    work = [
+        (name, 3600.0 * rates[codes.UNIT_KINDS[bank.kind]].maintenance_hours)
+        for bank in design.banks
+        for name in bank.unit_names
+    ]
+    work = [(name, length_s) for name, length_s in work if length_s > 0]
+    pause_s = (YEAR_S - sum(length_s for _, length_s in work)) / (len(work) + 1)
+    if pause_s <= 0:
+        raise ConfigError("The units' maintenance_hours add up to more than a year. Lower them under [faults.units].")
+    starts_s = np.cumsum([0.0, *(length_s + pause_s for _, length_s in work)]) + pause_s
+    return plan(
+        design, (Fault(name, at_s, length_s / 60.0) for (name, length_s), at_s in zip(work, starts_s, strict=False))
+    )
+
+
+def _required(design: Design, bank: Bank) -> int:
+    """Return the units that carry the nameplate load, at the ratings that the site file gives."""
+    required = math.ceil(bank.needed * bank.duty - 1e-6)
+    if required > (bank.needed if bank.kind == codes.PDU else bank.installed):
+        raise ConfigError(
+            f"{design.site.name}: the nameplate load is {bank.duty:.0%} of the rating of {bank.needed} {bank.name} "
+            "units, which even the spares cannot make good. Raise their rating, or leave it out to have them sized."
+        )
+    # Each PDU feeds a block of its own, so larger ones spare none.
+    return bank.needed if bank.kind == codes.PDU else max(required, 1)
+
+
+def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str, Any]:
+    """Return the share of time for which the site can power and cool its whole nameplate load."""
+    if not 1 <= years <= MAX_YEARS or seed < 0:
+        raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
+    design = Design(site)
+    world = blank_world(design, Inputs.build(1), record=False)
+    sites, units = world["site"].reshape(1), world["unit"]
+    units["needed"] = [_required(design, bank) for bank in design.banks for _ in range(bank.installed)]
+    sites["plant_faults"], sites["seed"] = 1, seed
+    if years * YEAR_S * units["failures_per_s"].sum() > 1e9:
+        raise ConfigError(f"At these failure rates {years:,} years hold over a billion events. Use fewer years.")
+    never = dict.fromkeys(("dark_s", "hot_s", "fuel_out_s"), math.inf)
+    dual = all(racks.dual_corded for racks in site.racks)
+    tallies = records(TALLY, [{**never, "fuel_s": 3600.0 * site.power.fuel_hours, "dual_corded": dual}])
+    monte_carlo.run_years(sites, tallies, units, world["side"], _maintenance(design), YEAR_S, years)
+
+    tally, span_s = tallies[0], years * YEAR_S
+    down_s, planned_s = tally.downtime_s.sum(), tally.downtime_s[monte_carlo.MAINTENANCE :: 4].sum()
+    unseen_s = max(tally.longest_s, units["repair_s"][units["failures_per_s"] > 0].max(initial=0.0))
+    least_s, most_s = downtime_interval(tally.downtime_s.reshape(-1, 4)[:, [0, 1, 3]].sum(), tally.squares_s2, unseen_s)
+    causes = [
+        {
+            "cause": _HOW[cause % 4].format(codes.UNIT_KINDS[cause // 4]),
+            "outages": int(tally.outages[cause]),
+            "minutes_per_year": float(tally.downtime_s[cause] / 60.0 / years),
+        }
+        for cause in np.argsort(-tally.downtime_s, kind="stable")
+        if tally.outages[cause]
+    ]
+    return {
+        "site": site.name,
+        "figures": "simulated",
+        "power": site.power.redundancy,
+        "cooling": site.cooling.redundancy,
+        "years": years,
+        "availability": float(1.0 - down_s / span_s),
+        "interval": [float(max(1.0 - (planned_s + most_s) / span_s, 0.0)), float(1.0 - (planned_s + least_s) / span_s)],
+        "downtime_minutes_per_year": float(down_s / 60.0 / years),
+        "planned_minutes_per_year": float(planned_s / 60.0 / years),
+        "outages": int(tally.outages.sum()),
+        "downtime_by_cause": causes,
+        "mains_losses": int(tally.calls),
+        "mains_losses_carried": int(tally.calls - tally.calls_failed),
+        "units": {
+            kind: count for at, kind in enumerate(codes.UNIT_KINDS) if (count := int((units["kind"] == at).sum()))
+        },
+    }
+
+
+def _with_losses(site: Site, years: int, seed: int) -> dict[str, Any]:
+    sound = load_site(site, {"faults.plant": False, "faults.servers": False})
+    hour = meter.totals(Twin(sound, Inputs.build(1, it_load=COMPARED_IT_LOAD)).step(3600.0))
+    losses = {"power_loss_kw": hour["power_loss_kwh"], "pue": hour["facility_kwh"] / hour["it_kwh"]}
+    return availability(site, years, seed=seed) | losses
+
+
+def compare_redundancy(
+    site: Site, years: int = 100_000, *, seed: int = 0, runner: Runner = SERIAL, progress: Progress | None = None
+) -> dict[str, Any]:
+    """Return `availability` with the site's power loss, and under `compared` the same for all N, N+1 and 2N."""
+    levels = ("N", "N+1", "2N")
+    variants = [load_site(site, {"power.redundancy": n, "cooling.redundancy": n, **_UNRATED}) for n in levels]
+    own, *others = runner.all(_with_losses, [(one, years, seed) for one in (site, *variants)], progress)
+    return own | {"compared": [{"redundancy": n, **other} for n, other in zip(levels, others, strict=True)]}

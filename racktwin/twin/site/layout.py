@@ -1,0 +1,128 @@
+"""Where each server stands: its rack, hall, pod and PDU block."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.twin.physics.electrical import CONTINUOUS_SHARE, three_phase_w
+from racktwin.twin.site.catalogue import Accelerator, Server
+from racktwin.twin.site.schema import Racks, Site
+
+RACKS_PER_ROW = 16
+
+
+@dataclass(frozen=True)
+class RackGroup:
+    """A site file's rack group with its hardware looked up. Its servers are numbered from `first`."""
+
+    spec: Racks
+    server: Server
+    gpu: Accelerator
+    hall: int
+    pool: int
+    first: int
+
+    @property
+    def racks(self) -> int:
+        return -(-self.spec.servers // self.spec.per_rack)
+
+    @property
+    def rack_w(self) -> float:
+        """Return the nameplate power of its fullest rack."""
+        return min(self.spec.per_rack, self.spec.servers) * self.server.nameplate_kw * 1000.0
+
+    @property
+    def nameplate_w(self) -> float:
+        return self.spec.servers * self.server.nameplate_kw * 1000.0
+
+    @property
+    def breaker_w(self) -> float:
+        if self.spec.feed_amps is None:
+            return self.rack_w / CONTINUOUS_SHARE
+        return three_phase_w(self.spec.feed_volts, self.spec.feed_amps)
+
+
+class Layout:
+    """Servers in the engine's order: by type, then as the site file lists them."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        types = list(dict.fromkeys(racks.server for racks in site.racks))
+        halls = [hall.name for hall in site.halls]
+        self.groups: list[RackGroup] = []
+        self.servers = 0
+        for racks in sorted(site.racks, key=lambda racks: types.index(racks.server)):
+            server = site.find("servers", racks.server)
+            gpu = site.find("accelerators", server.accelerator)
+            hall = halls.index(racks.hall or halls[0])
+            self.groups.append(RackGroup(racks, server, gpu, hall, types.index(racks.server), self.servers))
+            self.servers += racks.servers
+        self.pools = [[group for group in self.groups if group.pool == p] for p in range(len(types))]
+
+        self.group_of = np.repeat(np.arange(len(self.groups)), [group.spec.servers for group in self.groups])
+        first_rack = np.cumsum([0, *(group.racks for group in self.groups)])
+        place = np.arange(self.servers) - self.per_server([group.first for group in self.groups])
+        per_rack = self.per_server([group.spec.per_rack for group in self.groups])
+        self.racks = int(first_rack[-1])
+        self.rack_of = first_rack[self.group_of] + place // per_rack
+        self.pod_of = self.rack_of // (site.network.racks_per_pod or self.racks)
+        self.hall_of = self.per_server([group.hall for group in self.groups])
+        self.gpus_of = self.per_server([group.server.gpus for group in self.groups])
+        self.nameplate_w_of = self.per_server([group.server.nameplate_kw * 1000.0 for group in self.groups])
+        self._height = (place % per_rack + 0.5) / per_rack
+
+    def per_server(self, by_group: list[int] | list[float]) -> NDArray:
+        """Spread one value for each rack group over its servers."""
+        return np.asarray(by_group)[self.group_of]
+
+    @property
+    def gpus(self) -> int:
+        return int(self.gpus_of.sum())
+
+    def speed(self, group: RackGroup) -> float:
+        """Return a group's speed relative to the first, for which job durations are taken to be given."""
+        return group.gpu.tflops / self.groups[0].gpu.tflops
+
+    @property
+    def capacity_gpus(self) -> float:
+        """Return the site's capacity in GPUs of the first type."""
+        return sum(group.spec.servers * group.server.gpus * self.speed(group) for group in self.groups)
+
+    @cached_property
+    def shared_w_of(self) -> NDArray[np.float64]:
+        """Return each server's part of the network and storage load."""
+        network = self.site.network
+        return self.gpus_of * (network.w_per_gpu + network.storage_kw * 1000.0 / self.gpus)
+
+    @property
+    def design_it_w(self) -> float:
+        return float((self.nameplate_w_of + self.shared_w_of).sum())
+
+    @cached_property
+    def block_of(self) -> NDArray[np.int64]:
+        """Return each server's PDU block: runs of whole racks with about equal nameplate power."""
+        rack_w = np.bincount(self.rack_of, self.nameplate_w_of)
+        middle = (np.cumsum(rack_w) - 0.5 * rack_w) / rack_w.sum()
+        return (middle * self.site.power.units).astype(np.int64)[self.rack_of]
+
+    @cached_property
+    def warmth_of(self) -> NDArray[np.float64]:
+        """Return each inlet's excess over its hall's mean, as a share of the rise from recirculation.
+
+        Exhaust comes back over the tops of racks and round the ends of rows; the shape is an assumption.
+        """
+        warmth = np.zeros(self.servers)
+        for hall in range(len(self.site.halls)):
+            here = self.hall_of == hall
+            along = (np.unique(self.rack_of[here], return_inverse=True)[1] % RACKS_PER_ROW + 0.5) / RACKS_PER_ROW
+            shape = 0.8 * self._height[here] + 0.8 * (2.0 * along - 1.0) ** 2
+            warmth[here] = shape - shape.mean()
+        return warmth
+
+    def runs(self) -> list[tuple[int, int]]:
+        """Return the ranges of servers that share both a rack group and a PDU block."""
+        cuts = np.flatnonzero((np.diff(self.group_of) != 0) | (np.diff(self.block_of) != 0)) + 1
+        return list(pairwise([0, *cuts.tolist(), self.servers]))

@@ -1,0 +1,398 @@
+"""The site file's schema. A figure without a source in its description is a typical value, not a measured one."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from racktwin.config import Strict
+from racktwin.errors import suggest
+from racktwin.twin.site.catalogue import Catalogue, Loss, NonNegative, Positive, Range, Share
+from racktwin.twin.site.fault_schema import Faults
+
+FORMAT = 1
+MAX_SERVERS = 200_000
+
+Redundancy = Literal["N", "N+1", "N+2", "2N"]
+Units = Annotated[int, Field(ge=1, le=60)]
+Effectiveness = Annotated[float, Field(ge=0.2, le=0.95)]
+Kelvin = Annotated[float, Field(ge=0.5, le=30)]
+Outdoors = Annotated[float, Field(ge=-40, le=60)]
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class Hall(Strict):
+    """A room of racks with its own air, CRAHs and CDUs."""
+
+    name: Name
+    """What rack groups call it."""
+    containment: Literal["contained", "open"] = "contained"
+    """Sets `recirculation`: 0.04 or 0.2."""
+    recirculation: Annotated[float, Field(ge=0, le=0.6)] | None = None
+    """Share of inlet air that is exhaust."""
+    dew_point_c: Annotated[float, Field(ge=-20, le=28)] = 12
+    """Coolant and rear-door water stay 2 K above this."""
+    air_m3: Positive | None = None
+    """Air volume; by default 3 m³ for each nameplate kW."""
+    crah_m3_per_s: Positive | None = None
+    """Air flow of the N CRAHs together; by default what the racks draw at full fan speed."""
+    cdu_kw: Positive | None = None
+    """Rated heat of the N CDUs together; by default the nameplate heat that goes to liquid."""
+
+
+class Racks(Strict):
+    """A group of alike racks."""
+
+    name: Name = "racks"
+    """Shown in reports."""
+    hall: str | None = None
+    """By default the first."""
+    server: str
+    """Name in the catalogue."""
+    servers: Annotated[int, Field(ge=1, le=MAX_SERVERS)]
+    """Servers in the group; the last rack may be part-filled."""
+    per_rack: Annotated[int, Field(ge=1, le=100)]
+    """Servers in a rack."""
+    cooling: Literal["air", "liquid"] = "air"
+    """Heat sinks, or cold plates."""
+    liquid_share: Annotated[float, Field(ge=0.3, le=0.98)] | None = None
+    """Share of the heat that cold plates take; by default 0.87, as HPE gives for an NVL72."""
+    rear_door: bool = False
+    """Chilled-water doors cool the exhaust."""
+    feed_volts: Positive = 415
+    """Three-phase voltage of each rack feed."""
+    feed_amps: Positive | None = None
+    """Its breaker; by default the least that keeps the nameplate at 80%."""
+    dual_corded: bool = True
+    """In a 2N site, either side can carry the rack. Otherwise PDU blocks take the sides in turn."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.cooling == "air" and self.liquid_share is not None:
+            raise ValueError('liquid_share needs cooling = "liquid".')
+        return self
+
+    @property
+    def to_liquid(self) -> float:
+        """Return the share of heat that goes to cold plates."""
+        return 0.0 if self.cooling == "air" else self.liquid_share or 0.87
+
+
+class Network(Strict):
+    """Network and storage: constant IT load, cooled by air."""
+
+    w_per_gpu: NonNegative = 40
+    """Switches and optics."""
+    storage_kw: NonNegative = 0
+    """Storage servers."""
+    storage_gb_per_s: Positive = 200
+    """Bandwidth for writing a checkpoint."""
+    racks_per_pod: Annotated[int, Field(ge=1)] | None = None
+    """By default the site is one pod."""
+    oversubscription: Annotated[float, Field(ge=1, le=100)] = 1
+    """Of the links between pods."""
+    cross_pod_share: Share = 0.02
+    """Share of a spanning job's time spent on those links at full bandwidth."""
+
+
+class Setpoints(Strict):
+    """Design values of the controls."""
+
+    supply_air_c: Annotated[float, Field(ge=10, le=40)] = 20
+    """Air leaving the CRAHs."""
+    chilled_water_c: Annotated[float, Field(ge=4, le=35)] = 10
+    """The cold loop's supply."""
+    liquid_supply_c: Annotated[float, Field(ge=10, le=50)] = 27
+    """The warm loop's supply to the CDUs."""
+    air_flow: Annotated[float, Field(ge=0.5, le=2)] = 1.1
+    """CRAH air over the air that racks draw."""
+    chilled_flow: Annotated[float, Field(ge=0.2, le=1)] = 1
+    """The cold loop's flow, as a share of design."""
+    liquid_flow: Annotated[float, Field(ge=0.2, le=1)] = 1
+    """Flow of the warm loop and of the coolant, likewise."""
+    tower_effort: Annotated[float, Field(ge=0.2, le=1)] = 1
+    """Highest speed to which tower fans may modulate."""
+
+
+class Reuse(Strict):
+    """A customer for a loop's heat."""
+
+    demand_kw: Positive
+    """Heat wanted in cold weather."""
+    full_below_c: Outdoors = -5
+    """Outdoor temperature of full demand."""
+    none_above_c: Outdoors = 16
+    """Outdoor temperature at which demand ends."""
+    return_c: Annotated[float, Field(ge=0, le=90)] = 30
+    """Without a heat pump, only heat above this is of use."""
+    heat_pump_to_c: Annotated[float, Field(ge=35, le=120)] | None = None
+    """A heat pump lifts the heat to this; its electricity counts as `other`."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.none_above_c <= self.full_below_c:
+            raise ValueError("none_above_c must lie above full_below_c.")
+        return self
+
+
+class Loop(Strict):
+    """A facility water loop and its plant."""
+
+    capacity_kw: Positive | None = None
+    """Heat that the N units are sized for; by default the nameplate heat that reaches the loop."""
+    chiller: str = "water-cooled"
+    """Name in the catalogue, or "none"."""
+    chiller_kw: Positive | None = None
+    """Reference capacity of one chiller; by default what meets `capacity_kw` on the design day."""
+    rejection: Literal["tower", "dry-cooler", "adiabatic"] = "tower"
+    """What cools the condensers and the economiser."""
+    economiser: bool = True
+    """An exchanger lets that water cool the loop directly."""
+    rise_k: Kelvin | None = None
+    """Return over supply at design heat: 7 cold, 10 warm."""
+    litres_per_kw: Annotated[float, Field(ge=1, le=1000)] = 6
+    """Water in pipes and tanks."""
+    pump_kpa: NonNegative = 170
+    """Head of the loop's pumps."""
+    tower_pump_kpa: NonNegative = 200
+    """Head of the tower pumps, which are staged with the load."""
+    economiser_kpa: NonNegative = 50
+    """Further head while the economiser runs."""
+    tower_kw: Positive | None = None
+    """Design heat of the N towers or coolers; by default the loop's plus its compressors'."""
+    approach_k: Kelvin | None = None
+    """At design heat: 3.9 over the wet bulb for a tower (EnergyPlus), 7 over the air for a dry cooler."""
+    range_k: Kelvin = 5.6
+    """Drop of the water through the tower (EnergyPlus)."""
+    approach_widens: bool = True
+    """A tower's approach grows in cold air."""
+    fan_share: Annotated[float, Field(ge=0, le=0.1)] | None = None
+    """Fan power over design heat: 0.015 for a tower, 0.025 for a dry cooler."""
+    cycles: Annotated[float, Field(ge=1.5, le=20)] = 4
+    """Cycles of concentration of tower water."""
+    exchanger_approach_k: Annotated[float, Field(ge=0, le=10)] = 1.5
+    """Of the economiser, at design heat."""
+    condenser_approach_k: Annotated[float, Field(ge=0, le=20)] = 4
+    """With chillers alone, tower fans aim this far above the wet bulb."""
+    condenser_min_c: Annotated[float, Field(ge=0, le=32)] = 18
+    """But never below this."""
+    reuse: Reuse | None = None
+    """A customer for the heat."""
+
+    @model_validator(mode="after")
+    def _can_cool(self) -> Self:
+        if self.chiller == "none" and not self.economiser:
+            raise ValueError("with no chiller and no economiser nothing cools this loop. Enable one of them.")
+        return self
+
+
+class Cooling(Strict):
+    """The cooling plant."""
+
+    redundancy: Redundancy = "N+1"
+    """Of chillers, towers, pumps, CRAHs and CDUs. Spare fans and exchangers run, and share the load."""
+    units: Units = 2
+    """The N of each loop. Halls get more CRAHs and CDUs where 200 kW and 600 kW each would not do."""
+    design_dry_bulb_c: Outdoors = 40
+    """The design day."""
+    design_wet_bulb_c: Outdoors = 28
+    """The design day."""
+    crah_effectiveness: Effectiveness = 0.75
+    """Of the coils at design flows."""
+    crah_pa: NonNegative = 600
+    """Fan pressure at full speed."""
+    door_effectiveness: Effectiveness = 0.7
+    """Of rear doors."""
+    cdu_effectiveness: Effectiveness = 0.8
+    """Of the CDUs' exchangers at design flows."""
+    cdu_pump_share: Annotated[float, Field(ge=0, le=0.1)] = 0.015
+    """Pump power over rated heat (Vertiv: 9 kW for 600 kW)."""
+    coolant_litres_per_kw: Annotated[float, Field(ge=0.5, le=20)] = 2
+    """Coolant between CDUs and cold plates."""
+    chiller_restart_minutes: NonNegative = 5
+    """After power returns; older chillers need 10 to 15 (Schneider white paper 179)."""
+    inlet_limit_c: Annotated[float, Field(ge=20, le=45)] = 32
+    """A warmer rack inlet counts as overheating (ASHRAE class A1)."""
+    inlet_trip_c: Annotated[float, Field(ge=35, le=70)] = 45
+    """Servers shut down at this inlet."""
+    cold_loop: Loop = Loop()
+    """Chilled water for CRAHs and rear doors."""
+    warm_loop: Loop = Loop()
+    """Facility water for the CDUs; built only where there are liquid racks."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.design_wet_bulb_c > self.design_dry_bulb_c:
+            raise ValueError("design_wet_bulb_c cannot lie above design_dry_bulb_c.")
+        return self
+
+
+class Power(Strict):
+    """The power chain. A loss is a, b, c in: loss over rating = a + b x + c x², at load share x."""
+
+    redundancy: Redundancy = "N+1"
+    """2N is two whole sides, each with a utility feed of its own."""
+    units: Units = 2
+    """The N of transformers, switches, generators, UPS modules and PDUs."""
+    ups: str = "double-conversion"
+    """Name in the catalogue."""
+    ups_kw: Positive | None = None
+    """Rating of one module; by default N of them carry the nameplate load."""
+    pdu_kw: Positive | None = None
+    """Rating of one PDU; by default it carries its block of racks."""
+    transformer_kw: Positive | None = None
+    """Rating of one transformer or switch; by default N carry the site on the design day."""
+    generator_kw: Positive | None = None
+    """Rating of one generator, likewise."""
+    transformer_loss: Loss = [0.002, 0.0, 0.008]
+    """Medium-voltage transformers."""
+    switch_loss: Loss = [0.0, 0.0, 0.005]
+    """Switchgear (Schneider white paper 113)."""
+    pdu_loss: Loss = [0.0005, 0.0, 0.003]
+    """PDUs without transformers; old ones with them have 0.015, 0, 0.015."""
+    wiring_loss: Annotated[float, Field(ge=0, le=0.1)] = 0.01
+    """The c of rack feeds (Schneider white paper 113)."""
+    lighting_share: Annotated[float, Field(ge=0, le=0.5)] = 0.005
+    """Lights and offices over nameplate IT power."""
+    on_ups: list[Literal["rack-pumps", "crah-fans", "loop-pumps"]] = ["rack-pumps"]
+    """Cooling that rides through an outage."""
+    battery_minutes: Positive = 5
+    """At the modules' full load."""
+    peukert: Annotated[float, Field(ge=1, le=1.6)] = 1.2
+    """Runtime goes with load to the minus this; about 1.05 for lithium."""
+    bypass: bool = False
+    """With no UPS module left, racks run on raw mains rather than stop."""
+    generators: bool = True
+    """The site has generators."""
+    generator_start_s: NonNegative = 15
+    """From loss of mains to carrying load."""
+    generator_step_share: Share = 0.5
+    """Largest load step that running generators accept, over their rating; the swing drill holds them to it."""
+    generator_heater_share: Annotated[float, Field(ge=0, le=0.05)] = 0.003
+    """Standby heaters over rating (Schneider white paper 113)."""
+    fuel_hours: Positive = 48
+    """Tank size, at the N generators' full load."""
+    emergency_cap: Annotated[float, Field(gt=0, le=1)] = 1
+    """GPU cap, as a share of TDP, while the whole site is on battery."""
+    trip_reset_minutes: Positive = 30
+    """A unit that tripped on overload comes back after this."""
+
+
+class Scheduler(Strict):
+    """The batch scheduler and power management."""
+
+    queue: Literal["backfill", "fifo"] = "backfill"
+    """EASY backfill on requested times, or strict order."""
+    backfill_depth: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Jobs behind the head that backfill looks at."""
+    placement: Literal["packed", "spread", "coolest"] = "packed"
+    """Fullest server first, emptiest first, or the one with the coolest GPUs."""
+    gpu_cap_w: Positive | None = None
+    """Power cap of the first rack group's GPUs; other types get the same share of their TDP."""
+    sleep_after_minutes: NonNegative | None = None
+    """Idle servers sleep after this; by default never."""
+    spare_servers: Annotated[int, Field(ge=0)] = 0
+    """Idle servers kept awake all the same."""
+
+
+class Workload(Strict):
+    """The synthetic work that runs when no jobs are given."""
+
+    load: Annotated[float, Field(gt=0, le=5)] = 0.7
+    """Offered GPU-hours over capacity, inference included."""
+    inference_share: Share = 0.15
+    """Share of that which is inference."""
+    training_gpus: Annotated[int, Field(ge=1, le=2_000_000)] | None = None
+    """Run one endless pre-training job of this size instead."""
+    it_load: Share | None = None
+    """Or hold every GPU at this share of its range."""
+    held_gpus: Annotated[int, Field(ge=1)] | None = None
+    """The GPUs that this load occupies, and that a cloud would bill. By default that share of all."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.training_gpus and self.it_load is not None:
+            raise ValueError("give training_gpus or it_load, not both.")
+        return self
+
+
+class Line(Strict):
+    """A broken line in one input."""
+
+    at: Annotated[list[float], Field(min_length=2)]
+    """Values of the input, rising."""
+    add: list[float]
+    """What is added at each."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if len(self.at) != len(self.add) or self.at != sorted(self.at):
+            raise ValueError("at must rise, and add must be as long.")
+        return self
+
+
+class Calibration(Strict):
+    """Written by `racktwin calibrate`: how far this site file can be trusted, and where."""
+
+    telemetry: str
+    """What it was fitted to."""
+    start: str
+    """From when."""
+    end: str
+    """Until when."""
+    errors: dict[str, dict[str, float]] = {}
+    """By channel, on later data than was fitted: `mae`, `cv_rmse`, `bias`, and the `half_width` of a 90% interval."""
+    seen: dict[str, Range] = {}
+    """The lowest and highest value of each control and condition in that data."""
+    residuals: dict[str, dict[str, Line]] = {}
+    """By channel and input, what a replay adds to the physics. It was learned, and nothing else uses it."""
+
+
+class Site(Catalogue):
+    """A data center."""
+
+    format: int = FORMAT
+    """Version of this file's format."""
+    name: Name = "site"
+    """Shown in reports."""
+    description: str = ""
+    """Shown in reports."""
+    halls: Annotated[list[Hall], Field(min_length=1, max_length=100)] = [Hall(name="main")]
+    racks: Annotated[list[Racks], Field(min_length=1, max_length=1000)]
+    network: Network = Network()
+    setpoints: Setpoints = Setpoints()
+    cooling: Cooling = Cooling()
+    power: Power = Power()
+    scheduler: Scheduler = Scheduler()
+    workload: Workload = Workload()
+    faults: Faults = Faults()
+    calibration: Calibration | None = None
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        halls = [hall.name for hall in self.halls]
+        if len(set(halls)) < len(halls):
+            raise ValueError("two halls have the same name.")
+        for racks in self.racks:
+            if racks.hall is not None and racks.hall not in halls:
+                raise ValueError(
+                    f"racks {racks.name!r} name no known hall: {racks.hall!r}. {suggest(racks.hall, halls)}"
+                )
+            server = self.find("servers", racks.server)
+            self.find("accelerators", server.accelerator)
+            if server.needs_liquid and racks.cooling == "air":
+                raise ValueError(f'racks {racks.name!r}: {racks.server} needs cooling = "liquid".')
+        for empty in set(halls) - {racks.hall or halls[0] for racks in self.racks}:
+            raise ValueError(f"hall {empty!r} has no racks. Give it some, or remove it.")
+        if sum(racks.servers for racks in self.racks) > MAX_SERVERS:
+            raise ValueError(f"a site holds at most {MAX_SERVERS:,} servers.")
+        for loop in (self.cooling.cold_loop, self.cooling.warm_loop):
+            if loop.chiller != "none":
+                self.find("chillers", loop.chiller)
+        self.find("ups", self.power.ups)
+        first = self.find("accelerators", self.find("servers", self.racks[0].server).accelerator)
+        cap_w = self.scheduler.gpu_cap_w
+        if cap_w is not None and not first.min_cap_w <= cap_w <= first.tdp_w:
+            raise ValueError(
+                f"scheduler.gpu_cap_w must lie from {first.min_cap_w:g} to {first.tdp_w:g} W, not {cap_w:g}."
+            )
+        return self
