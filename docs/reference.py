@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from racktwin.telemetry.scenario_file import ScenarioFile
+from racktwin.telemetry.scenarios.schema import ScenarioFile
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry.failures import FailureModel
-from racktwin.telemetry.failures.emitting import STEP_S
 from racktwin.telemetry.failures.features import Watch
 from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.signals import by_reading, inputs_of
+from racktwin.telemetry.failures.synthetic import STEP_S
 from racktwin.twin.engine import codes
 from racktwin.twin.reliability.health.maintenance import Crew
 

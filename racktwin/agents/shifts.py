@@ -10,8 +10,8 @@ from racktwin.envs.episodes import Period
 from racktwin.envs.making import changed
 from racktwin.envs.task import Task
 from racktwin.telemetry import Scenario
-from racktwin.telemetry.outlook import SERIES
-from racktwin.telemetry.sources import Source
+from racktwin.telemetry.forecasting.rolling import SERIES
+from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin import Fault, Inputs, Twin, meter
 from racktwin.twin.engine.codes import CHILLER
 from racktwin.twin.inputs import DAY_S

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from racktwin.agents.advice.jobs import NotFoundError, Time, iso
 from racktwin.agents.advice.view import View
 from racktwin.api.service import Service
-from racktwin.telemetry.outlook import AHEAD_H
+from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
 _CARBON, _LONGEST_H = "carbon_g_per_kwh", 24 * 31
 

@@ -10,7 +10,7 @@ from racktwin.agents.advice.occupancy import FOREVER_S, Held, from_squeue
 from racktwin.api.service import Service
 from racktwin.errors import ConfigError, suggest
 from racktwin.studies import live_sites
-from racktwin.telemetry.outlook import AHEAD_H
+from racktwin.telemetry.forecasting.rolling import AHEAD_H
 from racktwin.twin.site.schema import Setpoints
 
 

@@ -197,7 +197,7 @@ def simulate(
     """Write simulated GPU telemetry with failures, in DCGM's names."""
     from racktwin.studies.outputs import check_table_path, save_table
     from racktwin.telemetry import load_scenario
-    from racktwin.telemetry.failures.emitting import emit, in_dcgm_names
+    from racktwin.telemetry.failures.synthetic import emit, in_dcgm_names
 
     check_table_path(out)
     built, period = load_scenario(source, seed=seed, default_days=28, **inputs.keywords()).choose(site).only()

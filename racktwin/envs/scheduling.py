@@ -12,7 +12,7 @@ from racktwin.envs.task import Scale, SiteTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
-from racktwin.telemetry.outlook import outlook
+from racktwin.telemetry.forecasting.rolling import outlook
 from racktwin.twin import Inputs, Site, Twin
 from racktwin.twin.engine.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
 from racktwin.twin.engine.initial_state import design_controls

@@ -14,7 +14,7 @@ from racktwin.report.run import add_runs
 from racktwin.studies.outputs import save
 from racktwin.studies.predicting import ranked
 from racktwin.telemetry import load_scenario
-from racktwin.telemetry.failures.emitting import emit, shipped_model
+from racktwin.telemetry.failures.synthetic import emit, shipped_model
 from racktwin.twin import simulate
 
 DESIGNS = ("air-12kw", "hybrid-40kw", "liquid-100kw")

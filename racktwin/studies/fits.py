@@ -10,7 +10,7 @@ from racktwin.report.telemetry import calibration_report, replay_report
 from racktwin.storage import check_writable, staged
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Reading, calibrate, read_telemetry, replay
-from racktwin.telemetry.settling import site_of
+from racktwin.telemetry.scenarios.resolve import site_of
 from racktwin.twin import Site
 from racktwin.twin.site.files import site_text
 

@@ -13,7 +13,7 @@ import pandas as pd
 from racktwin.agents.advice import Advisor
 from racktwin.errors import RacktwinError
 from racktwin.telemetry.failures import FailureModel, Fleet, anomalies, load_model
-from racktwin.telemetry.failures.emitting import emit, shipped_model
+from racktwin.telemetry.failures.synthetic import emit, shipped_model
 from racktwin.telemetry.live.feeds import LiveSite, moment
 from racktwin.twin import Inputs
 

@@ -14,10 +14,10 @@ from racktwin.agents.rules import RULES
 from racktwin.envs import CoolingTask
 from racktwin.envs.fleet.placer import TYPICAL_DEMAND
 from racktwin.errors import ConfigError, RacktwinError
-from racktwin.telemetry.fitting import predicting
-from racktwin.telemetry.fitting.evidence import Evidence
+from racktwin.telemetry.calibration import predictions
+from racktwin.telemetry.calibration.observations import Evidence
 from racktwin.telemetry.live.feeds import LiveSite, moment
-from racktwin.telemetry.reading import Reading
+from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
 from racktwin.twin.engine.codes import WHOLE
 from racktwin.twin.site.layout import Layout
@@ -46,7 +46,7 @@ def _measured_load(live: LiveSite, now_s: float) -> float | None:
     recent = frame[frame["time"] >= frame["time"].iloc[-1] - pd.Timedelta(hours=3)]
     try:
         evidence = Evidence.of(Reading(feed.reading.path, "telemetry", "live", recent))
-        return float(np.clip(predicting.it_load(live.site, evidence)[-1], 0.0, 1.0))
+        return float(np.clip(predictions.it_load(live.site, evidence)[-1], 0.0, 1.0))
     except RacktwinError:
         return None
 

@@ -14,10 +14,10 @@ from racktwin.agents.scores import interval
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures import FailureModel, Fleet, train_model
-from racktwin.telemetry.failures.emitting import STEP_S, emit, failing_twin
 from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.rules import counter_rules
 from racktwin.telemetry.failures.scoring import Scored
+from racktwin.telemetry.failures.synthetic import STEP_S, emit, failing_twin
 from racktwin.twin import Inputs, Site, load_site, meter
 from racktwin.twin.engine.state import METER
 from racktwin.twin.reliability.health.maintenance import Crew

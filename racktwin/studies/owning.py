@@ -9,7 +9,7 @@ from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 from racktwin.studies.runs import run_scenario
 from racktwin.telemetry import load_scenario
-from racktwin.telemetry.settling import site_of
+from racktwin.telemetry.scenarios.resolve import site_of
 from racktwin.twin import Run, Site, availability, load_site, simulate
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share

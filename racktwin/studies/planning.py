@@ -11,7 +11,7 @@ from racktwin.errors import ConfigError
 from racktwin.progress import Progress
 from racktwin.storage import write_new
 from racktwin.telemetry import load_scenario
-from racktwin.telemetry.requests import read_requests
+from racktwin.telemetry.readers.llm_requests import read_requests
 from racktwin.twin import Inputs, Site, check, load_site, simulate
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.inference import Serving, size_serving

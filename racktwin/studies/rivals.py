@@ -14,8 +14,8 @@ from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
 from racktwin.telemetry import Scenario
-from racktwin.telemetry.outlook import SERIES
-from racktwin.telemetry.synthetic import REGIONS
+from racktwin.telemetry.forecasting.rolling import SERIES
+from racktwin.telemetry.scenarios.synthetic import REGIONS
 from racktwin.twin import Inputs
 
 

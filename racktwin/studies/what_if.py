@@ -6,7 +6,7 @@ import pandas as pd
 
 from racktwin.agents.evaluation import Evaluation
 from racktwin.telemetry import replay
-from racktwin.telemetry.fitting.replaying import unseen_conditions
+from racktwin.telemetry.calibration.replay import unseen_conditions
 from racktwin.twin import Inputs, Run, Site, simulate
 
 _CHANNELS = ("facility_kw", "cooling_kw", "chiller_kw")

@@ -3,13 +3,13 @@
 `racktwin.telemetry.influx` talks to InfluxDB.
 """
 
-from racktwin.telemetry.detect import read
-from racktwin.telemetry.fitting.calibration import Calibrated, calibrate
-from racktwin.telemetry.fitting.replaying import Replay, replay
-from racktwin.telemetry.forecast import Forecaster, fit_forecaster
-from racktwin.telemetry.opening import read_telemetry
-from racktwin.telemetry.reading import Reading
-from racktwin.telemetry.scenario import Scenario, load_scenario
+from racktwin.telemetry.calibration.fit import Calibrated, calibrate
+from racktwin.telemetry.calibration.replay import Replay, replay
+from racktwin.telemetry.forecasting.day_ahead import Forecaster, fit_forecaster
+from racktwin.telemetry.loader import read_telemetry
+from racktwin.telemetry.readers.detect import read
+from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.scenarios.loader import Scenario, load_scenario
 
 __all__ = [
     "Calibrated",

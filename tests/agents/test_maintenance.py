@@ -8,7 +8,7 @@ from racktwin.agents.maintenance import Foresight
 from racktwin.studies.maintaining import maintained
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures import read_fleet
-from racktwin.telemetry.failures.emitting import emit, failing_twin, in_dcgm_names
+from racktwin.telemetry.failures.synthetic import emit, failing_twin, in_dcgm_names
 from racktwin.twin import Inputs, meter
 from racktwin.twin.reliability.health.maintenance import Crew
 from tests.helpers import job_table, preset, small_site

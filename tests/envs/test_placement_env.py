@@ -8,7 +8,7 @@ from racktwin.envs import load_task
 from racktwin.envs.making import episodes_for
 from racktwin.errors import InputError
 from racktwin.telemetry import Scenario, load_scenario
-from racktwin.telemetry.scenario_file import Links
+from racktwin.telemetry.scenarios.schema import Links
 from racktwin.twin import Inputs, meter
 from tests.helpers import job_table, small_site
 

@@ -5,7 +5,7 @@ import pytest
 from racktwin.errors import ConfigError, InputError
 from racktwin.studies import cost_of_ownership, plan_inference, plan_training
 from racktwin.telemetry import load_scenario
-from racktwin.telemetry.requests import read_requests
+from racktwin.telemetry.readers.llm_requests import read_requests
 from racktwin.twin import check, simulate
 from racktwin.twin.planning.building import Building, switches
 from racktwin.twin.planning.inference import Replica, Serving

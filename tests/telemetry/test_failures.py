@@ -10,9 +10,9 @@ from sklearn.metrics import average_precision_score
 from racktwin.errors import ConfigError, InputError
 from racktwin.telemetry import failures
 from racktwin.telemetry.failures import Fleet, anomalies, evaluate_model, evaluate_training, load_model, read_fleet
+from racktwin.telemetry.failures.classifier import Aim, fit
 from racktwin.telemetry.failures.features import columns
 from racktwin.telemetry.failures.leaks import find_leaks
-from racktwin.telemetry.failures.learning import Aim, fit
 from racktwin.telemetry.failures.scoring import Scored
 
 DAY, WEEK = 86_400.0, 7 * 86_400.0

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import InputError
-from racktwin.telemetry import fit_forecaster, read, synthetic
+from racktwin.telemetry import fit_forecaster, read
+from racktwin.telemetry.scenarios import synthetic
 
 START = pd.Timestamp("2022-01-01", tz="UTC")
 WEATHER = synthetic.weather(START, START).set_index("time")["dry_bulb_c"]

@@ -13,7 +13,7 @@ import pytest
 from racktwin.errors import InputError
 from racktwin.telemetry import read, read_telemetry
 from racktwin.telemetry.influx import Server, pull, push
-from racktwin.telemetry.influx import server as server_module
+from racktwin.telemetry.influx import client as server_module
 from tests import influxd
 from tests.commands import forked
 from tests.influxd import PASSWORD, TOKEN

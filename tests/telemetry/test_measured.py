@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from racktwin.errors import InputError
 from racktwin.telemetry import read, read_telemetry
-from racktwin.telemetry.influx.pushing import lines
+from racktwin.telemetry.influx.writer import lines
 from tests.helpers import ROOT
 
 T = ["2024-05-01T00:00:00Z", "2024-05-01T00:01:00Z"]

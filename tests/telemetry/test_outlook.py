@@ -7,8 +7,8 @@ from sklearn.linear_model import Ridge
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry import fit_forecaster, load_scenario
-from racktwin.telemetry.forecast import RIDGE_PENALTY
-from racktwin.telemetry.outlook import _MovingRidge, outlook
+from racktwin.telemetry.forecasting.day_ahead import RIDGE_PENALTY
+from racktwin.telemetry.forecasting.rolling import _MovingRidge, outlook
 from racktwin.twin import Inputs
 
 CARBON = "carbon_g_per_kwh"

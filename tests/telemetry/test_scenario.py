@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import ConfigError, InputError
-from racktwin.telemetry import load_scenario, synthetic
+from racktwin.telemetry import load_scenario
+from racktwin.telemetry.scenarios import synthetic
 from racktwin.twin import simulate
 from tests.helpers import ROOT
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import InputError
-from racktwin.telemetry import read, tables
+from racktwin.telemetry import read
+from racktwin.telemetry.readers.parsing import tables
 
 PLAIN = "Time,Price (EUR/MWh)\n2023-03-13 00:00,1234.5\n2023-03-13 01:00,-5.25\n2023-03-13 02:00,80\n"
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from racktwin.agents.advice.jobs import MAX_GPUS
 from racktwin.errors import InputError
-from racktwin.telemetry.slurm import count_gpus, plain_number
+from racktwin.telemetry.readers.sacct import count_gpus, plain_number
 
 COMMENT = "racktwin:"
 FOREVER_S = 1e11

@@ -13,7 +13,7 @@ from racktwin.agents.advice.scoring import Terms, caused, two_best
 from racktwin.agents.advice.steering import Prices
 from racktwin.agents.advice.view import NEEDS, Run, View, best_cap
 from racktwin.errors import ConfigError, suggest
-from racktwin.telemetry.scenario_file import ScenarioFile
+from racktwin.telemetry.scenarios.schema import ScenarioFile
 
 _RUNNERS_UP = 3
 _WAIT_SHARE = 1e-4

@@ -16,7 +16,7 @@ from racktwin.envs.fleet import placer
 from racktwin.envs.placement import PlacementTask
 from racktwin.errors import ConfigError
 from racktwin.storage import RESULTS_FORMAT, check_format
-from racktwin.telemetry.outlook import AHEAD_H
+from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
 _BLOCKS = np.searchsorted(placer.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
 

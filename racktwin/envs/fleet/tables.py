@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.telemetry import Scenario
-from racktwin.telemetry.outlook import outlook
+from racktwin.telemetry.forecasting.rolling import outlook
 from racktwin.twin import Inputs
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.state import record

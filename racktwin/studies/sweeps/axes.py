@@ -10,7 +10,7 @@ from typing import Any
 from racktwin.config import parse_setting, read_toml
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format
-from racktwin.telemetry.opening import is_url
+from racktwin.telemetry.loader import is_url
 from racktwin.twin import PRESETS
 
 FORMAT = 1

@@ -13,12 +13,12 @@ from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.studies.owning import on_premises
 from racktwin.studies.runs import combined, run_scenario
 from racktwin.studies.sweeps.axes import placed
-from racktwin.telemetry.columns import read_map
-from racktwin.telemetry.files import check_size
-from racktwin.telemetry.opening import is_url
-from racktwin.telemetry.scenario import read_inputs
-from racktwin.telemetry.scenario_file import Files, ScenarioFile
-from racktwin.telemetry.settling import SERIES, Settled, settle
+from racktwin.telemetry.loader import is_url
+from racktwin.telemetry.readers.parsing.columns import read_map
+from racktwin.telemetry.readers.parsing.files import check_size
+from racktwin.telemetry.scenarios.loader import read_inputs
+from racktwin.telemetry.scenarios.resolve import SERIES, Settled, settle
+from racktwin.telemetry.scenarios.schema import Files, ScenarioFile
 from racktwin.twin import Site, check
 from racktwin.twin.planning.building import server_with
 from racktwin.twin.planning.prices import Prices

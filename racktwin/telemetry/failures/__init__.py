@@ -1,9 +1,9 @@
 """Predicting which devices will fail, from their telemetry or their age and position."""
 
+from racktwin.telemetry.failures.anomaly_detection import anomalies
 from racktwin.telemetry.failures.fleet import Fleet
+from racktwin.telemetry.failures.loader import read_fleet
 from racktwin.telemetry.failures.model import FailureModel, load_model
-from racktwin.telemetry.failures.opening import read_fleet
-from racktwin.telemetry.failures.peers import anomalies
 from racktwin.telemetry.failures.training import evaluate_model, evaluate_training, train_model
 
 __all__ = [

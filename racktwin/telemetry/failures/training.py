@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.progress import Progress, part_of
+from racktwin.telemetry.failures.classifier import Aim, check_enough, fit, fit_curve, unseen_votes
 from racktwin.telemetry.failures.fleet import DAY_S, Fleet, Rows, moments
 from racktwin.telemetry.failures.leaks import find_leaks
-from racktwin.telemetry.failures.learning import Aim, check_enough, fit, fit_curve, unseen_votes
 from racktwin.telemetry.failures.model import FailureModel, log_odds
 from racktwin.telemetry.failures.rules import age_rules, counter_rules
 from racktwin.telemetry.failures.scoring import Scored

@@ -13,17 +13,17 @@ import pandas as pd
 from racktwin.config import validated
 from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.storage import staged
-from racktwin.telemetry import synthetic
-from racktwin.telemetry.align import repeated_each_year
-from racktwin.telemetry.columns import read_map
-from racktwin.telemetry.fetching import read_input, shown
 from racktwin.telemetry.live.series import HOUR_S, Series
+from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.mapping import Map
-from racktwin.telemetry.opening import is_url, read_mapped
-from racktwin.telemetry.reading import Reading
-from racktwin.telemetry.scenario_file import Files, ScenarioFile, Service, SiteEntry
-from racktwin.telemetry.settling import SERIES, scenario_table
-from racktwin.telemetry.sources import GENERATORS, Source
+from racktwin.telemetry.readers.parsing.columns import read_map
+from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.scenarios import synthetic
+from racktwin.telemetry.scenarios.align import repeated_each_year
+from racktwin.telemetry.scenarios.remote import read_input, shown
+from racktwin.telemetry.scenarios.resolve import SERIES, scenario_table
+from racktwin.telemetry.scenarios.schema import Files, ScenarioFile, Service, SiteEntry
+from racktwin.telemetry.scenarios.sources import GENERATORS, Source
 from racktwin.twin import Site, load_site
 from racktwin.twin.site.files import locate
 

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from racktwin.telemetry.outlook import AHEAD_H, rolling_forecasts
+from racktwin.telemetry.forecasting.rolling import AHEAD_H, rolling_forecasts
 
 HOUR_S = 3600.0
 _JUDGED_H, _FEWEST_ERRORS = 24 * 28, 24

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from racktwin.config import read_toml
 from racktwin.errors import InputError, suggest
-from racktwin.telemetry.units import CELSIUS, JOULES, KILOWATTS, SECONDS, SHARE, WATTS, Units, plain
+from racktwin.telemetry.readers.parsing.units import CELSIUS, JOULES, KILOWATTS, SECONDS, SHARE, WATTS, Units, plain
 
 UNITS: dict[str, Units] = {
     "kW": KILOWATTS,

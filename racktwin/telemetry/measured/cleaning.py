@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.channels import channel
-from racktwin.telemetry.reading import Reading
+from racktwin.telemetry.readers.result import Reading
 
 BLANK = "blank markers"
 _MARKERS = ((2147483632.0, 2147483635.0), (140737488355328.0, 140737488355331.0), (9.2233720368e18, 9.2233720369e18))

@@ -11,8 +11,8 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import Gatherer
-from racktwin.telemetry.reading import MOST_UNREADABLE, Reading
-from racktwin.telemetry.times import parse_times
+from racktwin.telemetry.readers.parsing.times import parse_times
+from racktwin.telemetry.readers.result import MOST_UNREADABLE, Reading
 
 Key = tuple[str, str, tuple[tuple[str, str], ...]]
 _NAME = r"(?:\\.|[^,= \\])++"

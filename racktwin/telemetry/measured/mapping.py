@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.channels import UNITS, is_channel
-from racktwin.telemetry.units import plain
+from racktwin.telemetry.readers.parsing.units import plain
 
 
 def split_unit(text: str) -> tuple[str, str]:

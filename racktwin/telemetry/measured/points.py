@@ -14,7 +14,7 @@ from racktwin.config import read_toml
 from racktwin.telemetry.measured import cleaning
 from racktwin.telemetry.measured.channels import Channel, channel, recognise
 from racktwin.telemetry.measured.mapping import Map, split_unit
-from racktwin.telemetry.reading import Reading
+from racktwin.telemetry.readers.result import Reading
 
 OWN_MEASUREMENT = "racktwin"
 _UNSAFE = re.compile(r"\\(?=[,= \\\n\r\t%]|$)|[\n\r\t]|%(?=5C|0A|0D|09|25)")

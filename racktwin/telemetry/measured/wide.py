@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
-from racktwin.telemetry import weather
-from racktwin.telemetry.columns import NAMES, Columns
 from racktwin.telemetry.measured.channels import UNITS, Channel, channel, recognise
 from racktwin.telemetry.measured.cleaning import BLANK, is_blank_marker
 from racktwin.telemetry.measured.expressions import Expression
 from racktwin.telemetry.measured.mapping import Map, split_unit
-from racktwin.telemetry.reading import Reading
-from racktwin.telemetry.tables import Table
-from racktwin.telemetry.units import CELSIUS, SHARE, plain
-from racktwin.telemetry.values import as_text, plain_numbers
+from racktwin.telemetry.readers import weather
+from racktwin.telemetry.readers.parsing.columns import NAMES, Columns
+from racktwin.telemetry.readers.parsing.tables import Table
+from racktwin.telemetry.readers.parsing.units import CELSIUS, SHARE, plain
+from racktwin.telemetry.readers.parsing.values import as_text, plain_numbers
+from racktwin.telemetry.readers.result import Reading
 
 _WEATHER = ("dry_bulb_c", "wet_bulb_c")
 _WORDS = {"no": "0", "false": "0", "yes": "1", "true": "1"}

@@ -1,0 +1,82 @@
+"""Making a site as large as the one that was measured, and its GPUs as strong."""
+
+import math
+
+import numpy as np
+
+from racktwin.telemetry.calibration.observations import Evidence
+from racktwin.telemetry.calibration.parameters import Draft
+from racktwin.twin import Site, measured_drive
+from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import MAX_SERVERS
+
+_PEAK_SHARE, _PLANT_MARGIN = 0.9, 1.15
+_RATINGS = {
+    "network": ("storage_kw",),
+    "power": ("ups_kw", "pdu_kw", "transformer_kw", "generator_kw"),
+    "cooling.cold_loop": ("capacity_kw", "chiller_kw", "tower_kw"),
+    "cooling.warm_loop": ("capacity_kw", "chiller_kw", "tower_kw"),
+}
+
+
+def size_ratio(site: Site, evidence: Evidence) -> float | None:
+    """Return the measured site's size over this one's: by peak load, or else by its count of GPUs."""
+    if evidence.load in ("it_kw", "heat_kw"):
+        peak_kw = float(evidence.site[evidence.load].quantile(0.999))
+        return peak_kw / (_PEAK_SHARE * measured_drive.it_kw_by_load(site, np.ones(1)).item()) or None
+    devices = evidence.gpus["device"]
+    return devices.nunique() / Layout(site).gpus if devices.any() else None
+
+
+def scaled(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
+    """Return the site with more or fewer servers, and every stated rating in proportion."""
+    if evidence.load == "it_kw" and evidence.gpus["device"].nunique() >= 8:
+        # With GPUs by name beside the IT power, their count is the better measure, unless only a few are watched.
+        by_count = evidence.gpus["device"].nunique() / Layout(site).gpus
+        ratio = size_ratio(site, evidence)
+        ratio = by_count if ratio and by_count > 0.7 * ratio else ratio
+    else:
+        ratio = size_ratio(site, evidence)
+    if ratio is None:
+        return site, []
+    draft, before = Draft(site), sum(racks.servers for racks in site.racks)
+    ratio = min(ratio, MAX_SERVERS / (before + len(site.racks)))
+    for racks in draft.table["racks"]:
+        racks["servers"] = max(math.ceil(racks["servers"] * ratio - 1e-6), 1)
+    after = sum(racks["servers"] for racks in draft.table["racks"])
+    keys = [f"{section}.{name}" for section, names in _RATINGS.items() for name in names]
+    keys += [f"halls.{at}.{name}" for at in range(len(site.halls)) for name in ("air_m3", "crah_m3_per_s", "cdu_kw")]
+    for key in keys:
+        draft[key] = draft[key] and draft[key] * after / before
+    draft["workload.training_gpus"] = draft["workload.training_gpus"] and max(
+        int(draft["workload.training_gpus"] * after / before), 1
+    )
+    if evidence.load == "heat_kw":
+        draft["cooling.cold_loop.capacity_kw"] = _PLANT_MARGIN * float(evidence.site["heat_kw"].quantile(0.999))
+    return draft.site(), [f"scaled from {before:,} to {after:,} servers, to suit the measured load"] * (after != before)
+
+
+def with_measured_gpus(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
+    """Return the site with the TDP that its GPUs show, if they were worked hard and drew something else."""
+    rows, draft = evidence.gpus, Draft(site)
+    if "gpu_w" not in rows or rows["gpu_w"].isna().all():
+        return site, []
+    peak_w, tdp_w = (
+        float(rows["gpu_w"].max() if len(rows) < 2000 else rows["gpu_w"].quantile(0.9995)),
+        draft["gpu.tdp_w"],
+    )
+    worked = (rows["gpu_util"] > 0.9).any() if "gpu_util" in rows else peak_w > 3 * rows["gpu_w"].min()
+    if peak_w <= 1.1 * tdp_w and not (worked and peak_w < 0.75 * tdp_w):
+        return site, []
+    ratio = 5.0 * math.ceil(1.02 * peak_w / 5.0) / tdp_w
+    for key in ("tdp_w", "idle_w", "min_cap_w", "cap_stall_w"):
+        draft[f"gpu.{key}"] *= ratio
+    for key in ("air_k_per_w", "liquid_k_per_w"):
+        draft[f"gpu.{key}"] /= ratio
+    draft["scheduler.gpu_cap_w"] = draft["scheduler.gpu_cap_w"] and ratio * draft["scheduler.gpu_cap_w"]
+    draft["server.nameplate_kw"] += max(ratio - 1.0, 0.0) * draft["server.gpus"] * tdp_w / 1000.0
+    note = (
+        f"the GPUs peak near {peak_w:,.0f} W, so they are not the site file's {tdp_w:,.0f} W part; "
+        f"their TDP is taken as {ratio * tdp_w:,.0f} W, and their speed is not known"
+    )
+    return draft.site(), [note]

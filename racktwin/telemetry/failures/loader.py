@@ -1,0 +1,55 @@
+"""A fleet from files or InfluxDB."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from racktwin.errors import InputError
+from racktwin.telemetry.failures.event_tables import is_history, read_history, read_tickets
+from racktwin.telemetry.failures.fleet import Fleet
+from racktwin.telemetry.loader import read_mapped
+from racktwin.telemetry.measured.mapping import Map
+from racktwin.telemetry.readers.detect import read_table
+from racktwin.telemetry.readers.parsing.columns import read_map
+from racktwin.telemetry.readers.parsing.tables import Table
+
+_LARGEST_HISTORY = 20 << 20
+
+
+def _history(sources: Sequence[str | Path]) -> Table | None:
+    path = Path(sources[0]).expanduser() if len(sources) == 1 else Path()
+    if not path.is_file() or path.stat().st_size > _LARGEST_HISTORY:
+        return None
+    try:
+        table = read_table(path)
+    except InputError:
+        return None
+    return table if is_history(table) else None
+
+
+def read_fleet(
+    sources: str | Path | Sequence[str | Path],
+    *,
+    events: str | Path | None = None,
+    tz: str | None = None,
+    map: Iterable[str] | Mapping[str, str] = (),
+    **options: Any,
+) -> Fleet:
+    """Read devices' telemetry, or one service history. `events` is a file of failures, with a time and a device.
+
+    Numeric columns that are no known channel are kept, under their own names. `options` are `read_telemetry`'s.
+    """
+    sources = [sources] if isinstance(sources, str | Path) else list(sources)
+    mapping, notes = Map(read_map(map), others=True), list[str]()
+    tz = tz or mapping.setting("tz")
+    tickets = [read_tickets(read_table(Path(events)), mapping, tz, notes)] if events else []
+    if (table := _history(sources)) is not None:
+        if options.get("start") or options.get("days") is not None:
+            raise InputError(f"{table.path}: a service history is read whole. To score later years, use --test-from.")
+        frame, failures = read_history(table, mapping, tz, notes)
+        return Fleet(frame, pd.concat([failures, *tickets]), title=table.path.name, notes=notes)
+    reading = read_mapped(sources, mapping, tz=tz, **options)
+    notes = list(dict.fromkeys(reading.account() + notes))
+    return Fleet(reading.frame, tickets[0] if tickets else None, mapping.hosts, reading.title, notes)

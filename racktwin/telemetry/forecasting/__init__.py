@@ -1,0 +1,1 @@
+"""Forecasts of carbon, prices, weather and demand, made from their own past."""

@@ -1,0 +1,152 @@
+"""Reading any input file: its content, not its name, says what it is."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from racktwin.errors import InputError, RacktwinError, suggest
+from racktwin.telemetry.measured import cleaning, exports, wide
+from racktwin.telemetry.measured.channels import is_channel, recognise
+from racktwin.telemetry.measured.mapping import Map
+from racktwin.telemetry.readers import grid, job_traces, sacct, weather
+from racktwin.telemetry.readers.parsing import tables
+from racktwin.telemetry.readers.parsing.columns import NAMES, TELEMETRY_KEYS, Columns, read_map
+from racktwin.telemetry.readers.parsing.files import decode, parse_json, read_bytes
+from racktwin.telemetry.readers.parsing.times import zone
+from racktwin.telemetry.readers.parsing.units import CELSIUS, SECONDS
+from racktwin.telemetry.readers.result import Reading
+
+KINDS = ("jobs", "weather", "carbon", "price", "telemetry")
+_HEAD_BYTES = 1 << 16
+
+
+def _names_grid(columns: Columns) -> bool:
+    """A grid's export may be a long table too; a run's series has carbon beside its power."""
+    has_grid = grid.has_column(columns, "carbon_g_per_kwh") or grid.has_column(columns, "price_per_mwh")
+    return bool(has_grid) and not any(map(recognise, columns.table.cells.columns))
+
+
+def _kind_of(columns: Columns) -> str:
+    holds = {
+        "telemetry": lambda: (
+            wide.holds_telemetry(columns.table)
+            and not (columns.find("gpus") and (columns.find("duration_s", SECONDS) or columns.find("end")))
+            and not _names_grid(columns)
+        ),
+        "jobs": lambda: columns.find("gpus"),
+        "carbon": lambda: grid.has_column(columns, "carbon_g_per_kwh"),
+        "price": lambda: grid.has_column(columns, "price_per_mwh"),
+        "weather": lambda: columns.find("dry_bulb_c", CELSIUS),
+    }
+    mapped = {"gpus": "jobs", "carbon_g_per_kwh": "carbon", "price_per_mwh": "price", "dry_bulb_c": "weather"}
+    if any(name in TELEMETRY_KEYS or (is_channel(name) and name not in NAMES) for name, _ in columns.mapping):
+        return "telemetry"
+    kind = next((mapped[name] for name, _ in columns.mapping if name in mapped), None)
+    kind = kind or next((kind for kind, found in holds.items() if found()), None)
+    if kind is None and columns.find("prompt_tokens") and columns.find("output_tokens"):
+        raise InputError(
+            f"{columns.table.path}: this holds requests to a model, not jobs. Use: racktwin plan inference --trace FILE"
+        )
+    if kind is None:
+        raise InputError(
+            f"{columns.table.path}: cannot tell whether this holds {', '.join(KINDS)}. "
+            f"Name its columns with --map, such as --map dry_bulb_c=COLUMN. It has: {columns.listing}."
+        )
+    return kind
+
+
+def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | None) -> Reading:
+    columns = Columns(table, mapping.pairs, tz)
+    if columns.table.cells.empty:
+        raise InputError(f"{columns.table.path}: there are no rows under the header.")
+    readers = {
+        "jobs": job_traces.read_job_table,
+        "weather": weather.read_weather_table,
+        "carbon": grid.read_carbon_table,
+        "price": grid.read_price_table,
+    }
+    kind = kind or _kind_of(columns)
+    return wide.read_table(table, mapping, tz) if kind == "telemetry" else readers[kind](columns)
+
+
+def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
+    if isinstance(document, dict) and isinstance(document.get("jobs"), list):
+        return sacct.read_sacct_json(document, path)
+    if isinstance(document, dict) and {"hourly", "minutely_15", "daily"} & set(document):
+        return weather.read_weather_table(
+            Columns(weather.open_meteo_table(document, path), mapping.pairs, tz), "Open-Meteo JSON"
+        )
+    if api := grid.carbon_api_table(document if isinstance(document, dict) else {"data": document}, path):
+        return grid.read_carbon_table(Columns(api[0], tz=tz), api[1])
+    if isinstance(document, list) and document and all(isinstance(row, dict) for row in document):
+        return _read_table(tables.from_frame(pd.json_normalize(document), path), kind, mapping, tz)
+    raise InputError(
+        f"{path}: this JSON is not from sacct, Open-Meteo, Electricity Maps, WattTime or the GB API, "
+        "nor a list of rows."
+    )
+
+
+def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | None:
+    """Return the table in Parquet, in a workbook, or in a large text that is no other format."""
+    if raw.startswith((b"PAR1", b"PK\x03\x04")):
+        return tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
+    head = raw[:_HEAD_BYTES].decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
+    return None if other or sacct.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
+
+
+def read_table(path: Path) -> tables.Table:
+    """Return a file's cells, whatever they mean."""
+    raw = read_bytes(path.expanduser())
+    return _without_decoding(raw, path, Map()) or tables.from_text(decode(raw, path), path)
+
+
+def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
+    """Read a file by its content. Telemetry is not yet cleaned."""
+    raw = read_bytes(path)
+    if table := _without_decoding(raw, path, mapping):
+        del raw
+        return _read_table(table, kind, mapping, tz)
+    text = decode(raw, path)
+    if text.lstrip()[:1] in ("{", "["):
+        try:
+            return _read_json(parse_json(text, path), path, kind, mapping, tz)
+        except RacktwinError:
+            raise
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{path}: the JSON is not laid out as its kind should be ({error!r}).") from None
+    if text.startswith("LOCATION,"):
+        return weather.read_epw(text, path)
+    if form := exports.format_of(text):
+        return exports.read_export(text, path, form, mapping)
+    if (header := mapping.setting("header")) and (bare := tables.from_bare_text(text, path, header.split())):
+        return _read_table(bare, kind, mapping, tz)
+    if sacct.is_sacct(text) and not any(name == "gpus" for name, _ in mapping.pairs):
+        return sacct.read_sacct(text, path, tz)
+    if job_traces.is_swf(text):
+        return job_traces.read_swf(text, path)
+    return _read_table(tables.from_text(text, path), kind, mapping, tz)
+
+
+def read(
+    path: str | Path, kind: str | None = None, *, tz: str | None = None, map: Iterable[str] | Mapping[str, str] = ()
+) -> Reading:
+    """Read jobs, weather, carbon, prices or telemetry from a file in any known format.
+
+    `tz` places times that state no zone. `map` names the columns of an unfamiliar table, as
+    `{"dry_bulb_c": "Outside:F"}`, as `name=Column[:unit]` entries, or as TOML files of those.
+    """
+    if kind is not None and kind not in KINDS:
+        raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
+    mapping = Map(read_map(map))
+    if tz := tz or mapping.setting("tz"):
+        zone(tz)
+    reading = read_as_it_stands(Path(path).expanduser(), kind, mapping, tz)
+    if kind not in (None, reading.kind):
+        raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
+    if reading.kind != "telemetry":
+        return reading
+    mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
+    return cleaning.clean(reading)

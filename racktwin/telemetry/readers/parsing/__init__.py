@@ -1,0 +1,1 @@
+"""What all formats share: bytes, tables, columns, times, numbers and units."""

@@ -1,0 +1,1 @@
+"""From a scenario file, flags and input files to sites that are ready to run."""

@@ -1,0 +1,271 @@
+"""From a preset, a site file or a scenario file, and any inputs given beside it, to sites that are ready to run."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from racktwin.errors import ConfigError, suggest
+from racktwin.telemetry.loader import is_url, read_telemetry
+from racktwin.telemetry.scenarios import synthetic
+from racktwin.telemetry.scenarios.align import hours_before, on_grid
+from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
+from racktwin.telemetry.scenarios.resolve import SERIES, Paths, Settled, settle
+from racktwin.telemetry.scenarios.schema import Files, Links, ScenarioFile
+from racktwin.telemetry.scenarios.site_workload import Work, share_out
+from racktwin.telemetry.scenarios.sources import Source
+from racktwin.twin.faults import Fault
+from racktwin.twin.inputs import DAY_S, Inputs, Origin, utc
+from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import Site
+
+CELL_S = 300.0
+DEFAULT_START = "2023-06-05"
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Sites by name, each with its inputs, and the network between them."""
+
+    sites: dict[str, tuple[Site, Inputs]]
+    links: Links = field(default_factory=Links)
+    latencies_ms: dict[frozenset[str], float] = field(default_factory=dict)
+    longest_job_s: float = math.inf
+
+    @property
+    def start(self) -> pd.Timestamp:
+        return next(iter(self.sites.values()))[1].start
+
+    @property
+    def duration_s(self) -> float:
+        return next(iter(self.sites.values()))[1].duration_s
+
+    @property
+    def end(self) -> pd.Timestamp:
+        return self.start + pd.Timedelta(seconds=self.duration_s)
+
+    def described(self) -> dict[str, dict[str, Any]]:
+        """Return the origin of each site's inputs; a trace that they share stands once."""
+        each = {name: inputs.described() for name, (_, inputs) in self.sites.items()}
+        jobs = [origins.get("jobs") for origins in each.values()]
+        shared = {"jobs": jobs[0]} if jobs[0] and jobs.count(jobs[0]) == len(jobs) else {}
+        return shared | {
+            f"{name} {key}": origin for name in each for key, origin in each[name].items() if key not in shared
+        }
+
+    def with_inputs(self, change: Callable[[Inputs], Inputs]) -> "Scenario":
+        """Return the scenario with a change made to every site's inputs."""
+        return replace(self, sites={name: (site, change(inputs)) for name, (site, inputs) in self.sites.items()})
+
+    def latency_ms(self, one: str, other: str) -> float:
+        """Return the network latency between two sites."""
+        return 0.0 if one == other else self.latencies_ms.get(frozenset((one, other)), self.links.latency_ms)
+
+    def only(self) -> tuple[Site, Inputs]:
+        """Return the site and inputs of a scenario that has just one."""
+        if len(self.sites) > 1:
+            raise ConfigError(
+                f"This needs one site, but the scenario has {len(self.sites)}: {', '.join(self.sites)}. "
+                "Choose with --site."
+            )
+        return next(iter(self.sites.values()))
+
+    def choose(self, name: str | None) -> "Scenario":
+        """Return the scenario cut down to one of its sites, or whole if no name is given."""
+        if name is not None and name not in self.sites:
+            raise ConfigError(f"The scenario has no site {name!r}. {suggest(name, self.sites)}")
+        return self if name is None else replace(self, sites={name: self.sites[name]})
+
+
+def _period(
+    spec: ScenarioFile, jobs: Source, series: list[Source], default_start: Any, default_days: float
+) -> tuple[pd.Timestamp, float]:
+    """Return the start and days: as given, else within what the dated files share, else the job trace's."""
+    spans = [span for source in series if (span := source.span)]
+    replayed = bool(jobs.readings) and spec.jobs.load is None
+    if spec.start is not None:
+        start = utc(spec.start)
+    elif spans:
+        start = max(first for first, _ in spans).ceil("5min")
+        if replayed and jobs.span and start <= jobs.span[0] < min(last for _, last in spans):
+            start = max(start, jobs.span[0].floor("D"))
+    else:
+        start = jobs.span[0].floor("D") if replayed and jobs.span else utc(default_start)
+    if spec.days is not None:
+        return utc(start), spec.days
+    days = default_days
+    if replayed:
+        placed = jobs.shifted(jobs.frame, utc(start), 366 * DAY_S, jobs.readings[0].relative)[0]
+        days = min(
+            math.ceil(np.max((placed["submit_s"] + placed["duration_s"]).to_numpy(), initial=1.0) / DAY_S + 1e-9), 366
+        )
+    covered = [(last - start).total_seconds() / DAY_S for _, last in spans if last > start]
+    return utc(start), min([days, *covered])
+
+
+def _faults(spec: ScenarioFile, name: str, start: pd.Timestamp) -> tuple[Fault, ...]:
+    return tuple(
+        Fault(fail, (utc(fault.at) - start).total_seconds(), fault.minutes or math.inf)
+        for fault in spec.faults
+        if fault.site in (None, name)
+        for fail in fault.fail
+    )
+
+
+def _limited(inputs: Inputs, spec: ScenarioFile, name: str) -> Inputs:
+    for limit in spec.power_limits:
+        if limit.site in (None, name):
+            at_s, every_s = (utc(limit.at) - inputs.start).total_seconds(), 3600.0 * (limit.every_hours or math.inf)
+            inputs = inputs.with_power_limit(limit.kw, at_s, limit.minutes or math.inf, every_s)
+    return inputs
+
+
+def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path) -> MeasuredPeriod | None:
+    if not files.file:
+        return None
+    sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
+    reading = read_telemetry(
+        sources, bucket=files.bucket, start=spec.start, days=spec.days, tz=files.tz, map=files.map_from(folder)
+    )
+    if reading.relative:
+        raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
+    return MeasuredPeriod.of(site, reading)
+
+
+def load_scenario(
+    source: str | Path | Site,
+    *,
+    jobs: Paths = None,
+    load: float | None = None,
+    weather: Paths = None,
+    carbon: Paths = None,
+    price: Paths = None,
+    start: Any = None,
+    days: float | None = None,
+    telemetry: Paths = None,
+    bucket: str | None = None,
+    tz: str | None = None,
+    map: Iterable[str] | Mapping[str, str] = (),
+    it_load: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    part: Literal["all", "train", "test"] = "all",
+    default_start: Any = DEFAULT_START,
+    default_days: float = 7.0,
+    default_it_load: float | None = None,
+    default_longest_hours: float | None = None,
+) -> Scenario:
+    """Load a preset, site file, scenario file or `Site`. Arguments replace what a scenario file says.
+
+    Inputs that nobody gives are synthetic, from `seed`. `settings` changes site keys by dotted name.
+    `part` loops only the earlier or the later half of the job trace. The defaults for start and days
+    hold where neither the caller, the scenario nor the files' own dates settle them; a
+    `default_it_load` takes the place of the synthetic mix of jobs. `telemetry`, from files or from InfluxDB's
+    `bucket`, gives the period, the weather unless that is given, and the load unless jobs are.
+    """
+    files: dict[str, Any] = {"jobs": jobs, "weather": weather, "carbon": carbon, "price": price, "telemetry": telemetry}
+    settled = settle(
+        source,
+        load=load,
+        start=start,
+        days=days,
+        bucket=bucket,
+        tz=tz,
+        map=map,
+        it_load=it_load,
+        settings=settings,
+        **files,
+    )
+    return read_inputs(settled, seed, part, default_start, default_days, default_it_load, default_longest_hours)
+
+
+def read_inputs(
+    settled: Settled,
+    seed: int = 0,
+    part: str = "all",
+    default_start: Any = DEFAULT_START,
+    default_days: float = 7.0,
+    default_it_load: float | None = None,
+    default_longest_hours: float | None = None,
+) -> Scenario:
+    """Read a settled scenario's files, and make up the inputs that it has none for."""
+    if seed < 0:
+        raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
+    spec, sites, folder = settled.spec, settled.sites, settled.folder
+    longest = {"longest_hours": spec.jobs.longest_hours or default_longest_hours}
+    spec = spec.model_copy(update={"jobs": spec.jobs.model_copy(update=longest)})
+    periods = [_measured(entry.telemetry, site, spec, folder) for entry, site in zip(spec.sites, sites, strict=True)]
+    sites = [period.site if period else site for period, site in zip(periods, sites, strict=True)]
+    if spans := [period.span for period in periods if period]:
+        first, last = max(span[0] for span in spans), min(span[1] for span in spans)
+        begun = utc(spec.start) if spec.start else first
+        spec = spec.model_copy(
+            update={"start": begun.isoformat(), "days": spec.days or (last - begun) / pd.Timedelta(days=1)}
+        )
+    no_work = not (spec.jobs.file or spec.jobs.load or spec.inference)
+    own_work = any(site.workload.training_gpus or site.workload.it_load is not None for site in sites)
+    if spec.it_load is None and no_work and not own_work:
+        spec = spec.model_copy(update={"it_load": default_it_load})
+    names = [
+        entry.name or (site.name if len(sites) == 1 else entry.site)
+        for entry, site in zip(spec.sites, sites, strict=True)
+    ]
+    sources = [{kind: Source.open(kind, getattr(entry, kind), folder) for kind in SERIES} for entry in spec.sites]
+    trace = Source("jobs", []) if spec.it_load is not None else Source.open("jobs", spec.jobs, folder)
+    begin, length = _period(
+        spec, trace, [one for each in sources for one in each.values()], default_start, default_days
+    )
+    Inputs.cells(length, CELL_S)
+    run_s = length * DAY_S
+    works = share_out(spec, trace, names, [Layout(site) for site in sites], begin, run_s, seed, part)
+    hourly = spec.inference.hourly if spec.inference else None
+    shape = synthetic.inference_shape(begin - pd.Timedelta(days=365), begin + pd.Timedelta(seconds=run_s), seed, hourly)
+    demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
+
+    loaded = {}
+    for entry, name, site, own, work, period in zip(spec.sites, names, sites, sources, works, periods, strict=True):
+        series: dict[str, Any] = {}
+        origins = {"jobs": work.origin}
+        if work.inference_gpus:
+            origins["inference"] = Origin(f"{work.inference_gpus:,.0f} GPUs on average", hourly is None)
+        for kind in SERIES:
+            columns, origins[kind] = own[kind].on_grid(begin, run_s, CELL_S, seed)
+            series |= columns
+        cells = Inputs.cells(length, CELL_S)
+        held: Any = work.it_load
+        if period and not entry.weather.file and (found := period.weather(begin, cells, CELL_S)):
+            series, origins["weather"] = series | found[0], found[1]
+        if period and no_work and spec.it_load is None:
+            held, origins["jobs"] = period.load(begin, cells, CELL_S)
+            work = Work(None, 0.0, origins["jobs"])
+            origins.pop("inference", None)
+        past = [own[kind].past(begin, seed) for kind in SERIES if own[kind].readings or origins[kind].synthetic]
+        past.append(work.inference_gpus * hours_before(shape, begin).rename(columns={"demand": "inference_gpus"}))
+        inputs = Inputs.build(
+            length,
+            start=begin,
+            cell_s=CELL_S,
+            inference_gpus=demand * work.inference_gpus,
+            it_load=held,
+            telemetry=period and period.reading,
+            jobs=work.jobs,
+            faults=_faults(spec, entry.name or entry.site, begin),
+            currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
+            carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),
+            origins=origins,
+            flexible_from_s=60.0 * spec.jobs.flexible_minutes,
+            flexible_wait_s=3600.0 * spec.jobs.flexible_wait_hours,
+            past=pd.concat([frame for frame in past if len(frame)], axis=1, sort=True),
+            **series,
+        )
+        loaded[name] = (site, _limited(inputs, spec, entry.name or entry.site))
+    latencies_ms = {
+        frozenset((name, other)): ms
+        for name, entry in zip(names, spec.sites, strict=True)
+        for other, ms in entry.latency_ms.items()
+    }
+    return Scenario(loaded, spec.links, latencies_ms, 3600.0 * (spec.jobs.longest_hours or math.inf))
