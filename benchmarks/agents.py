@@ -21,8 +21,8 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
-from racktwin.agents.saved import SHIPPED
-from racktwin.agents.scores import lead
+from racktwin.agents.evaluation.scores import lead
+from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.envs import load_task
 from racktwin.report.tables import number
 

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from racktwin.report.failures import maintenance_table, ranking_table
-from racktwin.studies.maintaining import HORIZON_DAYS, compare_maintenance, history_of
+from racktwin.studies.maintenance import HORIZON_DAYS, compare_maintenance, history_of
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures import Fleet, evaluate_training, read_fleet, train_model
 from racktwin.twin import load_site

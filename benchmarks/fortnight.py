@@ -23,8 +23,8 @@ from racktwin.agents.policies import default_policy
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
 from racktwin.envs.episodes import drained
-from racktwin.envs.fleet.placer import REVIEWED_GPU_S
-from racktwin.envs.making import episodes_for
+from racktwin.envs.factory import episodes_for
+from racktwin.envs.multisite.dispatcher import REVIEWED_GPU_S
 from racktwin.twin import Twin, meter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))

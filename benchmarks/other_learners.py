@@ -13,10 +13,10 @@ from agents import COLUMNS, RUNS, kept, load, trained, tuned
 from joblib import Parallel, delayed
 
 from racktwin.agents import evaluate, load_policy, rival, train
-from racktwin.agents.network import Network, corrected
-from racktwin.agents.practice import Practice
+from racktwin.agents.episode_split import Practice
+from racktwin.agents.evaluation.scores import lead
+from racktwin.agents.rl.residual_policy import Network, corrected
 from racktwin.agents.rollouts import roll_out
-from racktwin.agents.scores import lead
 
 ROUNDS = {"scheduling": 80, "placement": 40}
 PAIRS, EACH, NOISE, RATE = 12, 6, 0.06, 0.02

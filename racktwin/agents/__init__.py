@@ -1,11 +1,11 @@
 """Controllers, their training and their evaluation. Only `train` loads torch."""
 
-from racktwin.agents.evaluation import evaluate
-from racktwin.agents.network import Network
+from racktwin.agents.evaluation.runner import evaluate
 from racktwin.agents.policies import Constant, Policy
+from racktwin.agents.rl.policy_io import load_policy, save_policy, shipped_policy
+from racktwin.agents.rl.residual_policy import Network
+from racktwin.agents.rl.training import train
 from racktwin.agents.safety import Controller
-from racktwin.agents.saved import load_policy, save_policy, shipped_policy
-from racktwin.agents.training import train
 from racktwin.agents.tuning import rival, tune
 
 __all__ = [

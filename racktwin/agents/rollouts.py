@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from racktwin.agents.policies import Policy
 from racktwin.agents.safety import Guarded
 from racktwin.envs.episodes import Episodes
-from racktwin.envs.placement import FleetEpisodes
+from racktwin.envs.placement.task import FleetEpisodes
 from racktwin.envs.task import Scale, Task
 from racktwin.twin import meter
 from racktwin.twin.engine.state import METER

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs.episodes import Episodes
-from racktwin.envs.scheduling import NO_LIMIT_SHARE
+from racktwin.envs.scheduling.task import NO_LIMIT_SHARE
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin.site.layout import Layout

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.envs.episodes import Period
-from racktwin.envs.making import changed
+from racktwin.envs.factory import changed
 from racktwin.envs.task import Task
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import SERIES

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from racktwin.agents.episode_split import Practice
 from racktwin.agents.mpc import CoolingMpc, SchedulingMpc
 from racktwin.agents.policies import Constant, Policy
-from racktwin.agents.practice import Practice
-from racktwin.agents.rolling import RollingLp
+from racktwin.agents.rolling_lp import RollingLp
 from racktwin.agents.rollouts import roll_out
 from racktwin.agents.rules import RULES
 from racktwin.envs.episodes import Period

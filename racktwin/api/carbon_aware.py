@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 
 from racktwin.agents.advice.jobs import NotFoundError, Time, iso
-from racktwin.agents.advice.view import View
+from racktwin.agents.advice.site_forecast import View
 from racktwin.api.service import Service
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 

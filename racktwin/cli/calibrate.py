@@ -26,8 +26,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Fit a site to measurements, score it on later ones, and write its site file."""
-    from racktwin.report import fits
-    from racktwin.studies.fits import calibrate_into, open_site_and_telemetry
+    from racktwin.report import calibration
+    from racktwin.studies.calibration import calibrate_into, open_site_and_telemetry
     from racktwin.twin import PRESETS
 
     with output.stages() as stage:
@@ -38,10 +38,10 @@ def command(
         )
     if as_json:
         return output.show_json(result)
-    print(f"{fits.split_sentence(result)}\n")
-    output.show_table(fits.scores_table(result))
-    output.show_table(fits.parameters_table(result))
-    print(fits.untold(result))
+    print(f"{calibration.split_sentence(result)}\n")
+    output.show_table(calibration.scores_table(result))
+    output.show_table(calibration.parameters_table(result))
+    print(calibration.untold(result))
     output.show_notes(result["notes"])
     print(f"Site file: {out}")
     output.show_ending(result)

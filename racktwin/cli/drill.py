@@ -62,7 +62,7 @@ def command(
     if swing and (inputs.jobs or inputs.load is not None or inputs.it_load is not None):
         raise ConfigError("--swing sets the load itself, so it takes no --jobs, --load or --it-load.")
     from racktwin.report import drill_report, each_report
-    from racktwin.studies.drilling import drill_scene
+    from racktwin.studies.drills import drill_scene
     from racktwin.studies.outputs import save
     from racktwin.twin import drill, drill_each, drill_swing
 

@@ -93,7 +93,7 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a failure model, and score it on devices that it has not seen."""
-    from racktwin.studies.predicting import train_into
+    from racktwin.studies.failure_models import train_into
 
     check_writable(out)
     with output.stages(compiles=False) as stage:
@@ -147,8 +147,8 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Rank devices by their risk of failing, with reasons."""
+    from racktwin.studies.failure_models import ranked
     from racktwin.studies.outputs import check_table_path, save_table
-    from racktwin.studies.predicting import ranked
     from racktwin.telemetry.failures import load_model
 
     check_table_path(out)
@@ -172,8 +172,8 @@ def anomalies(
     as_json: options.Json = False,
 ) -> None:
     """Rank devices by how they stand out from their peers. This needs no failures."""
+    from racktwin.studies.failure_models import ranked
     from racktwin.studies.outputs import check_table_path, save_table
-    from racktwin.studies.predicting import ranked
     from racktwin.telemetry import failures
 
     check_table_path(out)
@@ -225,7 +225,7 @@ def maintain(
 ) -> None:
     """Compare no prediction, a counter rule, a model and perfect knowledge on the GPU-hours that the twin loses."""
     from racktwin.report import failures
-    from racktwin.studies.maintaining import compare_maintenance
+    from racktwin.studies.maintenance import compare_maintenance
     from racktwin.studies.outputs import save
     from racktwin.telemetry import load_scenario
     from racktwin.telemetry.failures import load_model

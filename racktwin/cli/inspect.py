@@ -24,7 +24,7 @@ def command(
     s = reading.summary()
     if as_json:
         return output.show_json(s)
-    from racktwin.report.fits import coverage
+    from racktwin.report.calibration import coverage
     from racktwin.report.tables import Table, number
 
     extras = "".join(f", {s[key]}" for key in ("carbon_basis", "currency") if key in s)

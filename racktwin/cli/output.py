@@ -51,7 +51,7 @@ def show_notes(notes: list[str]) -> None:
 
 def show_ending(result: dict[str, Any]) -> None:
     if "what_if" in result:
-        from racktwin.report.fits import what_if
+        from racktwin.report.calibration import what_if
 
         print("", *what_if(result["what_if"]), sep="\n")
     for warning in result.get("warnings", ()):

@@ -14,8 +14,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Drive the twin with measurements, and compare the rest."""
-    from racktwin.report import fits
-    from racktwin.studies.fits import open_site_and_telemetry, replay_into
+    from racktwin.report import calibration
+    from racktwin.studies.calibration import open_site_and_telemetry, replay_into
 
     with output.stages() as stage:
         result = replay_into(
@@ -26,7 +26,7 @@ def command(
     print(f"{result['site']} against {result['telemetry']}, from {result['start']} to {result['end']}.")
     print(f"The twin was driven by {', '.join(result['driven_by'])}.\n")
     if result["errors"]:
-        output.show_table(fits.errors_table(result))
-    output.show_cards(fits.replay_headlines(result))
+        output.show_table(calibration.errors_table(result))
+    output.show_cards(calibration.replay_headlines(result))
     output.show_notes(result["notes"])
-    output.show_ending(result | {"warnings": fits.drift_warnings(result) + result["warnings"]})
+    output.show_ending(result | {"warnings": calibration.drift_warnings(result) + result["warnings"]})

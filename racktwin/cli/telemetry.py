@@ -37,7 +37,7 @@ def pull(
     as_json: options.Json = False,
 ) -> None:
     """Find the layout of a bucket, and copy a period of it to a Parquet file."""
-    from racktwin.report import fits
+    from racktwin.report import calibration
     from racktwin.telemetry import influx
 
     server = influx.Server(url, bucket, timeout_s=timeout)
@@ -48,10 +48,10 @@ def pull(
     if as_json:
         return output.show_json(result)
     print(f"{result['rows']:,} rows from {server}, laid out as: {'; '.join(result['layouts'])}.\n")
-    output.show_table(fits.channels_table(result))
+    output.show_table(calibration.channels_table(result))
     ignored = [f"ignored {', '.join(result['ignored'])}"] if result["ignored"] else []
     output.show_notes(
-        [*fits.coverage(result), *(f"cleaned {n:,}: {what}" for what, n in result["cleaned"].items()), *ignored]
+        [*calibration.coverage(result), *(f"cleaned {n:,}: {what}" for what, n in result["cleaned"].items()), *ignored]
     )
     print(f"Wrote {out}")
 

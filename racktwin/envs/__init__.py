@@ -2,11 +2,11 @@
 
 import gymnasium
 
-from racktwin.envs.cooling import CoolingTask
+from racktwin.envs.cooling.task import CoolingTask
+from racktwin.envs.factory import TASKS, load_task
 from racktwin.envs.gym_envs import TwinEnv, TwinVectorEnv
-from racktwin.envs.making import TASKS, load_task
-from racktwin.envs.placement import PlacementTask
-from racktwin.envs.scheduling import SchedulingTask
+from racktwin.envs.placement.task import PlacementTask
+from racktwin.envs.scheduling.task import SchedulingTask
 
 __all__ = ["CoolingTask", "PlacementTask", "SchedulingTask", "TwinEnv", "TwinVectorEnv", "load_task"]
 

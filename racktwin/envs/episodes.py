@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.picture import rack_picture
+from racktwin.envs.render import rack_picture
 from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario

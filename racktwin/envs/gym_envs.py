@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from racktwin.envs.making import make_episodes
+from racktwin.envs.factory import make_episodes
 from racktwin.errors import ConfigError
 
 _METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 12}

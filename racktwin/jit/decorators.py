@@ -89,7 +89,7 @@ def jit_entry(function: F) -> F:
     """Compile a function that Python calls, and keep it on disk if anywhere is writable."""
     if numba.config.DISABLE_JIT:
         # Kernels divide by zero and let integers wrap on purpose, and compiled code does not warn of either.
-        return cast(F, np.errstate(all="ignore")(function))
+        return np.errstate(all="ignore")(function)
     folder = cache_folder(function)
     options = {"cache": folder is not None, "nogil": True, "pipeline_class": _pipeline(2, simd=False), **_OPTIONS}
     with _numba_config(CACHE_DIR=folder or numba.config.CACHE_DIR):

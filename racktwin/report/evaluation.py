@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.agents.evaluation import Evaluation
-from racktwin.report import fits, scores, tables
+from racktwin.agents.evaluation.runner import Evaluation
+from racktwin.report import calibration, scores, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, time_plot
 from racktwin.twin import meter
@@ -77,7 +77,7 @@ def add_evaluation(page: Page, evaluation: Evaluation) -> None:
         f"policy. The objective is {_OBJECTIVES[s['task']]}; lower is better. ± is a paired 95% interval. "
         + " ".join(policy["relaxes"] for policy in s["policies"] if policy["kind"] == "bound")
     )
-    text += " ".join(["", *fits.what_if(s["what_if"])]) if "what_if" in s else ""
+    text += " ".join(["", *calibration.what_if(s["what_if"])]) if "what_if" in s else ""
     page.section("Scores", text, table=scores.policies_table(s))
     for shift in s["shifts"]:
         text = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from racktwin.report import fits, tables
+from racktwin.report import calibration, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, bars, rack_map, time_plot
 from racktwin.report.tables import Table, energy, number
@@ -77,7 +77,7 @@ def add_run(page: Page, run: Run) -> None:
     s, series = run.summary, run.series
     page.warnings(s["warnings"])
     if "what_if" in s:
-        page.section("Against the measurements", " ".join(fits.what_if(s["what_if"])))
+        page.section("Against the measurements", " ".join(calibration.what_if(s["what_if"])))
     page.cards(tables.headlines(s))
     page.cards(tables.reliability(s))
     heat_kwh = max(s["free_cooling_kwh"] + s["chilled_kwh"] + s["reused_kwh"], 1e-9)

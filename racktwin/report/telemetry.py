@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from racktwin.report import fits
+from racktwin.report import calibration
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, scatter, time_plot
 from racktwin.report.tables import Table
@@ -33,15 +33,15 @@ def replay_report(replay: Replay) -> str:
         f"From {s['start'][:10]} to {s['end'][:10]}, driven by {', '.join(s['driven_by'])}.",
         measured=True,
     )
-    page.warnings(fits.drift_warnings(s) + s["warnings"])
-    page.cards(fits.replay_headlines(s))
+    page.warnings(calibration.drift_warnings(s) + s["warnings"])
+    page.cards(calibration.replay_headlines(s))
     if s["errors"]:
-        page.section("Errors", "A positive bias is a twin that says too much.", table=fits.errors_table(s))
+        page.section("Errors", "A positive bias is a twin that says too much.", table=calibration.errors_table(s))
     for name, frame in replay.channels.items():
         rows = _by_time(frame.assign(error=frame["twin"] - frame["measured"]))
         panels = [
-            Panel(fits.unit(name), {"Measured": "measured", "Twin": "twin"}),
-            Panel(fits.unit(name), {"Twin less measured": "error"}),
+            Panel(calibration.unit(name), {"Measured": "measured", "Twin": "twin"}),
+            Panel(calibration.unit(name), {"Twin less measured": "error"}),
         ]
         page.section(name, "Means over the GPUs." * name.startswith("gpu_"), time_plot(rows, panels))
     lines = {
@@ -55,7 +55,7 @@ def replay_report(replay: Replay) -> str:
     page.section("The whole site, in the twin", plot=time_plot(_by_time(replay.whole), panels))
     for what in ("idle", "hot", "throttled"):
         if gpus := (s["waste"] or {}).get(f"{what}_gpus"):
-            page.section(f"The GPUs that were {what} longest", table=fits.gpus_table(gpus))
+            page.section(f"The GPUs that were {what} longest", table=calibration.gpus_table(gpus))
     _notes(page, s["notes"])
     return page.html()
 
@@ -63,17 +63,21 @@ def replay_report(replay: Replay) -> str:
 def calibration_report(calibrated: Calibrated) -> str:
     """Return the report of a calibration."""
     s = calibrated.summary
-    page = Page(f"{s['site']} fitted to {s['telemetry']}", fits.split_sentence(s), measured=True)
-    page.section("Errors on later data", "The simple models were fitted to the same rows.", table=fits.scores_table(s))
-    page.section("Parameters", fits.untold(s), table=fits.parameters_table(s))
+    page = Page(f"{s['site']} fitted to {s['telemetry']}", calibration.split_sentence(s), measured=True)
+    page.section(
+        "Errors on later data", "The simple models were fitted to the same rows.", table=calibration.scores_table(s)
+    )
+    page.section("Parameters", calibration.untold(s), table=calibration.parameters_table(s))
     for name, frame in calibrated.channels.items():
         plot = time_plot(
             _by_time(frame),
-            [Panel(fits.unit(name), {"Measured": "measured", "Fitted twin": "after", "Before": "before"})],
+            [Panel(calibration.unit(name), {"Measured": "measured", "Fitted twin": "after", "Before": "before"})],
         )
         plot.add_vline(s["split"][:19].replace("T", " "), line_dash="dot").update_layout(height=320)
         page.section(name, "The twin's physics alone. Nothing right of the dotted line was fitted.", plot)
         later = frame[frame["time"] >= s["split"]].dropna()
-        page.section(f"{name}, on the later rows", plot=scatter(later["measured"], later["after"], fits.unit(name)))
+        page.section(
+            f"{name}, on the later rows", plot=scatter(later["measured"], later["after"], calibration.unit(name))
+        )
     _notes(page, s["notes"])
     return page.html()

@@ -1,9 +1,9 @@
 """Work that joins the twin, its inputs, agents and reports."""
 
-from racktwin.studies.owning import cost_of_ownership
 from racktwin.studies.planning import Plan, plan_inference, plan_training
 from racktwin.studies.runs import run_scenario, save_runs
-from racktwin.studies.sweeps.sweeping import Sweep, sweep
+from racktwin.studies.sweeps.runner import Sweep, sweep
+from racktwin.studies.tco import cost_of_ownership
 
 __all__ = [
     "Plan",

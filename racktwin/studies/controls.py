@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from racktwin.agents import Controller, Network, Policy, load_policy, rival, shipped_policy
-from racktwin.agents.saved import trained_for
+from racktwin.agents.rl.policy_io import trained_for
 from racktwin.agents.tuning import RIVAL_KINDS
 from racktwin.envs import CoolingTask, SchedulingTask
 from racktwin.envs.task import SiteTask
 from racktwin.errors import ConfigError, suggest
-from racktwin.studies.rivals import tuned_for
+from racktwin.studies.baselines import tuned_for
 from racktwin.twin import Inputs, Site, Twin
 from racktwin.twin.engine.state import CONTROL
 

@@ -11,8 +11,8 @@ from racktwin.report import failures, tables
 from racktwin.report.evaluation import add_evaluation
 from racktwin.report.page import Page
 from racktwin.report.run import add_runs
+from racktwin.studies.failure_models import ranked
 from racktwin.studies.outputs import save
-from racktwin.studies.predicting import ranked
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures.synthetic import emit, shipped_model
 from racktwin.twin import simulate

@@ -12,7 +12,7 @@ from racktwin.agents.advice import Advisor
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.rules import RULES
 from racktwin.envs import CoolingTask
-from racktwin.envs.fleet.placer import TYPICAL_DEMAND
+from racktwin.envs.multisite.dispatcher import TYPICAL_DEMAND
 from racktwin.errors import ConfigError, RacktwinError
 from racktwin.telemetry.calibration import predictions
 from racktwin.telemetry.calibration.observations import Evidence

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from racktwin.agents import Network, evaluate, load_policy, save_policy, train
-from racktwin.agents.training import is_trained
+from racktwin.agents.rl.training import is_trained
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
@@ -14,8 +14,8 @@ from racktwin.report.evaluation import evaluation_report, training_report
 from racktwin.runner import Runner
 from racktwin.storage import check_writable, staged
 from racktwin.studies import what_if
+from racktwin.studies.baselines import lineup, remembering, tuned_for
 from racktwin.studies.outputs import save
-from racktwin.studies.rivals import lineup, remembering, tuned_for
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs
 

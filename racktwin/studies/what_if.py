@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from racktwin.agents.evaluation import Evaluation
+from racktwin.agents.evaluation.runner import Evaluation
 from racktwin.telemetry import replay
 from racktwin.telemetry.calibration.replay import unseen_conditions
 from racktwin.twin import Inputs, Run, Site, simulate

@@ -84,7 +84,7 @@ class Inputs:
     `limit_s`, `gpu_util` (draw between idle and TDP), `kind`, `id` and `team`, and may have `slack_s`, from submit to
     deadline. One without a deadline may be held back for `flexible_wait_s`, if it lasts `flexible_from_s` and is not
     inference. `posted` jobs come only when a placer sends them. `past` holds hourly series from before `start`, from
-    which forecasts are made; `forecasts` replaces the built-in one of a series (see `telemetry.outlook`).
+    which forecasts are made; `forecasts` replaces the built-in one of a series (see `telemetry.forecasting.rolling`).
     """
 
     start: pd.Timestamp

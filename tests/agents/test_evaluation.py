@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from racktwin.agents import Constant, Controller, evaluate, load_policy, rival, shipped_policy
-from racktwin.agents.saved import SHIPPED
+from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.envs import TwinEnv, load_task
 from racktwin.errors import ConfigError
 from racktwin.twin import simulate

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from racktwin.agents.maintenance import Foresight
-from racktwin.studies.maintaining import maintained
+from racktwin.studies.maintenance import maintained
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures import read_fleet
 from racktwin.telemetry.failures.synthetic import emit, failing_twin, in_dcgm_names

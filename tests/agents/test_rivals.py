@@ -8,11 +8,11 @@ import pytest
 from scipy.optimize import linprog, minimize
 
 from racktwin.agents import Constant, Controller, evaluate, rival, shipped_policy, tune
-from racktwin.agents.programme import LOT, Programme, lots
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import CoolingTask, load_task
-from racktwin.envs.fleet.tables import PLACE
-from racktwin.envs.making import changed, episodes_for
+from racktwin.envs.factory import changed, episodes_for
+from racktwin.envs.multisite.tables import PLACE
+from racktwin.envs.placement.linear_program import LOT, Programme, lots
 from racktwin.twin import Inputs, simulate
 from tests.helpers import preset
 

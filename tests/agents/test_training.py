@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from racktwin.agents import Network, evaluate, load_policy, rival, save_policy, shipped_policy, train
-from racktwin.agents.learners import actor_layers, make_learner, restore, state_of
-from racktwin.agents.practice import Practice
-from racktwin.agents.saved import SHIPPED
+from racktwin.agents.episode_split import Practice
+from racktwin.agents.rl.learners import actor_layers, make_learner, restore, state_of
+from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.agents.sb3 import TwinVecEnv
 from racktwin.envs import CoolingTask, load_task
-from racktwin.envs.making import episodes_for
+from racktwin.envs.factory import episodes_for
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario
 from racktwin.twin import PRESETS, Inputs

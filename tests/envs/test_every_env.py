@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 from racktwin.envs import TwinEnv, TwinVectorEnv, load_task
-from racktwin.envs.making import changed, episodes_for
+from racktwin.envs.factory import changed, episodes_for
 from racktwin.errors import ConfigError
 
 TASKS = ["cooling", "scheduling", "placement"]

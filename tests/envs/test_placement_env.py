@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from racktwin.envs import load_task
-from racktwin.envs.making import episodes_for
+from racktwin.envs.factory import episodes_for
 from racktwin.errors import InputError
 from racktwin.telemetry import Scenario, load_scenario
 from racktwin.telemetry.scenarios.schema import Links

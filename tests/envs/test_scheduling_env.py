@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from racktwin.envs import SchedulingTask, TwinEnv, load_task
-from racktwin.envs.making import episodes_for
+from racktwin.envs.factory import episodes_for
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Twin, meter, simulate
 from racktwin.twin.engine.state import METER

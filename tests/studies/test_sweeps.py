@@ -13,7 +13,7 @@ from racktwin.errors import ConfigError, RacktwinError
 from racktwin.runner import Runner
 from racktwin.studies import sweep
 from racktwin.studies.sweeps.axes import parse_axis
-from racktwin.studies.sweeps.sweeping import undominated
+from racktwin.studies.sweeps.runner import undominated
 from racktwin.telemetry import load_scenario
 from racktwin.twin import compare_redundancy, simulate
 from tests.helpers import ROOT, preset, small_site

@@ -166,7 +166,7 @@ def test_means_leave_out_blank_markers_and_count_a_mig_gpu_once(influx, pulled):
 
 
 def test_windows_lose_and_repeat_nothing_and_gaps_are_reported(influx, pulled, monkeypatch):
-    monkeypatch.setattr("racktwin.telemetry.influx.pulling._WINDOW_POINTS", 500)
+    monkeypatch.setattr("racktwin.telemetry.influx.reader._WINDOW_POINTS", 500)
     frame, bucket = gpu_frame(["a", "b"], 3000), influx.bucket()
     frame = frame[
         (frame["device"] == "a") | ~frame["time"].between("2024-05-02 00:00Z", "2024-05-02 02:59Z")

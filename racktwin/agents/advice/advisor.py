@@ -18,12 +18,12 @@ from racktwin.agents.advice.bookings import Booking, Ledger
 from racktwin.agents.advice.capacity import Calendar, pools_of
 from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
 from racktwin.agents.advice.occupancy import Held
-from racktwin.agents.advice.planning import Plan, Scene
-from racktwin.agents.advice.steering import Prices, choose_policy, prices
+from racktwin.agents.advice.options import Plan, Scene
+from racktwin.agents.advice.policy_prices import Prices, choose_policy, prices
+from racktwin.agents.advice.site_forecast import Run, View
 from racktwin.agents.advice.usage import Usage, used_shares
-from racktwin.agents.advice.view import Run, View
-from racktwin.envs.fleet.placer import STARTS, TYPICAL_DEMAND
-from racktwin.envs.placement import PlacementTask
+from racktwin.envs.multisite.dispatcher import STARTS, TYPICAL_DEMAND
+from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
 from racktwin.twin.engine.codes import WHOLE

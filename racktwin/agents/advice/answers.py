@@ -6,8 +6,8 @@ from typing import Any
 
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.advice.occupancy import COMMENT
-from racktwin.agents.advice.planning import FIGURES, Option, Plan
-from racktwin.agents.advice.view import NEEDS
+from racktwin.agents.advice.options import FIGURES, Option, Plan
+from racktwin.agents.advice.site_forecast import NEEDS
 
 Answer = dict[str, Any]
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.loader import is_url, read_telemetry
-from racktwin.telemetry.scenarios import synthetic
+from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.align import hours_before, on_grid
 from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
 from racktwin.telemetry.scenarios.resolve import SERIES, Paths, Settled, settle
@@ -99,7 +99,7 @@ def _period(
         return utc(start), spec.days
     days = default_days
     if replayed:
-        placed = jobs.shifted(jobs.frame, utc(start), 366 * DAY_S, jobs.readings[0].relative)[0]
+        placed = workload.shifted(jobs.frame, utc(start), 366 * DAY_S, jobs.readings[0].relative)[0]
         days = min(
             math.ceil(np.max((placed["submit_s"] + placed["duration_s"]).to_numpy(), initial=1.0) / DAY_S + 1e-9), 366
         )

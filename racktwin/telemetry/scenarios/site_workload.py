@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
-from racktwin.telemetry.scenarios import jobs, synthetic
+from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.schema import Jobs, ScenarioFile
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin.inputs import Origin
@@ -58,9 +58,9 @@ def _synthetic(
     )
     if batch_gpus <= 0:
         return Work(None, inference, origin)
-    trace = jobs.part_of(jobs.with_defaults(synthetic.jobs(seed, max(max(pools) // 8, 1)), seed)[0], part)[0]
-    trace = jobs.cut_at(trace, jobs_spec.longest_hours)[0]
-    return Work(jobs.looped(trace, start, run_s, batch_gpus, max(pools), seed)[0], inference, origin)
+    trace = workload.part_of(workload.with_defaults(synthetic.jobs(seed, max(max(pools) // 8, 1)), seed)[0], part)[0]
+    trace = workload.cut_at(trace, jobs_spec.longest_hours)[0]
+    return Work(workload.looped(trace, start, run_s, batch_gpus, max(pools), seed)[0], inference, origin)
 
 
 def _homes(jobs: pd.DataFrame, names: list[str], layouts: list[Layout]) -> np.ndarray:
@@ -99,11 +99,11 @@ def share_out(
             for at, layout in enumerate(layouts)
         ]
 
-    trace, notes = jobs.with_defaults(source.frame, seed)
-    trace, cuts = jobs.cut_at(trace, spec.jobs.longest_hours)
+    trace, notes = workload.with_defaults(source.frame, seed)
+    trace, cuts = workload.cut_at(trace, spec.jobs.longest_hours)
     warnings: tuple[str, ...] = ()
     if spec.jobs.load is None:
-        jobs, placed = jobs.shifted(trace, start, run_s, source.readings[0].relative)
+        jobs, placed = workload.shifted(trace, start, run_s, source.readings[0].relative)
         if len(jobs) < 0.02 * len(trace):
             warnings = (
                 f"Only {len(jobs):,} of the trace's {len(trace):,} jobs fall in this run. "
@@ -113,9 +113,9 @@ def share_out(
         batch_gpus = spec.jobs.load * sum(layout.capacity_gpus for layout in layouts) - sum(filter(None, inference))
         if batch_gpus <= 0:
             raise InputError("Inference alone exceeds the load, which leaves no room for the jobs. Raise the load.")
-        trace, dropped = jobs.without_lead_in(trace)
-        trace, halved = jobs.part_of(trace, part)
-        jobs, placed = jobs.looped(
+        trace, dropped = workload.without_lead_in(trace)
+        trace, halved = workload.part_of(trace, part)
+        jobs, placed = workload.looped(
             trace, start, run_s, batch_gpus, max(max(_pool_gpus(layout)) for layout in layouts), seed
         )
         placed = [*dropped, *halved, *placed]

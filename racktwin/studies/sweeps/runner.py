@@ -15,9 +15,9 @@ from racktwin.report.sweeps import sweep_report
 from racktwin.runner import Runner
 from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
 from racktwin.studies.outputs import as_csv, save
-from racktwin.studies.owning import check_years
 from racktwin.studies.sweeps.axes import Axes, cases_of
-from racktwin.studies.sweeps.parcels import Packer, Parcel, run_parcel
+from racktwin.studies.sweeps.cases import Packer, Parcel, run_parcel
+from racktwin.studies.tco import check_years
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices, load_prices
 

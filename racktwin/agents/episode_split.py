@@ -11,7 +11,7 @@ from racktwin.agents.policies import Policy
 from racktwin.agents.rollouts import roll_out, spread_starts
 from racktwin.config import read_toml
 from racktwin.envs.episodes import Episodes, Period
-from racktwin.envs.making import changed, episodes_for
+from racktwin.envs.factory import changed, episodes_for
 from racktwin.envs.task import Task
 from racktwin.twin import Inputs
 

@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from racktwin import __version__
-from racktwin.agents.network import Layers, Network
+from racktwin.agents.rl.residual_policy import Layers, Network
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format, staged, to_json

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.fleet import placer, tables
+from racktwin.envs.multisite import dispatcher, tables
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
 from racktwin.twin.engine.state import METER, POSTED
@@ -32,10 +32,10 @@ class Fleet:
             room=np.zeros((*each, places["pools"].max()), tables.ROOM),
             load=np.zeros(each, tables.LOAD),
             running=np.zeros((*each, ahead)),
-            booked=np.zeros((*each, placer.STARTS)),
-            knobs=np.zeros((*each, placer.FIRST_PRICE + len(placer.PRICE_EDGES_H) - 1)),
-            carbon=np.zeros((*each, placer.CURVE_H + 1)),
-            price=np.zeros((*each, placer.CURVE_H + 1)),
+            booked=np.zeros((*each, dispatcher.STARTS)),
+            knobs=np.zeros((*each, dispatcher.FIRST_PRICE + len(dispatcher.PRICE_EDGES_H) - 1)),
+            carbon=np.zeros((*each, dispatcher.CURVE_H + 1)),
+            price=np.zeros((*each, dispatcher.CURVE_H + 1)),
             outbox=np.zeros((len(sites), worlds, min(twin.state.inbox.shape[1] for twin in self.twins)), POSTED),
             terms=np.array(terms, tables.TERMS),
             jobs=jobs,
@@ -52,7 +52,9 @@ class Fleet:
         self.desk.knobs[:] = knobs
         for s, twin in enumerate(self.twins):
             twin.reset(start_s=clock["now_s"], seeds=np.asarray(seeds, np.uint64) * np.uint64(64) + np.uint64(s))
-            placer.survey(self.desk, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True)
+            dispatcher.survey(
+                self.desk, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True
+            )
         self.step(1, carry_in=True)
 
     def step(self, ticks: int, carry_in: bool = False) -> None:
@@ -63,11 +65,11 @@ class Fleet:
         # A few worlds at a time go through all ticks, while their state is in the processor's cache.
         for worlds in self._chunks:
             for tick in range(ticks):
-                placer.place(desk, worlds, tick == 0, carry_in)
+                dispatcher.place(desk, worlds, tick == 0, carry_in)
                 for s, state in enumerate(twin.state for twin in self.twins):
-                    placer.deliver(desk, worlds, s, state.site, state.inbox)
+                    dispatcher.deliver(desk, worlds, s, state.site, state.inbox)
                     run_worlds(state, worlds, self.tick_s)
-                    placer.survey(desk, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
+                    dispatcher.survey(desk, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
         self.readings = self.together([twin.readings for twin in self.twins])
         for counted, field in tables.COUNTS.items():
             self.readings[field] += desk.clock[counted]

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from racktwin.agents.network import corrected
+from racktwin.agents.episode_split import Practice
 from racktwin.agents.policies import Policy, start
-from racktwin.agents.practice import Practice
+from racktwin.agents.rl.residual_policy import corrected
 from racktwin.agents.safety import Guarded
 from racktwin.agents.sb3 import InProcess, Step
 from racktwin.envs.episodes import Episodes

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.agents.programme import Programme, lots
-from racktwin.envs.placement import FleetEpisodes
+from racktwin.envs.placement.linear_program import Programme, lots
+from racktwin.envs.placement.task import FleetEpisodes
 
 RELAXES = (
     "The hindsight LP knows all carbon, arrivals and true durations. It may split a job between sites and starts, "

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from racktwin.agents.advice.capacity import Calendar
 from racktwin.agents.advice.jobs import LATEST_START_H, Job, iso
+from racktwin.agents.advice.policy_prices import Prices
 from racktwin.agents.advice.scoring import Terms, caused, two_best
-from racktwin.agents.advice.steering import Prices
-from racktwin.agents.advice.view import NEEDS, Run, View, best_cap
+from racktwin.agents.advice.site_forecast import NEEDS, Run, View, best_cap
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.scenarios.schema import ScenarioFile
 

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.isotonic import IsotonicRegression
 
+from racktwin.agents.evaluation.scores import interval
 from racktwin.agents.maintenance import Foresight, FromTelemetry, Maintenance, Predictor
-from racktwin.agents.scores import interval
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures import FailureModel, Fleet, train_model

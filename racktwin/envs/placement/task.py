@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs import kernels
 from racktwin.envs.episodes import Episodes, drained
-from racktwin.envs.fleet.fleet import Fleet
-from racktwin.envs.fleet.placer import FIRST_PRICE, PRICE_EDGES_H
-from racktwin.envs.picture import rack_picture
+from racktwin.envs.multisite.dispatcher import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.envs.multisite.simulator import Fleet
+from racktwin.envs.render import rack_picture
 from racktwin.envs.task import Scale, Task
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario

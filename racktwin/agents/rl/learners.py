@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import VecEnv
 
-from racktwin.agents.network import Layers
+from racktwin.agents.rl.residual_policy import Layers
 
 Learner = PPO | SAC
 _SAC_FIRST_LOG_STD = -2.0

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.agents import hindsight, scores
-from racktwin.agents.network import Network
+from racktwin.agents.evaluation import hindsight, scores
 from racktwin.agents.policies import KINDS, Policy, default_policy
+from racktwin.agents.rl.residual_policy import Network
 from racktwin.agents.rollouts import Rollout, roll_out, spread_starts, transitions
 from racktwin.agents.shifts import SHIFTS
 from racktwin.envs.episodes import Episodes, Period
-from racktwin.envs.making import episodes_for
-from racktwin.envs.placement import FleetEpisodes
+from racktwin.envs.factory import episodes_for
+from racktwin.envs.placement.task import FleetEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of

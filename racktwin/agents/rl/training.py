@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.agents.checkpoints import Checkpoint, load_checkpoint
-from racktwin.agents.network import Network, fingerprint
-from racktwin.agents.practice import Practice
+from racktwin.agents.episode_split import Practice
+from racktwin.agents.rl.checkpoints import Checkpoint, load_checkpoint
+from racktwin.agents.rl.residual_policy import Network, fingerprint
 from racktwin.agents.tuning import Tuned, rival, tune_on
 from racktwin.envs.episodes import Period
 from racktwin.envs.task import Task
@@ -63,8 +63,8 @@ def _begin(practice: Practice, plan: dict[str, Any], tuned: Tuned) -> Checkpoint
 
 
 def _learn(practice: Practice, state: Checkpoint, path: Path | None, began: float, tell: Progress) -> None:
-    from racktwin.agents.learners import actor_layers, make_learner, restore, state_of
-    from racktwin.agents.lessons import Lessons
+    from racktwin.agents.rl.learners import actor_layers, make_learner, restore, state_of
+    from racktwin.agents.rl.residual_env import Lessons
 
     task, settings, record = practice.task, practice.settings, state.record
     algorithm, done, steps = record["algorithm"], record["steps"], record["planned_steps"]

@@ -10,9 +10,9 @@ from typing import Any
 
 from racktwin import __version__
 from racktwin.errors import ConfigError, InputError, RacktwinError
-from racktwin.studies.owning import on_premises
 from racktwin.studies.runs import combined, run_scenario
 from racktwin.studies.sweeps.axes import placed
+from racktwin.studies.tco import on_premises
 from racktwin.telemetry.loader import is_url
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.parsing.files import check_size

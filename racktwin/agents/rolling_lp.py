@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.agents.programme import LOT, Programme
-from racktwin.envs.fleet.placer import FIRST_PRICE, PRICE_EDGES_H
-from racktwin.envs.placement import FleetEpisodes, PlacementTask
+from racktwin.envs.multisite.dispatcher import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.envs.placement.linear_program import LOT, Programme
+from racktwin.envs.placement.task import FleetEpisodes, PlacementTask
 from racktwin.twin.inputs import DAY_S
 
 SLOT_H = 3

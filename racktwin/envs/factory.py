@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from racktwin.envs.cooling import CoolingTask
+from racktwin.envs.cooling.task import CoolingTask
 from racktwin.envs.episodes import Episodes, Period, Reward, SiteEpisodes
-from racktwin.envs.placement import LONGEST_JOB_HOURS, FleetEpisodes, PlacementTask
-from racktwin.envs.scheduling import SchedulingTask
+from racktwin.envs.placement.task import LONGEST_JOB_HOURS, FleetEpisodes, PlacementTask
+from racktwin.envs.scheduling.task import SchedulingTask
 from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry import Scenario, load_scenario

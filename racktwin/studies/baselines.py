@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from racktwin.agents import Network, Policy, rival, shipped_policy, tune
-from racktwin.agents.evaluation import overlap_days
+from racktwin.agents.evaluation.runner import overlap_days
 from racktwin.agents.tuning import RIVAL_KINDS, Tuned
 from racktwin.envs import load_task
 from racktwin.envs.episodes import Period

@@ -9,8 +9,8 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from racktwin.agents.network import Layers
-from racktwin.agents.saved import FORMAT, to_layers, to_tensors
+from racktwin.agents.rl.policy_io import FORMAT, to_layers, to_tensors
+from racktwin.agents.rl.residual_policy import Layers
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format, staged
 

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from racktwin.agents.advice.usage import Usage
 from racktwin.agents.policies import Policy
+from racktwin.agents.rl.policy_io import load_policy, shipped_policy
 from racktwin.agents.safety import Guarded
-from racktwin.agents.saved import load_policy, shipped_policy
 from racktwin.agents.tuning import rival
-from racktwin.envs.fleet import placer
-from racktwin.envs.placement import PlacementTask
+from racktwin.envs.multisite import dispatcher
+from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError
 from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
-_BLOCKS = np.searchsorted(placer.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
+_BLOCKS = np.searchsorted(dispatcher.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
 
 
 def _winner(task: PlacementTask, path: Path) -> Policy:
@@ -75,11 +75,13 @@ def prices(
         ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([usage.waiting])
     )
     knobs = task.middle + task.half * Guarded(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
-    usual, hours = ahead[:, : placer.USUAL_H], np.arange(grams.shape[1])
-    shares = booked[:, np.minimum(np.arange(AHEAD_H), placer.STARTS - 1)] / gpus[:, None]
+    usual, hours = ahead[:, : dispatcher.USUAL_H], np.arange(grams.shape[1])
+    shares = booked[:, np.minimum(np.arange(AHEAD_H), dispatcher.STARTS - 1)] / gpus[:, None]
     each = zip(knobs, ahead, shares, job_kw, strict=True)
-    price = np.array([placer.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
+    price = np.array(
+        [dispatcher.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each]
+    )
     price = price[:, np.where(hours < AHEAD_H, hours, AHEAD_H - 24 + hours % 24)]
     sums = np.column_stack([np.zeros(len(gpus)), price.cumsum(axis=1)])
-    delay = np.maximum(knobs[:, placer.DELAY_PRICE], usage.wait_factor * knobs[:, placer.DELAY_PRICE])
-    return Prices(knobs[:, placer.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)
+    delay = np.maximum(knobs[:, dispatcher.DELAY_PRICE], usage.wait_factor * knobs[:, dispatcher.DELAY_PRICE])
+    return Prices(knobs[:, dispatcher.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)

@@ -1,0 +1,1 @@
+"""Scoring policies on the same episodes, with paired intervals."""

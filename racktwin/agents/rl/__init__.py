@@ -1,0 +1,1 @@
+"""Reinforcement learning: training a residual policy with stable-baselines3, and saving it."""
