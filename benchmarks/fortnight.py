@@ -24,7 +24,7 @@ from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
 from racktwin.envs.episodes import drained
 from racktwin.envs.factory import episodes_for
-from racktwin.envs.multisite.dispatcher import REVIEWED_GPU_S
+from racktwin.envs.multisite.placer import REVIEWED_GPU_S
 from racktwin.twin import Twin, meter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -125,13 +125,13 @@ def fortnight(start, servers, padded, reviewing):
             roll_out(episodes, policy, zero, zero).totals["co2e_kg"][0]
             for policy in (default_policy(task), shipped_policy(task))
         )
-        tables = episodes.fleet.tables
+        tables = episodes.multisite.tables
         jobs = pd.DataFrame(tables.jobs)
         jobs = jobs[(jobs["submit_s"] < episodes.arrivals_s) & (jobs["submit_s"] + jobs["work_s"] > 0)]
         with serving(folder, path, "--at", start) as client:
             placed = Scheduler(client, scenario.start).run(jobs, reviewing)
     kg = 0.0
-    for site, (twin, inputs) in enumerate(zip(episodes.fleet.twins, tables.inputs, strict=True)):
+    for site, (twin, inputs) in enumerate(zip(episodes.multisite.twins, tables.inputs, strict=True)):
         own = placed[placed["site"] == site]
         moved = inputs.jobs.loc[own.index].assign(submit_s=own["start_s"]).sort_values("submit_s", ignore_index=True)
         twin = Twin(twin.site, replace(inputs, jobs=moved, posted=False))

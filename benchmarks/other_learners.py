@@ -13,7 +13,7 @@ from agents import COLUMNS, RUNS, kept, load, trained, tuned
 from joblib import Parallel, delayed
 
 from racktwin.agents import evaluate, load_policy, rival, train
-from racktwin.agents.episode_split import Practice
+from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.evaluation.scores import lead
 from racktwin.agents.rl.residual_policy import Network, corrected
 from racktwin.agents.rollouts import roll_out
@@ -39,16 +39,16 @@ class Candidates:
 
 
 def evolve(task, period, record):
-    practice, mean = Practice(task, period), np.zeros((task.main_actions, len(task.observations) + 1))
-    days = practice.settings["tuning"]["days"]
-    episodes, finalists = practice.episodes(2 * PAIRS * EACH, days), []
+    split, mean = EpisodeSplit(task, period), np.zeros((task.main_actions, len(task.observations) + 1))
+    days = split.settings["tuning"]["days"]
+    episodes, finalists = split.episodes(2 * PAIRS * EACH, days), []
     for done in range(ROUNDS[task.name] + 1):
         network = Network(task, [(mean[:, :-1], mean[:, -1])], record, "evolution")
         if done % 5 == 0:
-            finalists.append((practice.judge(network), network))
-        steps = practice.rng.normal(size=(PAIRS, *mean.shape))
+            finalists.append((split.judge(network), network))
+        steps = split.rng.normal(size=(PAIRS, *mean.shape))
         steps = np.concatenate([steps, -steps])
-        drawn = (np.tile(values, len(steps)) for values in practice.draw(episodes, EACH, days))
+        drawn = (np.tile(values, len(steps)) for values in split.draw(episodes, EACH, days))
         objective = roll_out(
             episodes, Candidates(network, (mean + NOISE * steps).repeat(EACH, axis=0)), *drawn
         ).objective

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from racktwin.agents.policies import Policy
 from racktwin.agents.rollouts import roll_out, spread_starts
 from racktwin.config import read_toml
-from racktwin.envs.episodes import Episodes, Period
+from racktwin.envs.episodes import Episodes, TaskInputs
 from racktwin.envs.factory import changed, episodes_for
 from racktwin.envs.task import Task
 from racktwin.twin import Inputs
@@ -23,7 +23,7 @@ def settings_of(task: Task) -> dict[str, Any]:
     return read_toml(Path(__file__).with_name("settings.toml"))[task.name]
 
 
-def _without_specks(inputs: Inputs) -> Inputs:
+def _without_smallest_jobs(inputs: Inputs) -> Inputs:
     """Drop the smallest jobs, which are most of the count and of the run time, up to 2% of the work."""
     work = (inputs.jobs["gpus"] * inputs.jobs["duration_s"]).sort_values()
     return replace(
@@ -31,12 +31,12 @@ def _without_specks(inputs: Inputs) -> Inputs:
     )
 
 
-class Practice:
+class EpisodeSplit:
     """Episodes of one period. Where it is long enough, those to learn from keep clear of those held out."""
 
-    def __init__(self, task: Task, period: Period, seed: int = 0) -> None:
+    def __init__(self, task: Task, period: TaskInputs, seed: int = 0) -> None:
         self.task, self.settings, self.seed = task, settings_of(task), seed
-        self.period = changed(period, _without_specks) if self.settings.get("drop_smallest_jobs") else period
+        self.period = changed(period, _without_smallest_jobs) if self.settings.get("drop_smallest_jobs") else period
         self.rng, count = np.random.default_rng(seed), self.settings["validation_episodes"]
         self._validation = self.episodes(count, self.settings["validation_days"])
         self._held_s = spread_starts(self._validation, count)

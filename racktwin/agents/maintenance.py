@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry.failures import FailureModel
-from racktwin.telemetry.failures.features import Watch
+from racktwin.telemetry.failures.features import FeatureWindow
 from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.signals import by_reading, inputs_of
 from racktwin.telemetry.failures.synthetic import STEP_S
 from racktwin.twin.engine import codes
-from racktwin.twin.reliability.health.maintenance import Crew
+from racktwin.twin.reliability.health.maintenance import Technicians
 
 _SUSPECT = 2.0
 """A server is risky when its hazard is this many times the usual."""
@@ -24,7 +24,7 @@ _HAZARD_RANGE = (0.25, 1e4)
 class Predictor(Protocol):
     horizon_s: float
 
-    def hazard(self, crew: Crew) -> NDArray[np.float64]:
+    def hazard(self, technicians: Technicians) -> NDArray[np.float64]:
         """Return each server's rate of GPU failures, per second."""
 
 
@@ -33,22 +33,22 @@ class FromTelemetry:
 
     def __init__(self, model: FailureModel, risk: Callable[[NDArray], NDArray] | None = None) -> None:
         self.model, self.risk, self.horizon_s = model, risk or model.risk, model.horizon_days * DAY_S
-        self._watch: Watch | None = None
+        self._window: FeatureWindow | None = None
 
-    def hazard(self, crew: Crew) -> NDArray[np.float64]:
-        sensors, now_s = crew.sensors, crew.twin.now_s[0]
-        if self._watch is None:
-            self._watch, self._due_s = Watch(self.model.signals, sensors.server), now_s
+    def hazard(self, technicians: Technicians) -> NDArray[np.float64]:
+        sensors, now_s = technicians.sensors, technicians.twin.now_s[0]
+        if self._window is None:
+            self._window, self._due_s = FeatureWindow(self.model.signals, sensors.server), now_s
             self._generation, self._per_s = sensors.generation.copy(), np.zeros(len(sensors.server))
         replaced = np.flatnonzero(sensors.generation != self._generation)
-        self._watch.forget(replaced)
+        self._window.forget(replaced)
         self._generation[replaced], self._per_s[replaced] = sensors.generation[replaced], 0.0
         if now_s >= self._due_s:
             (on, channels), self._due_s = sensors.read(), now_s + self.model.period_s - 1.0
             if missing := [name for one in self.model.signals for name in one.channels if name not in channels]:
                 raise ConfigError(f"The model needs {', '.join(missing)}, which the twin's GPUs do not report.")
             values = {signal.name: by_reading(signal, channels) for signal in inputs_of(self.model.signals)}
-            self._per_s[on] = -np.log1p(-self.risk(self._watch.see(values, on)).clip(0.0, 0.999)) / self.horizon_s
+            self._per_s[on] = -np.log1p(-self.risk(self._window.see(values, on)).clip(0.0, 0.999)) / self.horizon_s
         return np.bincount(sensors.server, self._per_s).astype(float)
 
 
@@ -58,12 +58,12 @@ class Foresight:
     def __init__(self, horizon_s: float) -> None:
         self.horizon_s = horizon_s
 
-    def hazard(self, crew: Crew) -> NDArray[np.float64]:
-        crew.foresight_s = self.horizon_s
-        spells, per_s = crew.sensors.spells[crew.coming()], np.zeros(len(crew.back_s))
+    def hazard(self, technicians: Technicians) -> NDArray[np.float64]:
+        technicians.foresight_s = self.horizon_s
+        bursts, per_s = technicians.sensors.bursts[technicians.coming()], np.zeros(len(technicians.back_s))
         # A drain takes up to two steps. Until then the job may restart by itself, and needs no more checkpoints.
-        imminent = spells["end_s"] - crew.twin.now_s[0] < 2 * STEP_S
-        np.maximum.at(per_s, spells["server"], np.where(imminent, 2.0 / STEP_S, 1.0 / self.horizon_s))
+        imminent = bursts["end_s"] - technicians.twin.now_s[0] < 2 * STEP_S
+        np.maximum.at(per_s, bursts["server"], np.where(imminent, 2.0 / STEP_S, 1.0 / self.horizon_s))
         return per_s
 
 
@@ -75,31 +75,35 @@ class Maintenance:
     and its jobs' restarts; a job that will soon restart anyway is left to do so.
     """
 
-    def __init__(self, crew: Crew, predictor: Predictor) -> None:
-        self.crew, self.predictor, faults = crew, predictor, crew.twin.site.faults
+    def __init__(self, technicians: Technicians, predictor: Predictor) -> None:
+        self.technicians, self.predictor, faults = technicians, predictor, technicians.twin.site.faults
         weights = np.array([(cause.weight, cause.heat and cause.repair) for cause in faults.causes.values()])
         self._usual = max(faults.per_1000_server_days / 1000.0 / DAY_S, 1e-15)
         self._unforeseen = self._usual * (1.0 - weights[:, 0] @ weights[:, 1] / weights[:, 0].sum())
         self._restart_s, self._inspection_s = 60.0 * faults.restart_minutes, 3600.0 * faults.inspection_hours
-        meanwhile = self._usual * len(crew.back_s) * self._inspection_s
+        meanwhile = self._usual * len(technicians.back_s) * self._inspection_s
         self._reserve = math.ceil(meanwhile + 4.0 * math.sqrt(meanwhile))
         """Servers kept for the failures that may come during an inspection."""
 
     def __call__(self, step_s: float = STEP_S) -> None:
-        crew, horizon_s = self.crew, self.predictor.horizon_s
-        now_s, servers, gpus = crew.twin.now_s[0], crew.twin.state.server[0], crew.twin.design.layout.gpus_of
-        per_s, jobs = self.predictor.hazard(crew), crew.running()
-        cleared = crew.back_s + horizon_s > now_s
-        per_s = np.where(cleared & (crew.foresight_s == 0), np.minimum(per_s, self._usual), per_s)
+        technicians, horizon_s = self.technicians, self.predictor.horizon_s
+        now_s, servers, gpus = (
+            technicians.twin.now_s[0],
+            technicians.twin.state.server[0],
+            technicians.twin.design.layout.gpus_of,
+        )
+        per_s, jobs = self.predictor.hazard(technicians), technicians.running()
+        cleared = technicians.back_s + horizon_s > now_s
+        per_s = np.where(cleared & (technicians.foresight_s == 0), np.minimum(per_s, self._usual), per_s)
         size, job_per_s = jobs.sum(np.ones(len(per_s))), jobs.sum(per_s + self._unforeseen)
         hazard = (job_per_s / (np.maximum(size, 1.0) * self._usual)).clip(*_HAZARD_RANGE)
 
-        up = (servers["state"] != codes.OFF) & ~crew.draining
+        up = (servers["state"] != codes.OFF) & ~technicians.draining
         spare = int(up.sum() - size.max(initial=0.0))
         suspects = np.flatnonzero(up & (per_s + self._unforeseen > _SUSPECT * self._usual))
         suspects = suspects[np.argsort(-per_s[suspects], kind="stable")][: max(spare - 1, 0)]
 
-        held = np.where(size > 0, jobs.runs["milli"] / codes.WHOLE, 0.0)
+        held = np.where(size > 0, jobs.runs["milli_gpus"] / codes.MILLI_PER_GPU, 0.0)
         loss = held * (0.5 * np.minimum(jobs.runs["interval_s"], jobs.runs["total_s"]) + self._restart_s)
         unbroken_s = np.minimum(1.0 / (np.maximum(size, 1.0) * self._usual), jobs.runs["left_s"]).clip(0.0, horizon_s)
         usual_loss = loss @ size / max(size.sum(), 1.0)
@@ -110,4 +114,4 @@ class Maintenance:
             if len(own):
                 saved = -np.expm1(-per_s[server] * unbroken_s[own]) @ loss[own] - held[own].sum() * self._restart_s
             drain[server] = (saved if len(own) else risk * usual_loss) > needless
-        crew.order(np.isin(np.arange(len(per_s)), suspects), drain, hazard, step_s)
+        technicians.order(np.isin(np.arange(len(per_s)), suspects), drain, hazard, step_s)

@@ -1,4 +1,4 @@
-"""The rolling LP: the placement programme on forecasts, solved anew every three hours. Its prices are its action."""
+"""The rolling LP: the placement program on forecasts, solved anew every three hours. Its prices are its action."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.envs.multisite.dispatcher import FIRST_PRICE, PRICE_EDGES_H
-from racktwin.envs.placement.linear_program import LOT, Programme
-from racktwin.envs.placement.task import FleetEpisodes, PlacementTask
+from racktwin.envs.multisite.placer import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.envs.placement.linear_program import JOB_CLASS, PlacementLp
+from racktwin.envs.placement.task import MultiSiteEpisodes, PlacementTask
 from racktwin.twin.inputs import DAY_S
 
 SLOT_H = 3
@@ -19,7 +19,7 @@ _LOOK_BACK_S, _SMOOTH, _ITERATIONS = 14 * DAY_S, 1.0, 15
 
 
 def _classes(jobs: NDArray, allowed: NDArray, expected_s: NDArray, slack: NDArray) -> NDArray:
-    """Return lots of like length, demand, allowed sites and slack, which may all start in the first slot."""
+    """Return classes of jobs of like length, demand, allowed sites and slack, which may all start in the first slot."""
     kinds, kind = np.unique(allowed, return_inverse=True)
     lengths, demands = np.searchsorted(_LENGTHS_H, expected_s / 3600.0), np.searchsorted(_DEMANDS, jobs["demand"])
     shape = (len(kinds), _SLOTS, len(_LENGTHS_H) + 1, len(_DEMANDS) + 1)
@@ -27,7 +27,7 @@ def _classes(jobs: NDArray, allowed: NDArray, expected_s: NDArray, slack: NDArra
         np.ravel_multi_index((kind, slack.clip(0, _SLOTS - 1), lengths, demands), shape), return_inverse=True
     )
     work = jobs["gpus"] * expected_s / (3600.0 * SLOT_H)
-    merged, (kind, last, _, _) = np.zeros(len(keys), LOT), np.unravel_index(keys, shape)
+    merged, (kind, last, _, _) = np.zeros(len(keys), JOB_CLASS), np.unravel_index(keys, shape)
     merged["allowed"], merged["last"], merged["gpus"] = kinds[kind], last, np.bincount(key, jobs["gpus"])
     merged["hours"] = np.bincount(key, work) / merged["gpus"]
     merged["demand"] = np.bincount(key, work * jobs["demand"]) / np.bincount(key, work)
@@ -53,22 +53,24 @@ class RollingLp:
     def __init__(self, task: PlacementTask, settings: Mapping[str, float]) -> None:
         self.task, self.settings = task, settings
 
-    def start(self, episodes: FleetEpisodes) -> None:
+    def start(self, episodes: MultiSiteEpisodes) -> None:
         self._episodes, self._every = episodes, round(SLOT_H * 3600.0 / episodes.step_s)
         self._prices = np.zeros((episodes.worlds, len(self.task.sites), _SLOTS * SLOT_H))
-        self._hours, self._usual = episodes.hours, [np.zeros(0, LOT)] * episodes.worlds
+        self._hours, self._usual = episodes.hours, [np.zeros(0, JOB_CLASS)] * episodes.worlds
 
-    def _lots_of(self, jobs: NDArray, expected_s: NDArray, slack_s: NDArray) -> NDArray:
-        allowed, slack = self._episodes.fleet.can_run(jobs), (slack_s.clip(0.0) // (3600.0 * SLOT_H)).astype(int)
+    def _classes_of(self, jobs: NDArray, expected_s: NDArray, slack_s: NDArray) -> NDArray:
+        allowed, slack = self._episodes.multisite.can_run(jobs), (slack_s.clip(0.0) // (3600.0 * SLOT_H)).astype(int)
         runs = allowed != 0
-        return _classes(jobs[runs], allowed[runs], expected_s[runs], slack[runs]) if runs.any() else np.zeros(0, LOT)
+        return (
+            _classes(jobs[runs], allowed[runs], expected_s[runs], slack[runs]) if runs.any() else np.zeros(0, JOB_CLASS)
+        )
 
     def _usual_arrivals(self, now_s: float) -> NDArray:
-        """Return the lots that arrive in a mean slot, repeated for each slot of the horizon."""
-        tables = self._episodes.fleet.tables
+        """Return the classes of jobs that arrive in a mean slot, repeated for each slot of the horizon."""
+        tables = self._episodes.multisite.tables
         since_s = min(max(now_s - _LOOK_BACK_S, 0.0), now_s - 3600.0)
         jobs = tables.jobs[slice(*np.searchsorted(tables.submit_s, [since_s, now_s]))]
-        usual = self._lots_of(jobs, jobs["expected_s"], jobs["latest_s"] - jobs["submit_s"])
+        usual = self._classes_of(jobs, jobs["expected_s"], jobs["latest_s"] - jobs["submit_s"])
         usual["gpus"] *= 3600.0 * SLOT_H / (now_s - since_s)
         coming = np.tile(usual, _SLOTS)
         coming["first"] = np.repeat(np.arange(_SLOTS), len(usual))
@@ -76,18 +78,22 @@ class RollingLp:
         return coming
 
     def _solve(self, world: int) -> None:
-        desk = self._episodes.fleet.desk
-        clock = desk.clock[world]
+        placer_state = self._episodes.multisite.state
+        clock = placer_state.clock[world]
         if self._episodes.steps % (self._every * _DAY_SLOTS) == 0:
             self._usual[world] = self._usual_arrivals(clock.now_s)
-        waiting = desk.waiting[world, : clock.waiting]
-        known = self._lots_of(desk.jobs[waiting["job"]], waiting["expected_s"], waiting["latest_s"] - clock.now_s)
-        capacity = self.settings["usable_share"] * desk.places["gpus"][:, None] - _in_slots(desk.running[world])
-        carbon = _extended(_in_slots(desk.forecast[self._hours[world]]))
-        programme = Programme(
-            np.concatenate([self._usual[world], known]), desk.places, carbon, _extended(capacity.clip(0.0))
+        waiting = placer_state.waiting[world, : clock.waiting]
+        known = self._classes_of(
+            placer_state.jobs[waiting["job"]], waiting["expected_s"], waiting["latest_s"] - clock.now_s
         )
-        prices = programme.prices((_SMOOTH,), _ITERATIONS, _extended(_in_slots(self._prices[world])))
+        capacity = self.settings["usable_share"] * placer_state.places["gpus"][:, None] - _in_slots(
+            placer_state.running[world]
+        )
+        carbon = _extended(_in_slots(placer_state.forecast[self._hours[world]]))
+        program = PlacementLp(
+            np.concatenate([self._usual[world], known]), placer_state.places, carbon, _extended(capacity.clip(0.0))
+        )
+        prices = program.prices((_SMOOTH,), _ITERATIONS, _extended(_in_slots(self._prices[world])))
         self._prices[world] = prices[:, :_SLOTS].repeat(SLOT_H, axis=1)
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
@@ -96,7 +102,7 @@ class RollingLp:
             self._prices[..., :-1] = self._prices[..., 1:]
         self._hours = hours
         if episodes.steps % self._every == 0:
-            for world in np.flatnonzero(episodes.fleet.desk.clock["waiting"] + (episodes.steps == 0)):
+            for world in np.flatnonzero(episodes.multisite.state.clock["waiting"] + (episodes.steps == 0)):
                 self._solve(int(world))
         spans = zip(self.task.actions[FIRST_PRICE:], pairwise(PRICE_EDGES_H), strict=True)
         prices = {scale.name: self._prices[..., first:end].mean(axis=2) for scale, (first, end) in spans}

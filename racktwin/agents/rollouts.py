@@ -7,10 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.agents.policies import Policy
-from racktwin.agents.safety import Guarded
+from racktwin.agents.safety import SafetyShield
 from racktwin.envs.episodes import Episodes
-from racktwin.envs.placement.task import FleetEpisodes
-from racktwin.envs.task import Scale, Task
+from racktwin.envs.placement.task import MultiSiteEpisodes
+from racktwin.envs.task import Task, Variable
 from racktwin.twin import meter
 from racktwin.twin.engine.state import METER
 
@@ -39,19 +39,21 @@ def spread_starts(episodes: Episodes, count: int) -> NDArray[np.float64]:
 def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArray, keep: bool = False) -> Rollout:
     """Run one episode in each world, from these starts and fault seeds, inside the safety layer."""
     episodes.reset(starts_s, seeds)
-    guarded, totals, kept = Guarded(episodes.task, policy), np.zeros(episodes.worlds, METER), []
-    guarded.start(episodes)
+    shield, totals, kept = SafetyShield(episodes.task, policy), np.zeros(episodes.worlds, METER), []
+    shield.start(episodes)
     while not episodes.ended:
         observations = episodes.observe()
-        actions = guarded.act(observations)
+        actions = shield.act(observations)
         rewards, terms = episodes.step(actions)
         meter.accumulate(totals, episodes.readings)
         if keep:
             by_site = (
-                episodes.fleet.site_readings if isinstance(episodes, FleetEpisodes) else episodes.readings[:, None]
+                episodes.multisite.site_readings
+                if isinstance(episodes, MultiSiteEpisodes)
+                else episodes.readings[:, None]
             )
             kept.append(
-                (observations, actions.clip(-1, 1), rewards, terms.T, guarded.taken, meter.as_matrix(by_site).copy())
+                (observations, actions.clip(-1, 1), rewards, terms.T, shield.taken, meter.as_matrix(by_site).copy())
             )
     left = np.zeros_like(totals) if episodes.left_behind is None else episodes.left_behind
     meter.add_sums(totals, left)
@@ -61,7 +63,7 @@ def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArr
         steps["observations"] = np.concatenate([steps["observations"], episodes.observe()[:, None]], axis=1)
         steps["readings"] = steps["readings"].view(METER)[..., 0]
     objective = episodes.task.objective_terms(totals).sum(axis=1)
-    return Rollout(totals, objective, guarded.fallbacks / episodes.length, left["work_gpu_h"], steps)
+    return Rollout(totals, objective, shield.fallbacks / episodes.length, left["work_gpu_h"], steps)
 
 
 def transitions(task: Task, rollout: Rollout, starts: pd.DatetimeIndex, step_s: float) -> pd.DataFrame:
@@ -69,7 +71,7 @@ def transitions(task: Task, rollout: Rollout, starts: pd.DatetimeIndex, step_s: 
     steps = rollout.steps
     episode, step = np.indices(steps["rewards"].shape).reshape(2, -1)
 
-    def columns(prefix: str, scales: tuple[Scale, ...], values: NDArray) -> dict[str, NDArray]:
+    def columns(prefix: str, scales: tuple[Variable, ...], values: NDArray) -> dict[str, NDArray]:
         sites = [f"{site}." for site in task.sites] if task.name == "placement" else [""]
         names = [f"{prefix}.{site}{scale.name}" for site in sites for scale in scales]
         return dict(zip(names, values.reshape(len(step), -1).T.astype(np.float32), strict=True))

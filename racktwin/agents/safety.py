@@ -14,7 +14,7 @@ HOLD_S = 900.0
 """The rule keeps control for this long after a site was last near a limit."""
 
 
-class Guarded:
+class SafetyShield:
     """A policy that gives way to the task's rule, at its usual settings, wherever a limit is near.
 
     `taken` says in which worlds the rule gave the last action, and `fallbacks` counts those steps by world.
@@ -53,7 +53,7 @@ class Controller:
     """A policy, inside the safety layer, in the form that `simulate` takes."""
 
     def __init__(self, task: SiteTask, policy: Policy, step_s: float | None = None) -> None:
-        self.task, self.guarded, self.step_s, self.steps = task, Guarded(task, policy), step_s, 0
+        self.task, self.guarded, self.step_s, self.steps = task, SafetyShield(task, policy), step_s, 0
         self._twin: Twin | None = None
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from racktwin.envs.episodes import Period
+from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.factory import changed
 from racktwin.envs.task import Task
 from racktwin.telemetry import Scenario
@@ -22,7 +22,7 @@ _OTHER_GRID = "california"
 _REQUEST_SHARE, _REQUEST_MINUTES = 0.75, 180.0
 
 
-def _heat_wave(task: Task, period: Period) -> Period:
+def _heat_wave(task: Task, period: TaskInputs) -> TaskInputs:
     def hotter(inputs: Inputs) -> Inputs:
         outside = inputs.outside.copy()
         outside["dry_bulb_c"] += _DRY_K
@@ -34,7 +34,7 @@ def _heat_wave(task: Task, period: Period) -> Period:
     return changed(period, hotter)
 
 
-def _failed_chiller(task: Task, period: Period) -> Period | None:
+def _failed_chiller(task: Task, period: TaskInputs) -> TaskInputs | None:
     if not all(any(bank.kind == CHILLER for bank in Design(site).banks) for site in task.sites.values()):
         return None
     if any(inputs.faults for inputs in _each(period)):
@@ -42,11 +42,11 @@ def _failed_chiller(task: Task, period: Period) -> Period | None:
     return changed(period, lambda inputs: inputs.with_faults(Fault("chiller", -DAY_S)))
 
 
-def _worse_forecast(task: Task, period: Period) -> Period:
+def _worse_forecast(task: Task, period: TaskInputs) -> TaskInputs:
     return changed(period, lambda inputs: replace(inputs, forecasts=dict.fromkeys(SERIES, "yesterday")))
 
 
-def _other_grid(task: Task, period: Period) -> Period:
+def _other_grid(task: Task, period: TaskInputs) -> TaskInputs:
     def moved(inputs: Inputs) -> Inputs:
         if inputs is not _each(period)[0]:
             return inputs
@@ -62,7 +62,7 @@ def _other_grid(task: Task, period: Period) -> Period:
     return changed(period, moved)
 
 
-def _grid_request(task: Task, period: Period) -> Period:
+def _grid_request(task: Task, period: TaskInputs) -> TaskInputs:
     assert isinstance(period, Inputs)
     twin = Twin(next(iter(task.sites.values())), period, 24)
     twin.reset(start_s=np.linspace(0.0, period.duration_s, 24, endpoint=False))
@@ -72,12 +72,12 @@ def _grid_request(task: Task, period: Period) -> Period:
     )
 
 
-def _each(period: Period) -> list[Inputs]:
+def _each(period: TaskInputs) -> list[Inputs]:
     return [inputs for _, inputs in period.sites.values()] if isinstance(period, Scenario) else [period]
 
 
 ALL, FORECASTING = ("cooling", "scheduling", "placement"), ("scheduling", "placement")
-SHIFTS: dict[str, tuple[tuple[str, ...], Callable[[Task, Period], Period | None], str]] = {
+SHIFTS: dict[str, tuple[tuple[str, ...], Callable[[Task, TaskInputs], TaskInputs | None], str]] = {
     "heat wave": (ALL, _heat_wave, "8 K warmer, and the wet bulb 4 K, up to 30 °C"),
     "failed chiller": (ALL, _failed_chiller, "one chiller of each site is out throughout"),
     "worse forecast": (FORECASTING, _worse_forecast, "every forecast repeats yesterday"),

@@ -1,4 +1,4 @@
-"""The rivals of an agent, and their tuning on its training period."""
+"""The baselines of an agent, and their tuning on its training period."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.agents.episode_split import Practice
+from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.mpc import CoolingMpc, SchedulingMpc
 from racktwin.agents.policies import Constant, Policy
 from racktwin.agents.rolling_lp import RollingLp
 from racktwin.agents.rollouts import roll_out
 from racktwin.agents.rules import RULES
-from racktwin.envs.episodes import Period
+from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 
 RIVAL_KINDS = ("constant", "rule", "optimiser")
 Tuned = dict[str, Any]
-"""Settings by kind of rival."""
+"""Settings by kind of baseline."""
 Ranges = Mapping[str, tuple[float, float, float]]
 OPTIMISERS: dict[str, Any] = {"cooling": CoolingMpc, "scheduling": SchedulingMpc, "placement": RollingLp}
 _LAST_ROUNDS = 4
@@ -35,26 +35,23 @@ def rival(task: Task, tuned: Tuned, kind: str) -> Policy:
     return OPTIMISERS[task.name](task, *guide, tuned[kind])
 
 
-def _search(practice: Practice, kind: str, ranges: Ranges, effort: float, tell: Progress) -> dict[str, float]:
+def _search(split: EpisodeSplit, kind: str, ranges: Ranges, effort: float, tell: Progress) -> dict[str, float]:
     """Search by the cross-entropy method. All candidates of a round meet the same episodes, drawn anew each round."""
-    plan, rng = practice.settings["tuning"], practice.rng
+    plan, rng = split.settings["tuning"], split.rng
     # A few settings need only a few candidates and rounds.
     count, each = min(plan["candidates"], 4 * len(ranges)), plan["episodes"]
     rounds = max(round(effort * plan["rounds"] * min(len(ranges) / 7, 2.0)), 1)
-    episodes, (low, mean, high) = (
-        practice.episodes(count * each, plan["days"]),
-        np.array(list(ranges.values()), float).T,
-    )
+    episodes, (low, mean, high) = (split.episodes(count * each, plan["days"]), np.array(list(ranges.values()), float).T)
     spread, means = 0.25 * (high - low), [mean]
     weights = np.log(count // 3 + 0.5) - np.log(np.arange(1, count // 3 + 1))
 
     def policy(values: NDArray) -> Policy:
-        return rival(practice.task, {kind: dict(zip(ranges, values.T, strict=True))}, kind)
+        return rival(split.task, {kind: dict(zip(ranges, values.T, strict=True))}, kind)
 
     for done in range(rounds):
         steps = rng.normal(size=(count // 2, len(ranges))) * spread
         candidates = (mean + np.vstack([steps, -steps])).clip(low, high)
-        starts_s, seeds = (np.tile(values, count) for values in practice.draw(episodes, each, plan["days"]))
+        starts_s, seeds = (np.tile(values, count) for values in split.draw(episodes, each, plan["days"]))
         objective = roll_out(episodes, policy(candidates.repeat(each, axis=0)), starts_s, seeds).objective
         elite = candidates[np.argsort(objective.reshape(count, each).mean(axis=1), kind="stable")[: len(weights)]]
         # Spread is taken about the old mean, so that it stays wide while the search is still travelling.
@@ -63,28 +60,28 @@ def _search(practice: Practice, kind: str, ranges: Ranges, effort: float, tell: 
         means.append(mean)
         tell((done + 1) / rounds)
     finalists = [means[0], means[-1], np.mean(means[-_LAST_ROUNDS:], axis=0)]
-    return dict(zip(ranges, min(finalists, key=lambda values: practice.judge(policy(values))).tolist(), strict=True))
+    return dict(zip(ranges, min(finalists, key=lambda values: split.judge(policy(values))).tolist(), strict=True))
 
 
 def tune_on(
-    practice: Practice, effort: float = 1.0, progress: Progress | None = None, only: str | None = None
+    split: EpisodeSplit, effort: float = 1.0, progress: Progress | None = None, only: str | None = None
 ) -> Tuned:
-    """Tune each rival; see `tune`."""
-    task = practice.task
-    begin = task.default_controls() | practice.settings["tuning"].get("begin", {})
+    """Tune each baseline; see `tune`."""
+    task = split.task
+    begin = task.default_controls() | split.settings["tuning"].get("begin", {})
     constant = {s.name: (s.low, begin[s.name], s.high) for s in task.actions[: task.main_actions]}
     tuned: Tuned = {}
     if only in (None, "constant"):
-        tuned["constant"] = _search(practice, "constant", constant, effort, part_of(progress, 0.0, 0.35))
+        tuned["constant"] = _search(split, "constant", constant, effort, part_of(progress, 0.0, 0.35))
     # The optimiser starts from the rule.
     if only != "constant":
-        tuned["rule"] = _search(practice, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8))
+        tuned["rule"] = _search(split, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8))
     if only in ("constant", "rule"):
         return tuned
     trials = OPTIMISERS[task.name].trials
     trials = trials[: max(round(effort * len(trials)), 1)]
     scores = [
-        practice.judge(rival(task, tuned | {"optimiser": trial}, "optimiser")) for trial in trials if len(trials) > 1
+        split.judge(rival(task, tuned | {"optimiser": trial}, "optimiser")) for trial in trials if len(trials) > 1
     ]
     tuned["optimiser"] = trials[int(np.argmin(scores)) if scores else 0]
     part_of(progress, 0.0, 1.0)(1.0)
@@ -93,7 +90,7 @@ def tune_on(
 
 def tune(
     task: Task,
-    period: Period,
+    period: TaskInputs,
     *,
     seed: int = 0,
     effort: float = 1.0,
@@ -106,4 +103,4 @@ def tune(
     """
     if only not in (None, *RIVAL_KINDS):
         raise ConfigError(f"A rival is 'constant', 'rule' or 'optimiser', not {only!r}.")
-    return tune_on(Practice(task, period, seed), effort, progress, only)
+    return tune_on(EpisodeSplit(task, period, seed), effort, progress, only)

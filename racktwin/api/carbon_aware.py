@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 
 from racktwin.agents.advice.jobs import NotFoundError, Time, iso
-from racktwin.agents.advice.site_forecast import View
+from racktwin.agents.advice.site_forecast import SiteForecast
 from racktwin.api.service import Service
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
@@ -18,9 +18,9 @@ def routes(service: Service) -> APIRouter:
     router, advisor = APIRouter(prefix="/emissions", tags=["Carbon Aware SDK"]), service.advisor
     places = Query(min_length=1, max_length=100, openapi_examples={"first": {"value": [advisor.sites[0].name]}})
 
-    def view_of(location: str) -> View:
+    def view_of(location: str) -> SiteForecast:
         try:
-            return advisor.scene().views[advisor.site_number(location)]
+            return advisor.scene().forecasts[advisor.site_number(location)]
         except NotFoundError as error:
             raise HTTPException(400, str(error)) from None
 

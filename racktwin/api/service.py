@@ -34,11 +34,11 @@ class Service:
 
     def collect(self) -> Iterator[Any]:
         """Yield the gauges, for Prometheus."""
-        advisor, views = self.advisor, self.advisor.scene().views
+        advisor, forecasts = self.advisor, self.advisor.scene().forecasts
         by_site: dict[str, Any] = {
             "gpus": ("GPUs of the site.", lambda s: advisor.gpus[s]),
             "gpus_busy": ("GPUs that bookings and others hold.", lambda s: busy_gpus(advisor, s)),
-            "carbon_g_per_kwh": ("Expected in this hour.", lambda s: views[s].ahead["carbon_g_per_kwh"].values[0]),
+            "carbon_g_per_kwh": ("Expected in this hour.", lambda s: forecasts[s].ahead["carbon_g_per_kwh"].values[0]),
             "inputs_stale": (
                 "Inputs that are stale.",
                 lambda s: sum(f.is_stale(advisor.now_s) for f in advisor.sites[s].feeds),

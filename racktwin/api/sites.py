@@ -68,7 +68,7 @@ def routes(service: Service) -> APIRouter:
     @router.get("/sites/{name}/forecast")
     def forecast(name: Annotated[str, named], hours: Annotated[int, Query(ge=1, le=AHEAD_H)] = 48) -> dict[str, Any]:
         """Give each series by hour from the present one, with 90% intervals."""
-        view = advisor.scene().views[advisor.site_number(name)]
+        view = advisor.scene().forecasts[advisor.site_number(name)]
         series = {
             key: dict(
                 zip(

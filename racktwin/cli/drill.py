@@ -62,22 +62,22 @@ def command(
     if swing and (inputs.jobs or inputs.load is not None or inputs.it_load is not None):
         raise ConfigError("--swing sets the load itself, so it takes no --jobs, --load or --it-load.")
     from racktwin.report import drill_report, each_report
-    from racktwin.studies.drills import drill_scene
+    from racktwin.studies.drills import drill_inputs
     from racktwin.studies.outputs import save
     from racktwin.twin import drill, drill_each, drill_swing
 
     minutes = (60.0 if each else 30.0) if minutes is None else minutes
-    built, scene, at_s = drill_scene(source, at, minutes, site, seed=seed, **inputs.keywords())
+    built, period, at_s = drill_inputs(source, at, minutes, site, seed=seed, **inputs.keywords())
     with output.stages() as stage:
         if each:
-            cases = drill_each(built, scene, at_s=at_s, minutes=minutes, progress=stage("Trying failures"))
+            cases = drill_each(built, period, at_s=at_s, minutes=minutes, progress=stage("Trying failures"))
             result = save(out, cases, each_report(cases))
         else:
             repair = math.inf if repair_after is None else repair_after
             done = (
-                drill_swing(built, scene, fail or (), at_s=at_s)
+                drill_swing(built, period, fail or (), at_s=at_s)
                 if swing
-                else drill(built, scene, fail or (), at_s=at_s, minutes=minutes, repair_minutes=repair)
+                else drill(built, period, fail or (), at_s=at_s, minutes=minutes, repair_minutes=repair)
             )
             result = save(out, done.summary, drill_report(done), {"series": done.series})
     return output.show_json(result) if as_json else _show(result)

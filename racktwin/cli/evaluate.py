@@ -30,7 +30,7 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Score the default, tuned rivals, the shipped policy and given ones on the same episodes."""
+    """Score the default, tuned baselines, the shipped policy and given ones on the same episodes."""
     from racktwin.envs import load_task
     from racktwin.report import scores
     from racktwin.studies.policies import evaluate_into

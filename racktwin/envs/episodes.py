@@ -14,7 +14,7 @@ from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Twin, meter
 from racktwin.twin.inputs import DAY_S
 
-Period = Inputs | Scenario
+TaskInputs = Inputs | Scenario
 """What a task runs on: one site's inputs, or for placement a scenario."""
 Reward = Callable[[NDArray], ArrayLike]
 """A user's reward: from a batch of meter readings to one number for each world."""
@@ -26,7 +26,7 @@ class Episodes(ABC):
     def __init__(
         self,
         task: Task,
-        period: Period,
+        period: TaskInputs,
         worlds: int = 1,
         *,
         step_s: float | None = None,

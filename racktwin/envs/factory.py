@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from racktwin.envs.cooling.task import CoolingTask
-from racktwin.envs.episodes import Episodes, Period, Reward, SiteEpisodes
-from racktwin.envs.placement.task import LONGEST_JOB_HOURS, FleetEpisodes, PlacementTask
+from racktwin.envs.episodes import Episodes, Reward, SiteEpisodes, TaskInputs
+from racktwin.envs.placement.task import LONGEST_JOB_HOURS, MultiSiteEpisodes, PlacementTask
 from racktwin.envs.scheduling.task import SchedulingTask
 from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError, suggest
@@ -20,7 +20,7 @@ DEFAULT_SOURCES = {"cooling": "hybrid-40kw", "scheduling": "hybrid-40kw", "place
 SYNTHETIC_YEARS = {"train": "2022-01-01", "test": "2023-01-01"}
 
 
-def changed(period: Period, change: Any) -> Period:
+def changed(period: TaskInputs, change: Any) -> TaskInputs:
     """Return a period with a change made to the inputs of each of its sites."""
     return period.with_inputs(change) if isinstance(period, Scenario) else change(period)
 
@@ -50,7 +50,7 @@ def load_task(
     pausing: bool = False,
     forecasts: Mapping[str, Any] | None = None,
     **options: Any,
-) -> tuple[Task, Period]:
+) -> tuple[Task, TaskInputs]:
     """Return a task with a year of inputs, or as much as its files cover. `options` are those of `load_scenario`.
 
     Training and test take different synthetic years and different halves of a looped job trace.
@@ -90,10 +90,10 @@ def load_task(
     return CoolingTask(built, weights), period
 
 
-def episodes_for(task: Task, period: Period, worlds: int = 1, **options: Any) -> Episodes:
+def episodes_for(task: Task, period: TaskInputs, worlds: int = 1, **options: Any) -> Episodes:
     """Return a batch of a task's episodes; `options` are `step_s`, `episode_days` and `reward`."""
     if isinstance(task, PlacementTask) and isinstance(period, Scenario):
-        return FleetEpisodes(task, period, worlds, **options)
+        return MultiSiteEpisodes(task, period, worlds, **options)
     if isinstance(task, SiteTask) and isinstance(period, Inputs):
         return SiteEpisodes(task, period, worlds, **options)
     raise ConfigError("Placement runs on a Scenario, and the other tasks on one site's Inputs.")

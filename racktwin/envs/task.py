@@ -23,7 +23,7 @@ OBSERVATION_LIMIT = 10.0
 
 
 @dataclass(frozen=True)
-class Scale:
+class Variable:
     """A named quantity, which an agent sees or sets as -1 at `low` and +1 at `high`."""
 
     name: str
@@ -39,8 +39,8 @@ class Task(ABC):
 
     name: ClassVar[str]
     env_id: ClassVar[str]
-    observations: ClassVar[tuple[Scale, ...]]
-    actions: ClassVar[tuple[Scale, ...]]
+    observations: ClassVar[tuple[Variable, ...]]
+    actions: ClassVar[tuple[Variable, ...]]
     terms: ClassVar[dict[str, tuple[str, ...]]]
     default_name: str
     """What the policy that `default_controls` gives is called."""
@@ -72,10 +72,12 @@ class Task(ABC):
         self.seen_middle, self.seen_half = _middles(self.observations)
         self.middle, self.half = _middles(self.actions)
 
-        self._objective = np.stack([self.weights[term] * picking(*fields) for term, fields in self.terms.items()], 1)
+        self._objective = np.stack(
+            [self.weights[term] * meter_selector(*fields) for term, fields in self.terms.items()], 1
+        )
         reward = -self._objective
         for term, (field, rate) in self.credits().items():
-            reward[:, list(self.terms).index(term)] += self.weights[term] * rate * picking(field)
+            reward[:, list(self.terms).index(term)] += self.weights[term] * rate * meter_selector(field)
         self._reward = kernels.links(reward)
 
     @abstractmethod
@@ -156,12 +158,12 @@ class SiteTask(Task):
         """Set each world's controls. Actions beyond -1 and +1 are clipped."""
 
 
-def picking(*names: str) -> NDArray[np.float64]:
+def meter_selector(*names: str) -> NDArray[np.float64]:
     """Return the vector whose product with readings is the sum of these figures."""
     fields = [field for name in names for field in meter.PARTS.get(name, (name,))]
     return np.bincount([meter.FIELDS.index(field) for field in fields], minlength=len(meter.FIELDS)).astype(np.float64)
 
 
-def _middles(scales: tuple[Scale, ...]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _middles(scales: tuple[Variable, ...]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     low, high = np.array([(scale.low, scale.high) for scale in scales]).T
     return 0.5 * (low + high), 0.5 * (high - low)

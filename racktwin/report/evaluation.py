@@ -101,7 +101,7 @@ def evaluation_report(evaluation: Evaluation) -> str:
 
 
 def training_report(record: dict[str, Any]) -> str:
-    """Return a training run's learning curve, beside its rivals."""
+    """Return a training run's learning curve, beside its baselines."""
     name = record["algorithm"].upper()
     page = Page(
         f"{name} on {record['site']}", f"Trained on the twin from {record['start'][:10]} to {record['end'][:10]}."

@@ -9,7 +9,7 @@ from racktwin.agents import Network, Policy, rival, shipped_policy, tune
 from racktwin.agents.evaluation.runner import overlap_days
 from racktwin.agents.tuning import RIVAL_KINDS, Tuned
 from racktwin.envs import load_task
-from racktwin.envs.episodes import Period
+from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
@@ -21,15 +21,15 @@ from racktwin.twin import Inputs
 
 def tuned_for(
     task: Task,
-    period: Period,
+    period: TaskInputs,
     networks: Sequence[Network] = (),
-    tune_on: Period | None = None,
+    tune_on: TaskInputs | None = None,
     *,
     seed: int = 0,
     progress: Progress | None = None,
     only: str | None = None,
 ) -> tuple[Tuned, str]:
-    """Return the rivals' settings, and say what they were tuned on.
+    """Return the baselines' settings, and say what they were tuned on.
 
     That is `tune_on`; or else a given policy's own training period, so that all had the same chance; or else the
     shipped policy's; or else a synthetic year of the climate that is nearest to that of `period`.
@@ -60,12 +60,12 @@ def tuned_for(
 
 
 def lineup(task: Task, tuned: Tuned, networks: Sequence[Policy] = ()) -> list[Policy]:
-    """Return the three rivals, the shipped policy if there is one, and the given ones."""
+    """Return the three baselines, the shipped policy if there is one, and the given ones."""
     shipped = shipped_policy(task)
     return [*(rival(task, tuned, kind) for kind in RIVAL_KINDS), *([shipped] if shipped else []), *networks]
 
 
-def remembering(period: Period, earlier: Period) -> Period:
+def remembering(period: TaskInputs, earlier: TaskInputs) -> TaskInputs:
     """Return a period whose forecasts also learn from an earlier one, where its own files have no past."""
 
     def joined(inputs: Inputs, before: Inputs) -> Inputs:

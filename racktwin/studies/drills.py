@@ -1,4 +1,4 @@
-"""Setting a drill's scene: which load runs, in which period."""
+"""A drill's inputs: which load runs, in which period."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from racktwin.twin import Inputs, Site
 from racktwin.twin.inputs import utc
 
 
-def drill_scene(
+def drill_inputs(
     source: str | Path, at: str | None, minutes: float, site_name: str | None, **options: Any
 ) -> tuple[Site, Inputs, float | None]:
     """Return the site, its inputs and the drill's time in them.

@@ -121,8 +121,8 @@ class Devices:
 
     def scores(self, nodes: list[str]) -> list[int]:
         """Return 0 to 10 for each node: its own merit, and how little its site's cooling adds. Unknown ones get 5."""
-        sites, views, drained = self.advisor.sites, self.advisor.scene().views, self.drained()
-        overheads = pd.Series([view.sums["energy"][1] for view in views])
+        sites, forecasts, drained = self.advisor.sites, self.advisor.scene().forecasts, self.drained()
+        overheads = pd.Series([view.sums["energy"][1] for view in forecasts])
         efficient, scores = (1.0 - (overheads.rank() - 0.5) / len(sites)).tolist(), []
         known = {
             node: (s, merit)

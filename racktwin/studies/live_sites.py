@@ -12,14 +12,14 @@ from racktwin.agents.advice import Advisor
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.rules import RULES
 from racktwin.envs import CoolingTask
-from racktwin.envs.multisite.dispatcher import TYPICAL_DEMAND
+from racktwin.envs.multisite.placer import TYPICAL_DEMAND
 from racktwin.errors import ConfigError, RacktwinError
 from racktwin.telemetry.calibration import predictions
-from racktwin.telemetry.calibration.observations import Evidence
+from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.live.feeds import LiveSite, moment
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
-from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU
 from racktwin.twin.site.layout import Layout
 
 _SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
@@ -34,7 +34,10 @@ def busy_gpus(advisor: Advisor, site: int) -> float:
     """Return the GPUs that bookings and others hold now."""
     scene = advisor.scene()
     taken = scene.calendar.taken[:, int(scene.now_s - scene.calendar.origin_s) // 60]
-    return float(sum(milli for milli, pool in zip(taken, advisor.pools, strict=True) if pool.site == site)) / WHOLE
+    return (
+        float(sum(milli_gpus for milli_gpus, pool in zip(taken, advisor.pools, strict=True) if pool.site == site))
+        / MILLI_PER_GPU
+    )
 
 
 def _measured_load(live: LiveSite, now_s: float) -> float | None:
@@ -45,8 +48,8 @@ def _measured_load(live: LiveSite, now_s: float) -> float | None:
     frame = feed.until(now_s)
     recent = frame[frame["time"] >= frame["time"].iloc[-1] - pd.Timedelta(hours=3)]
     try:
-        evidence = Evidence.of(Reading(feed.reading.path, "telemetry", "live", recent))
-        return float(np.clip(predictions.it_load(live.site, evidence)[-1], 0.0, 1.0))
+        observations = Observations.of(Reading(feed.reading.path, "telemetry", "live", recent))
+        return float(np.clip(predictions.it_load(live.site, observations)[-1], 0.0, 1.0))
     except RacktwinError:
         return None
 
@@ -55,7 +58,7 @@ def inputs_ahead(
     advisor: Advisor, site: int, hours: float, it_load: float | None = None, warmer_k: float = 0.0
 ) -> Inputs:
     """Return the forecast as inputs, with the present load held: as measured, or else a job on each busy server."""
-    live, view, now_s = advisor.sites[site], advisor.scene().views[site], advisor.now_s
+    live, view, now_s = advisor.sites[site], advisor.scene().forecasts[site], advisor.now_s
     series: dict[str, Any] = {name: view.ahead[name].values[: math.ceil(hours)] for name in _SERIES}
     series |= {"dry_bulb_c": series["dry_bulb_c"] + warmer_k, "wet_bulb_c": series["wet_bulb_c"] + 0.5 * warmer_k}
     it_load = _measured_load(live, now_s) if it_load is None else it_load
@@ -76,7 +79,7 @@ def _sound(live: LiveSite, settings: Mapping[str, Any] | None = None) -> Any:
 
 def site_state(advisor: Advisor, site: int) -> dict[str, Any]:
     """Return a site's capacity, its inputs' health, and what its twin does at the present load and weather."""
-    live, view, now_s = advisor.sites[site], advisor.scene().views[site], advisor.now_s
+    live, view, now_s = advisor.sites[site], advisor.scene().forecasts[site], advisor.now_s
     run = simulate(_sound(live), inputs_ahead(advisor, site, 0.25), step_s=900.0)
     busy, told_s = busy_gpus(advisor, site), advisor.occupancy.get(live.name, (None,))[0]
     return {

@@ -20,7 +20,7 @@ from racktwin.telemetry.failures.scoring import Scored
 from racktwin.telemetry.failures.synthetic import STEP_S, emit, failing_twin
 from racktwin.twin import Inputs, Site, load_site, meter
 from racktwin.twin.engine.state import METER
-from racktwin.twin.reliability.health.maintenance import Crew
+from racktwin.twin.reliability.health.maintenance import Technicians
 
 POLICIES = ("no prediction", "counter rule", "model", "perfect knowledge")
 HORIZON_DAYS = 2.0
@@ -62,22 +62,25 @@ def history_of(site: Site, seed: int = 0, progress: Progress | None = None) -> F
 
 def maintained(site: Site, inputs: Inputs, predictor: Predictor | None, seed: int) -> dict[str, float]:
     """Run one world under the maintenance policy, or under none, and return what it lost."""
-    crew = Crew(failing_twin(site, inputs, seed))
-    policy, readings = predictor and Maintenance(crew, predictor), np.zeros(int(inputs.duration_s / STEP_S), METER)
+    technicians = Technicians(failing_twin(site, inputs, seed))
+    policy, readings = (
+        predictor and Maintenance(technicians, predictor),
+        np.zeros(int(inputs.duration_s / STEP_S), METER),
+    )
     for step in range(len(readings)):
         if policy:
             policy(STEP_S)
-        readings[step] = crew.twin.step(STEP_S)[0]
-        crew.sensors.update()
-    total = meter.totals(readings) | {"inspection_gpu_h": float(crew.inspection_gpu_h)}
+        readings[step] = technicians.twin.step(STEP_S)[0]
+        technicians.sensors.update()
+    total = meter.totals(readings) | {"inspection_gpu_h": float(technicians.inspection_gpu_h)}
     return {
         "lost_gpu_hours": sum(total[f"{name}_gpu_h"] for name in LOSSES),
         **{f"{name}_part": total[f"{name}_gpu_h"] for name in LOSSES},
         "useful_gpu_hours": meter.useful_gpu_h(total),
         "unplanned_stops": total["jobs_stopped"],
         "planned_stops": total["jobs_preempted"],
-        "mended": crew.mended,
-        "false_alarms": crew.false_alarms,
+        "mended": technicians.mended,
+        "false_alarms": technicians.false_alarms,
     }
 
 

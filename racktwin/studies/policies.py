@@ -6,7 +6,7 @@ from typing import Any
 
 from racktwin.agents import Network, evaluate, load_policy, save_policy, train
 from racktwin.agents.rl.training import is_trained
-from racktwin.envs.episodes import Period
+from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
@@ -30,18 +30,24 @@ def _keep(folder: Path, network: Network) -> dict[str, Any]:
     return {"task": network.task.name, "out": str(folder), "report": str(folder / "report.html"), **network.record}
 
 
-def train_into(folder: Path, task: Task, period: Period, **options: Any) -> dict[str, Any]:
+def train_into(folder: Path, task: Task, period: TaskInputs, **options: Any) -> dict[str, Any]:
     """Train, or go on from the folder's checkpoint; write the policy and its learning curve, and return its record."""
     check_writable(folder)
     return _keep(folder, train(task, period, checkpoint=folder / CHECKPOINT, **options))
 
 
-def _train(task: Task, period: Period, options: dict[str, Any]) -> Network:
+def _train(task: Task, period: TaskInputs, options: dict[str, Any]) -> Network:
     return train(task, period, **options)
 
 
 def train_seeds(
-    folder: Path, task: Task, period: Period, seeds: Sequence[int], runner: Runner, progress: Progress, **options: Any
+    folder: Path,
+    task: Task,
+    period: TaskInputs,
+    seeds: Sequence[int],
+    runner: Runner,
+    progress: Progress,
+    **options: Any,
 ) -> dict[str, Any]:
     """Train a policy for each seed, and write each as it ends. Seeds that ended before, on the same plan, are kept."""
     folders, records, errors = {seed: folder / f"seed-{seed}" for seed in seeds}, {}, []
@@ -69,14 +75,14 @@ def train_seeds(
 def evaluate_into(
     folder: Path,
     task: Task,
-    period: Period,
+    period: TaskInputs,
     policies: Sequence[Path],
-    tune_on: Period | None,
+    tune_on: TaskInputs | None,
     stage: Callable[[str], Progress],
     rollouts: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score the rivals, the shipped policy and saved ones; write the summary, the report and perhaps every step."""
+    """Score the baselines, the shipped policy and saved ones; write the summary, the report and perhaps every step."""
     check_writable(folder)
     if isinstance(tune_on, Scenario) and list(tune_on.sites) != list(task.sites):
         raise ConfigError(f"--tune-on needs the same sites in the same order: {task.title}.")

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.errors import InputError, suggest
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import JOB_KINDS, WHOLE
+from racktwin.twin.engine.codes import JOB_KINDS, MILLI_PER_GPU
 from racktwin.twin.engine.state import OUTSIDE, TRACE
 from racktwin.twin.faults import Fault
 
@@ -208,7 +208,9 @@ class Inputs:
         if not len(trace):
             return trace
         gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)
-        trace["milli"] = np.where(gpus > 1, np.ceil(gpus - 1e-9) * WHOLE, np.maximum(np.rint(gpus * WHOLE), 1))
+        trace["milli_gpus"] = np.where(
+            gpus > 1, np.ceil(gpus - 1e-9) * MILLI_PER_GPU, np.maximum(np.rint(gpus * MILLI_PER_GPU), 1)
+        )
         trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]
         trace["limit_s"], trace["power_share"] = jobs["limit_s"], jobs["gpu_util"]
         trace["kind"] = pd.Index(JOB_KINDS).get_indexer(jobs["kind"])

@@ -47,7 +47,7 @@ def _copy_jobs(real: World, copy: World, each: int, replay_s: float) -> None:
                 site.next_job -= 1
 
 
-class Preview:
+class Lookahead:
     """`each` copies of every world of a twin, side by side in `self.twin`.
 
     In a copy the weather, the grid and inference stay as last seen, and nothing fails. With `replay_s`, jobs end when

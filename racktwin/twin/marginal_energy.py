@@ -28,7 +28,7 @@ def held_gpu_w(site: Site, group: RackGroup) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Footprint:
+class MarginalEnergy:
     """A job adds `gpu_w + gpu_util * range_w` to the IT for each GPU, and `overhead` times that to the facility."""
 
     gpu_w: float

@@ -48,7 +48,7 @@ def _job_table(twin: Twin, end_s: float) -> pd.DataFrame:
     hours = ledger["gpu_hours"].copy()
     runs = twin.state.run[0, : twin.state.site["runs_used"][0]]
     runs = runs[runs["job"] >= 0]
-    hours[runs["job"]] += runs["milli"] / codes.WHOLE * (end_s - runs["start_s"]) / 3600.0
+    hours[runs["job"]] += runs["milli_gpus"] / codes.MILLI_PER_GPU * (end_s - runs["start_s"]) / 3600.0
     submit_s = inputs.jobs["submit_s"].to_numpy()
     # Jobs that a full queue kept in the trace are waiting all the same.
     state = np.where(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import faults
 from racktwin.twin.engine import codes
-from racktwin.twin.engine.initial_state import blank_world, work_space
+from racktwin.twin.engine.initial_state import initial_world, work_space
 from racktwin.twin.engine.state import CONTROL, METER, SCRATCH, World
 from racktwin.twin.engine.step import run_worlds
 from racktwin.twin.inputs import Inputs
@@ -39,9 +39,9 @@ class Twin:
         self.site, self.inputs, self.worlds = site, inputs, worlds
         self.design = Design(site)
         layout = self.design.layout
-        self._blank = blank_world(self.design, inputs, record)
+        self._initial = initial_world(self.design, inputs, record)
         self._all = np.arange(worlds)
-        sizes = {name: ((worlds, *array.shape), array.dtype) for name, array in self._blank.items()}
+        sizes = {name: ((worlds, *array.shape), array.dtype) for name, array in self._initial.items()}
         sizes |= {
             name: ((worlds, n), np.dtype(dtype)) for name, (n, dtype) in work_space(self.design, inputs, record).items()
         }
@@ -93,7 +93,7 @@ class Twin:
         which = self._all if worlds is None else np.ascontiguousarray(self._all[np.atleast_1d(worlds)])
         if not (np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()):
             raise ConfigError("A reset needs finite times, and seeds from 0.")
-        for name, blank in self._blank.items():
+        for name, blank in self._initial.items():
             # As bytes, since NumPy copies records field by field.
             getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = blank.reshape(-1).view(np.uint8)
         self.state.meter.view(np.float64)[which] = 0.0

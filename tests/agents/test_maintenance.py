@@ -10,7 +10,7 @@ from racktwin.telemetry import load_scenario
 from racktwin.telemetry.failures import read_fleet
 from racktwin.telemetry.failures.synthetic import emit, failing_twin, in_dcgm_names
 from racktwin.twin import Inputs, meter
-from racktwin.twin.reliability.health.maintenance import Crew
+from racktwin.twin.reliability.health.maintenance import Technicians
 from tests.helpers import job_table, preset, small_site
 
 QUIET = {"faults__per_1000_server_days": 1e-9, "faults__checkpoint_minutes": 100, "faults__checkpoint_pause_s": 300}
@@ -18,47 +18,49 @@ QUIET = {"faults__per_1000_server_days": 1e-9, "faults__checkpoint_minutes": 100
 
 def crew_of(*jobs, servers=4, days=2, **settings):
     site = small_site(servers, **QUIET | {"faults__checkpoint_gb_per_gpu": 0} | settings)
-    return Crew(failing_twin(site, Inputs.build(days, jobs=job_table(*jobs)), 0))
+    return Technicians(failing_twin(site, Inputs.build(days, jobs=job_table(*jobs)), 0))
 
 
-def run(crew, hours, risky=(), drain=None, hazard=None):
+def run(technicians, hours, risky=(), drain=None, hazard=None):
     """Step by the hour. `drain` and `hazard` are by hour."""
-    servers, readings = np.arange(len(crew.back_s)), []
+    servers, readings = np.arange(len(technicians.back_s)), []
     for hour in range(hours):
-        hazards = np.full(len(crew.running().runs), (hazard or {}).get(hour, 1.0))
-        crew.order(np.isin(servers, risky), servers == (drain or {}).get(hour), hazards, 3600.0)
-        readings.append(crew.twin.step(3600.0).copy())
+        hazards = np.full(len(technicians.running().runs), (hazard or {}).get(hour, 1.0))
+        technicians.order(np.isin(servers, risky), servers == (drain or {}).get(hour), hazards, 3600.0)
+        readings.append(technicians.twin.step(3600.0).copy())
     return meter.totals(np.concatenate(readings))
 
 
 def test_a_drain_waits_for_the_next_checkpoint_and_costs_one_restart():
-    crew = crew_of((1, 20 * 3600, 16))
+    technicians = crew_of((1, 20 * 3600, 16))
 
-    total = run(crew, 24, drain={2: 0})
+    total = run(technicians, 24, drain={2: 0})
 
     assert (total["jobs_finished"], total["jobs_preempted"], total["jobs_stopped"]) == (1, 1, 0)
-    assert crew.twin.state.ledger[0, 0]["end_s"] == pytest.approx(1 + 20 * 3600 * 105 / 100 + 600, abs=1)
-    assert crew.back_s[0] == 4 * 3600 + 8 * 3600 and crew.inspection_gpu_h == 64, "out at 3.5 h, and seen at 4 h"
-    assert not crew.draining.any() and crew.twin.readings["servers_down"][0] == 0
+    assert technicians.twin.state.ledger[0, 0]["end_s"] == pytest.approx(1 + 20 * 3600 * 105 / 100 + 600, abs=1)
+    assert technicians.back_s[0] == 4 * 3600 + 8 * 3600 and technicians.inspection_gpu_h == 64, (
+        "out at 3.5 h, and seen at 4 h"
+    )
+    assert not technicians.draining.any() and technicians.twin.readings["servers_down"][0] == 0
 
 
 @pytest.mark.parametrize(("gpus", "used"), [(16, [1, 3]), (8, [0]), (24, [0, 1, 2])])
 def test_only_large_jobs_shun_risky_servers_and_only_if_they_can(gpus, used):
-    crew = crew_of((60, 9000, gpus))
+    technicians = crew_of((60, 9000, gpus))
 
-    run(crew, 1, risky=(0, 2))
+    run(technicians, 1, risky=(0, 2))
 
-    assert sorted(crew.running().server) == used
+    assert sorted(technicians.running().server) == used
 
 
 def test_checkpoints_follow_the_hazard_and_no_work_appears_or_vanishes():
-    crew = crew_of((1, 10 * 3600, 16))
+    technicians = crew_of((1, 10 * 3600, 16))
 
-    total = run(crew, 14, hazard=dict.fromkeys(range(2, 6), 16.0))
+    total = run(technicians, 14, hazard=dict.fromkeys(range(2, 6), 16.0))
 
     # For four hours a 5-minute checkpoint follows every 25 minutes of work, not every 100.
     done_s = 4 * 3600 * 25 / 30
-    assert crew.twin.state.ledger[0, 0]["end_s"] == pytest.approx(4 * 3600 + (36_000 - done_s) * 1.05, abs=2)
+    assert technicians.twin.state.ledger[0, 0]["end_s"] == pytest.approx(4 * 3600 + (36_000 - done_s) * 1.05, abs=2)
     assert meter.useful_gpu_h(total) == pytest.approx(160)
 
 

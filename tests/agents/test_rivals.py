@@ -12,7 +12,7 @@ from racktwin.agents.rollouts import roll_out
 from racktwin.envs import CoolingTask, load_task
 from racktwin.envs.factory import changed, episodes_for
 from racktwin.envs.multisite.tables import PLACE
-from racktwin.envs.placement.linear_program import LOT, Programme, lots
+from racktwin.envs.placement.linear_program import JOB_CLASS, PlacementLp, job_classes
 from racktwin.twin import Inputs, simulate
 from tests.helpers import preset
 
@@ -105,13 +105,13 @@ def test_an_optimiser_acts_alike_whatever_the_future_holds(name):
 
 def test_the_safety_layer_stops_a_reckless_policy_from_cooking_the_site_and_counts_it():
     reckless = COOLING.to_action(chilled_water_c=29, chilled_flow=0.2, tower_effort=0.2)
-    guarded = Controller(COOLING, Constant(reckless))
+    shield = Controller(COOLING, Constant(reckless))
 
     bare = simulate(COOLING.site, STEADY, controller=lambda twin: COOLING.apply(twin, reckless[None])).summary
-    safe = simulate(COOLING.site, STEADY, controller=guarded).summary
+    safe = simulate(COOLING.site, STEADY, controller=shield).summary
 
     assert safe["overheat_c_h"] < 0.1 * bare["overheat_c_h"] and safe["thermal_shutdowns"] == 0
-    assert 0.1 < guarded.fallback_share < 1
+    assert 0.1 < shield.fallback_share < 1
 
 
 def test_the_safety_layer_holds_any_policy_to_a_grids_request():
@@ -127,7 +127,7 @@ def test_the_safety_layer_holds_any_policy_to_a_grids_request():
 
 def test_the_dual_search_agrees_with_highs():
     rng, sites, hours = np.random.default_rng(0), 3, 40
-    places, jobs = np.zeros(sites, PLACE), np.zeros(60, LOT)
+    places, jobs = np.zeros(sites, PLACE), np.zeros(60, JOB_CLASS)
     places["gpus"], places["speed"], places["gpu_kw"], places["range_kw"] = 50, 1, 0.04, 0.63
     jobs["first"], jobs["hours"], jobs["gpus"] = (
         rng.integers(0, 15, 60),
@@ -150,8 +150,8 @@ def test_the_dual_search_agrees_with_highs():
         costs.append(jobs["gpus"][j] * (0.04 + 0.63 * jobs["demand"][j]) * carbon[s, span].sum())
     exact = linprog(costs, uses.reshape(sites * hours, -1), np.full(sites * hours, 30), once, np.ones(60)).fun
 
-    programme = Programme(jobs, places, carbon, np.full((sites, hours), 30.0))
-    ours, unlimited = programme.value(programme.prices((3.0, 0.4), 40))[0], programme.value(0 * carbon)[0]
+    program = PlacementLp(jobs, places, carbon, np.full((sites, hours), 30.0))
+    ours, unlimited = program.value(program.prices((3.0, 0.4), 40))[0], program.value(0 * carbon)[0]
 
     assert unlimited < 0.97 * exact and 0.997 * exact < ours <= exact
 
@@ -165,7 +165,7 @@ def test_merging_jobs_keeps_their_work_and_energy():
         rng.random(500),
     )
 
-    merged = lots(first, first + 24, hours, gpus, demand, np.full(500, 7))
+    merged = job_classes(first, first + 24, hours, gpus, demand, np.full(500, 7))
 
     assert len(merged) < 400 and (merged["gpus"] * merged["hours"] * merged["demand"]).sum() == pytest.approx(
         (gpus * hours * demand).sum()

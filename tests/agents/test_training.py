@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from racktwin.agents import Network, evaluate, load_policy, rival, save_policy, shipped_policy, train
-from racktwin.agents.episode_split import Practice
+from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.rl.learners import actor_layers, make_learner, restore, state_of
 from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.agents.sb3 import TwinVecEnv
@@ -93,11 +93,11 @@ def test_a_killed_run_goes_on_from_its_checkpoint_and_another_run_is_refused(tmp
 
 
 def test_episodes_to_learn_from_keep_clear_of_those_held_out():
-    practice = Practice(TASK, Inputs.build(365, it_load=0.5))
+    split = EpisodeSplit(TASK, Inputs.build(365, it_load=0.5))
 
-    starts_s, _ = practice.draw(practice.episodes(1, 1), 2000, 1)
+    starts_s, _ = split.draw(split.episodes(1, 1), 2000, 1)
 
-    assert np.abs(starts_s[:, None] - practice._held_s).min() >= 86_400 and np.ptp(starts_s) > 350 * 86_400
+    assert np.abs(starts_s[:, None] - split._held_s).min() >= 86_400 and np.ptp(starts_s) > 350 * 86_400
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])

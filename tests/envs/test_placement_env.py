@@ -40,7 +40,7 @@ def run(jobs, grids, controls=GREEDY, pausing=False, sites=None, **scenario):
     episodes.reset(0.0, 0)
     while not episodes.ended:
         episodes.step(task.to_action(**controls)[None])
-        by_site.append(episodes.fleet.site_readings[0].copy())
+        by_site.append(episodes.multisite.site_readings[0].copy())
         whole.append(episodes.readings[0].copy())
     return np.array(by_site), meter.totals(np.array(whole))
 

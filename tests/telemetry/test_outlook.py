@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from racktwin.errors import ConfigError
 from racktwin.telemetry import fit_forecaster, load_scenario
 from racktwin.telemetry.forecasting.day_ahead import RIDGE_PENALTY
-from racktwin.telemetry.forecasting.rolling import _MovingRidge, outlook
+from racktwin.telemetry.forecasting.rolling import _MovingRidge, forecast_table
 from racktwin.twin import Inputs
 
 CARBON = "carbon_g_per_kwh"
@@ -16,7 +16,7 @@ CARBON = "carbon_g_per_kwh"
 
 def error(inputs):
     truth = sliding_window_view(inputs.hourly(CARBON).loc[inputs.start :].to_numpy(), 24)
-    return np.abs(outlook(inputs, CARBON)[: len(truth), :24] - truth).mean()
+    return np.abs(forecast_table(inputs, CARBON)[: len(truth), :24] - truth).mean()
 
 
 def synthetic(days):
@@ -24,7 +24,7 @@ def synthetic(days):
 
 
 def test_a_short_history_repeats_yesterday():
-    table = outlook(Inputs.build(3, cell_s=3600, carbon_g_per_kwh=np.arange(72.0) + 100), CARBON)
+    table = forecast_table(Inputs.build(3, cell_s=3600, carbon_g_per_kwh=np.arange(72.0) + 100), CARBON)
 
     assert table[0].tolist() == [100] * 96 and table[5, :19].tolist() == [104] * 19
     assert table[30].tolist() == list(range(106, 130)) * 4
@@ -35,7 +35,7 @@ def test_no_row_depends_on_a_later_hour_even_across_refits():
     outside = known.outside.copy()
     outside[CARBON][12 * 2000 :] += 300
 
-    one, other = outlook(known, CARBON), outlook(replace(known, outside=outside), CARBON)
+    one, other = forecast_table(known, CARBON), forecast_table(replace(known, outside=outside), CARBON)
 
     assert np.array_equal(one[:2001], other[:2001]) and not np.allclose(one[2001], other[2001])
 
@@ -47,12 +47,12 @@ def test_a_users_forecast_sees_only_the_past_and_takes_the_models_place():
         ends.append(history.index[-1])
         return [history.iloc[-1], 7.0]
 
-    table = outlook(replace(inputs, forecasts={CARBON: flat}), CARBON)
+    table = forecast_table(replace(inputs, forecasts={CARBON: flat}), CARBON)
 
     assert ends[0] < inputs.start and ends[-1] < inputs.end and table[3, 1] == 7
     assert table[3, 0] == pytest.approx(inputs.outside[CARBON][24:36].mean())
     with pytest.raises(ConfigError, match="finite"):
-        outlook(replace(inputs, forecasts={CARBON: lambda history: [np.nan]}), CARBON)
+        forecast_table(replace(inputs, forecasts={CARBON: lambda history: [np.nan]}), CARBON)
 
 
 def test_a_fitted_forecaster_plugs_in():
@@ -60,7 +60,7 @@ def test_a_fitted_forecaster_plugs_in():
     history = inputs.hourly(CARBON)
     forecaster = fit_forecaster(history.loc[: inputs.start].iloc[-24 * 70 : -1])
 
-    table = outlook(replace(inputs, forecasts={CARBON: forecaster}), CARBON)
+    table = forecast_table(replace(inputs, forecasts={CARBON: forecaster}), CARBON)
 
     assert table[-2, :24] == pytest.approx(forecaster.predict(history.iloc[:-1])["mean"].to_numpy(), rel=1e-5)
 

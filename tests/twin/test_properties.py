@@ -107,14 +107,14 @@ def assert_no_gpu_given_twice(twin):
         while at >= 0:
             share = state.share[0, at]
             taken = (share.gpus >> np.arange(codes.MAX_GPUS)) & 1
-            held[share.server] += taken * min(run.milli, 1000)
+            held[share.server] += taken * min(run.milli_gpus, 1000)
             gpus, at = gpus + taken.sum(), share.next
-        assert run.job < 0 or gpus == -(-run.milli // 1000)
+        assert run.job < 0 or gpus == -(-run.milli_gpus // 1000)
     batch = state.server["state"][0] == codes.AWAKE
     assert held.max() <= 1000
     assert not held[~batch].any()
     assert not held[np.arange(codes.MAX_GPUS) >= twin.design.layout.gpus_of[:, None]].any()
-    assert (held[batch] == state.server["milli"][0][batch]).all()
+    assert (held[batch] == state.server["milli_gpus"][0][batch]).all()
 
 
 @given(

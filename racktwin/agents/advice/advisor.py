@@ -18,17 +18,17 @@ from racktwin.agents.advice.bookings import Booking, Ledger
 from racktwin.agents.advice.capacity import Calendar, pools_of
 from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
 from racktwin.agents.advice.occupancy import Held
-from racktwin.agents.advice.options import Plan, Scene
-from racktwin.agents.advice.policy_prices import Prices, choose_policy, prices
-from racktwin.agents.advice.site_forecast import Run, View
+from racktwin.agents.advice.options import JobOptions, Snapshot
+from racktwin.agents.advice.policy_prices import ShadowPrices, choose_policy, prices
+from racktwin.agents.advice.site_forecast import CappedRun, SiteForecast
 from racktwin.agents.advice.usage import Usage, used_shares
-from racktwin.envs.multisite.dispatcher import STARTS, TYPICAL_DEMAND
+from racktwin.envs.multisite.placer import STARTS, TYPICAL_DEMAND
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
-from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU
 from racktwin.twin.inputs import utc
-from racktwin.twin.marginal_energy import Footprint
+from racktwin.twin.marginal_energy import MarginalEnergy
 
 _REPRICE_SHARE = 0.005
 """The policy acts again once an hour, and whenever bookings have changed by this share of all GPUs."""
@@ -58,7 +58,7 @@ class Advisor:
         self._pool_of = {(self.sites[pool.site].name, pool.gpu_type): p for p, pool in enumerate(self.pools)}
         self._of_site = np.array([[pool.site == s for pool in self.pools] for s in range(len(self.sites))])
         self.gpus = self._of_site @ np.array([pool.gpus for pool in self.pools], float)
-        self._footprints = [Footprint.of(live.site) for live in self.sites]
+        self._footprints = [MarginalEnergy.of(live.site) for live in self.sites]
         self._changes = 0
         self._rebuild()
 
@@ -78,7 +78,9 @@ class Advisor:
     def _rebuild(self) -> None:
         """Make the forecasts and the calendar for the present hour."""
         now_s, self._read = self.now_s, self._versions()
-        self.views = [View(live, own, now_s) for live, own in zip(self.sites, self._footprints, strict=True)]
+        self.forecasts = [
+            SiteForecast(live, own, now_s) for live, own in zip(self.sites, self._footprints, strict=True)
+        ]
         self._recount(int(now_s // 3600))
 
     def _recount(self, hour: int) -> None:
@@ -97,7 +99,7 @@ class Advisor:
             outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
             beyond = [part for one in outside for part in one.beyond(by_id.get((live.name, one.booking)))]
             self._add_outside(calendar, s, beyond)
-        self._scene = (self.views, calendar, self._prices(calendar))
+        self._scene = (self.forecasts, calendar, self._prices(calendar))
 
     def _add_outside(self, calendar: Calendar, site: int, held: list[Held]) -> None:
         """GPUs of no known type fill the site's pools in turn."""
@@ -105,34 +107,34 @@ class Advisor:
         left = calendar.steps([one[:3] for one in held if one.gpu_type not in own])
         for at, (gpu_type, p) in enumerate(own.items(), 1):
             typed = calendar.steps([one[:3] for one in held if one.gpu_type == gpu_type])
-            untyped = left if at == len(own) else np.minimum(left, (self.pools[p].gpus * WHOLE - typed).clip(0))
+            untyped = left if at == len(own) else np.minimum(left, (self.pools[p].gpus * MILLI_PER_GPU - typed).clip(0))
             calendar.taken[p] += typed + untyped
             left = left - untyped
 
-    def _prices(self, calendar: Calendar) -> Prices:
+    def _prices(self, calendar: Calendar) -> ShadowPrices:
         usage = self._usage
-        hourly = calendar.taken[:, : 60 * STARTS : 60] / WHOLE - usage.spare
-        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)] / WHOLE
+        hourly = calendar.taken[:, : 60 * STARTS : 60] / MILLI_PER_GPU - usage.spare
+        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)] / MILLI_PER_GPU
         booked = (self._of_site @ hourly).clip(0.0, self.gpus[:, None])
         running = (booked - self._of_site @ usage.later).clip(0.0)
         job_kw = np.array([(one.gpu_w + TYPICAL_DEMAND * one.range_w) / 1000.0 for one in self._footprints])
-        self._unpriced_gpus, grams = 0.0, np.array([view.grams for view in self.views])
+        self._unpriced_gpus, grams = 0.0, np.array([view.grams for view in self.forecasts])
         return prices(self.task, self.policy, grams, self.gpus, job_kw, (running, booked), usage)
 
-    def scene(self) -> Scene:
+    def scene(self) -> Snapshot:
         """Return the present state. Reading it needs no lock."""
         if (now_s := self.now_s) // 3600 != self._scene[1].origin_s // 3600:
             with self.lock:
                 self._rebuild()
-        views, calendar, priced = self._scene
-        return Scene(self.spec, views, calendar, priced, self.policy.name, max(now_s, calendar.origin_s))
+        forecasts, calendar, priced = self._scene
+        return Snapshot(self.spec, forecasts, calendar, priced, self.policy.name, max(now_s, calendar.origin_s))
 
     def refresh(self, at_once: bool = False) -> None:
         """Read the inputs that are due, and settle the finished bookings whose hours have become known."""
         for live in self.sites:
             for feed in live.feeds:
                 feed.refresh(self.now_s, at_once)
-        turned = any(view.stale_at(self.now_s) != view.stale for view in self.views)
+        turned = any(view.stale_at(self.now_s) != view.stale for view in self.forecasts)
         if turned or self._versions() != self._read or self.now_s // 3600 != self._scene[0][0].hour:
             with self._changing():
                 self._rebuild()
@@ -144,7 +146,7 @@ class Advisor:
         if self.at_s is None or time_s < self.at_s:
             raise ConflictError("The clock moves only forward, and only in a service that was started with --at.")
         self.at_s = float(math.floor(time_s))
-        self.refresh(at_once=self.at_s // 3600 != self.views[0].hour)
+        self.refresh(at_once=self.at_s // 3600 != self.forecasts[0].hour)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -156,21 +158,21 @@ class Advisor:
                     yield
             except BaseException:
                 if self._changes != before:
-                    self._recount(self.views[0].hour)
+                    self._recount(self.forecasts[0].hour)
                 raise
 
     def _take(self, booking: Booking, sign: float) -> None:
         if (p := self._pool_of.get((booking["site"], booking["gpu_type"]))) is None:
             return
-        (views, calendar, _), self._changes = self._scene, self._changes + 1
+        (forecasts, calendar, _), self._changes = self._scene, self._changes + 1
         calendar.add(p, booking["start_s"], booking["end_s"], sign * booking["gpus"])
         self._usage.add(p, (booking["start_s"], booking["end_s"], sign * booking["gpus"]), self.now_s)
         self._unpriced_gpus += booking["gpus"]
         if self._unpriced_gpus > _REPRICE_SHARE * self.gpus.sum():
-            self._scene = (views, calendar, self._prices(calendar))
+            self._scene = (forecasts, calendar, self._prices(calendar))
 
     def _advise(self, job: Job) -> Answer:
-        plan = Plan(self.scene(), job)
+        plan = JobOptions(self.scene(), job)
         if not (job.book and plan.best):
             return answer(plan)
         advice, now = answer(plan, secrets.token_hex(8)), plan.baseline()
@@ -182,12 +184,12 @@ class Advisor:
         }
         booking = {
             "id": advice["booking_id"], "state": "booked", "gpus": job.gpus, "job": job.model_dump(mode="json"),
-            "made_s": plan.scene.now_s, "basis": basis, "run_now": advice["run_now"],
+            "made_s": plan.snapshot.now_s, "basis": basis, "run_now": advice["run_now"],
         }  # fmt: skip
         self._book(booking, plan, advice)
         return advice
 
-    def _book(self, booking: Booking, plan: Plan, advice: Answer) -> None:
+    def _book(self, booking: Booking, plan: JobOptions, advice: Answer) -> None:
         best = plan.best
         assert best is not None
         booking |= {key: advice[key] for key in ("site", "gpu_type", "gpu_cap_w", "policy", "expected")}
@@ -203,10 +205,10 @@ class Advisor:
         its site, since the data may be on its way.
         """
         with self._changing():
-            scene, booking = self.scene(), self.ledger.get(booking_id)
+            snapshot, booking = self.scene(), self.ledger.get(booking_id)
             start_s, end_s, site = booking["start_s"], booking["end_s"], booking["site"]
             p = self._pool_of.get((site, booking["gpu_type"]))
-            if booking["state"] != "booked" or start_s <= scene.now_s or p is None:
+            if booking["state"] != "booked" or start_s <= snapshot.now_s or p is None:
                 raise ConflictError(f"Booking {booking_id} is not waiting at one of the sites, so it cannot move.")
             job = Job.model_validate(booking["job"])
             if start_only or job.data_gb:
@@ -214,8 +216,8 @@ class Advisor:
                 job = job.model_copy(update={"home": home, "sites": [site]})
             # A large job would otherwise flee from its own crowding.
             self._take(booking, -1.0)
-            plan = Plan(replace(scene, prices=self._scene[2]), job, booking["made_s"])
-            run = Run(booking["gpu_cap_w"], end_s - start_s, booking["basis"]["it_kw"])
+            plan = JobOptions(replace(snapshot, prices=self._scene[2]), job, booking["made_s"])
+            run = CappedRun(booking["gpu_cap_w"], end_s - start_s, booking["basis"]["it_kw"])
             moved = plan.improves_on(p, start_s, run, start_only)
             advice = answer(plan, booking_id)
             if moved:
@@ -245,8 +247,8 @@ class Advisor:
 
     def _settle(self, booking: Booking) -> bool:
         """Work out from measured carbon and weather what a job caused, and what running at once would have."""
-        basis, views = booking["basis"], {view.live.name: view for view in self.views}
-        here, there = views.get(booking["site"]), views.get(booking["run_now"]["site"])
+        basis, forecasts = booking["basis"], {view.live.name: view for view in self.forecasts}
+        here, there = forecasts.get(booking["site"]), forecasts.get(booking["run_now"]["site"])
         start_s, end_s, then_s = basis["ran_from_s"], basis["ran_to_s"], basis["now_start_s"]
         done = (end_s - start_s) / (booking["end_s"] - booking["start_s"])
         it_kwh = basis["it_kw"] * (end_s - start_s) / 3600.0
@@ -280,7 +282,7 @@ class Advisor:
             self.ledger.save(booking)
             if any(one[4] == booking_id for one in self.occupancy.get(booking["site"], (0.0, []))[1]):
                 self.ledger.occupy(booking["site"], *self._without(booking))
-                self._recount(self.views[0].hour)
+                self._recount(self.forecasts[0].hour)
             elif booking["end_s"] > now_s:
                 self._take(booking, -1.0)
             return booking

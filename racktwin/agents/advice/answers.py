@@ -6,7 +6,7 @@ from typing import Any
 
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.advice.occupancy import COMMENT
-from racktwin.agents.advice.options import FIGURES, Option, Plan
+from racktwin.agents.advice.options import FIGURES, JobOptions, Option
 from racktwin.agents.advice.site_forecast import NEEDS
 
 Answer = dict[str, Any]
@@ -17,7 +17,7 @@ def _clock(time_s: float) -> str:
     return f"{iso(time_s)[:16].replace('T', ' ')} UTC"
 
 
-def sbatch_flags(plan: Plan, option: Option | None, booking_id: str | None) -> str:
+def sbatch_flags(plan: JobOptions, option: Option | None, booking_id: str | None) -> str:
     """Return flags that hold no space, quote or wildcard, so that a shell can split them as they are."""
     job = plan.job
     gpu_type, minutes = job.gpu_type, 60.0 * job.duration_h
@@ -29,22 +29,22 @@ def sbatch_flags(plan: Plan, option: Option | None, booking_id: str | None) -> s
     typed = f"{gpu_type}:" if gpu_type and _WORD.fullmatch(gpu_type) else ""
     flags = [f"--gpus={typed}{math.ceil(job.gpus)}", f"--time={math.ceil(minutes)}"]
     if option:
-        cluster = plan.scene.spec.sites[plan.pools[option.pool].site].slurm_cluster
+        cluster = plan.snapshot.spec.sites[plan.pools[option.pool].site].slurm_cluster
         # Slurm reads a date in the submitter's zone, and a delay in none.
-        flags += [f"--begin=now+{wait_s}"] if (wait_s := round(option.start_s - plan.scene.now_s)) else []
+        flags += [f"--begin=now+{wait_s}"] if (wait_s := round(option.start_s - plan.snapshot.now_s)) else []
         flags += [f"--clusters={cluster}"] if cluster else []
         flags.append(f"--comment={COMMENT}{booking_id or ''}:cap={option.run.cap_w:.0f}")
     return " ".join(flags)
 
 
 def _reason(
-    plan: Plan, best: Option, expected: dict[str, Any], now: dict[str, Any], others: list[dict[str, Any]]
+    plan: JobOptions, best: Option, expected: dict[str, Any], now: dict[str, Any], others: list[dict[str, Any]]
 ) -> str:
-    wait_h, name = (best.start_s - plan.scene.now_s) / 3600.0, FIGURES[plan.job.objective]
+    wait_h, name = (best.start_s - plan.snapshot.now_s) / 3600.0, FIGURES[plan.job.objective]
     when = f"from {_clock(best.start_s)}, in {wait_h:.1f} h" if wait_h else "now"
     capped = f", capped at {best.run.cap_w:.0f} W" * (best.run.cap_w < plan.pools[best.pool].gpu.tdp_w)
     opening = f"Run at {expected['site']} {when}{capped}"
-    if best.start_s > plan.scene.now_s > plan.asked_s and plan.stale:
+    if best.start_s > plan.snapshot.now_s > plan.asked_s and plan.stale:
         return f"{opening}, as booked: the data on {', '.join(plan.stale)} is stale."
     if plan.stale:
         return f"{opening}, because the data on {', '.join(plan.stale)} is stale."
@@ -62,7 +62,7 @@ def _reason(
     return f"{opening}, which is expected to save {amount} {unit}{share} against running now at {now['site']}{ending}."
 
 
-def _refusal(plan: Plan) -> dict[str, Any]:
+def _refusal(plan: JobOptions) -> dict[str, Any]:
     job, earliest = plan.job, plan.earliest()
     if not plan.usable:
         reason = "No allowed site has that type of GPU, and is near enough to the job's home."
@@ -81,15 +81,15 @@ def _refusal(plan: Plan) -> dict[str, Any]:
     return {"reason": reason, "earliest_start": earliest and iso(earliest[0])}
 
 
-def answer(plan: Plan, booking_id: str | None = None) -> Answer:
-    best, views = plan.best, plan.scene.views
+def answer(plan: JobOptions, booking_id: str | None = None) -> Answer:
+    best, forecasts = plan.best, plan.snapshot.forecasts
     now = plan.described(plan.baseline()) | {"fits": plan.at_once is not None} if plan.usable else None
     expected, others = plan.described(best) if best else {}, plan.runners_up()
     stale = [f"The data on {', '.join(plan.stale)} is stale, so the figures rest on its last values."] * bool(
         plan.stale
     )
-    synthetic = any(views[s].live.inputs[kind].synthetic for s in plan.sites for kind in NEEDS[plan.job.objective])
-    shown = [] if synthetic or not best else [views[plan.pools[best.pool].site]]
+    synthetic = any(forecasts[s].live.inputs[kind].synthetic for s in plan.sites for kind in NEEDS[plan.job.objective])
+    shown = [] if synthetic or not best else [forecasts[plan.pools[best.pool].site]]
     doubts = [
         f"The {kind} at {view.live.name} is {'synthetic' if feed.synthetic else 'stale'}, and so is its figure."
         for view in shown

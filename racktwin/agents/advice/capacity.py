@@ -13,7 +13,7 @@ from racktwin.agents.advice.jobs import HORIZON_H
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
 from racktwin.twin import Site
-from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU
 from racktwin.twin.marginal_energy import held_gpu_w
 from racktwin.twin.site.catalogue import Accelerator
 from racktwin.twin.site.layout import Layout
@@ -70,13 +70,13 @@ class Calendar:
 
     def add(self, pool: int, start_s: float, end_s: float, gpus: float) -> None:
         first, end = self._minutes(start_s, end_s)
-        self.taken[pool, first:end] += round(gpus * WHOLE)
+        self.taken[pool, first:end] += round(gpus * MILLI_PER_GPU)
 
     def steps(self, spans: list[tuple[float, float, float]]) -> NDArray[np.int64]:
         """Return what many spans, each a start, an end and GPUs, take together."""
         start_s, end_s, gpus = np.array(spans, float).reshape(-1, 3).T
-        (first, end), milli = self._minutes(start_s, np.maximum(end_s, start_s)), np.rint(gpus * WHOLE)
-        changes = np.bincount(first, milli, MINUTES + 1) - np.bincount(end, milli, MINUTES + 1)
+        (first, end), milli_gpus = self._minutes(start_s, np.maximum(end_s, start_s)), np.rint(gpus * MILLI_PER_GPU)
+        changes = np.bincount(first, milli_gpus, MINUTES + 1) - np.bincount(end, milli_gpus, MINUTES + 1)
         return changes.cumsum()[:MINUTES].astype(np.int64)
 
     def starts(
@@ -85,6 +85,9 @@ class Calendar:
         """Return the times from `first_s` to `last_s` at which a job has room: that one, and every so many minutes."""
         first, found = int((first_s - self.origin_s) // 60), np.empty(most, np.int64)
         minutes = math.ceil((first_s - self.origin_s + run_s) / 60.0) - first
-        room, last = self.pools[pool].gpus * WHOLE - round(gpus * WHOLE), int((last_s - self.origin_s) // 60)
+        room, last = (
+            self.pools[pool].gpus * MILLI_PER_GPU - round(gpus * MILLI_PER_GPU),
+            int((last_s - self.origin_s) // 60),
+        )
         count = _next_room(self.taken[pool], room, first, last, minutes, every, found) if first_s <= last_s else 0
         return np.maximum(self.origin_s + 60.0 * found[:count], first_s)

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from racktwin.agents.advice.usage import Usage
 from racktwin.agents.policies import Policy
 from racktwin.agents.rl.policy_io import load_policy, shipped_policy
-from racktwin.agents.safety import Guarded
+from racktwin.agents.safety import SafetyShield
 from racktwin.agents.tuning import rival
-from racktwin.envs.multisite import dispatcher
+from racktwin.envs.multisite import placer
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError
 from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
-_BLOCKS = np.searchsorted(dispatcher.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
+_BLOCKS = np.searchsorted(placer.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
 
 
 def _winner(task: PlacementTask, path: Path) -> Policy:
@@ -54,7 +54,7 @@ def choose_policy(task: PlacementTask, name: str | Path) -> Policy:
 
 
 @dataclass(frozen=True)
-class Prices:
+class ShadowPrices:
     """For each site: the weight of carbon, the price of an hour's wait, and running sums of a GPU-hour's price.
 
     They are charged over `used`: equally likely shares of its time limit that a job runs for.
@@ -68,20 +68,18 @@ class Prices:
 
 def prices(
     task: PlacementTask, policy: Policy, grams: NDArray, gpus: NDArray, job_kw: NDArray, taken: tuple, usage: Usage
-) -> Prices:
+) -> ShadowPrices:
     """Show the policy what the env would. `grams` and `taken`, running and booked, are by site and hour."""
     ahead, (running, booked) = grams[:, :AHEAD_H], taken
     seen = task.observe(
         ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([usage.waiting])
     )
-    knobs = task.middle + task.half * Guarded(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
-    usual, hours = ahead[:, : dispatcher.USUAL_H], np.arange(grams.shape[1])
-    shares = booked[:, np.minimum(np.arange(AHEAD_H), dispatcher.STARTS - 1)] / gpus[:, None]
-    each = zip(knobs, ahead, shares, job_kw, strict=True)
-    price = np.array(
-        [dispatcher.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each]
-    )
+    action = task.middle + task.half * SafetyShield(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
+    usual, hours = ahead[:, : placer.USUAL_H], np.arange(grams.shape[1])
+    shares = booked[:, np.minimum(np.arange(AHEAD_H), placer.STARTS - 1)] / gpus[:, None]
+    each = zip(action, ahead, shares, job_kw, strict=True)
+    price = np.array([placer.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
     price = price[:, np.where(hours < AHEAD_H, hours, AHEAD_H - 24 + hours % 24)]
     sums = np.column_stack([np.zeros(len(gpus)), price.cumsum(axis=1)])
-    delay = np.maximum(knobs[:, dispatcher.DELAY_PRICE], usage.wait_factor * knobs[:, dispatcher.DELAY_PRICE])
-    return Prices(knobs[:, dispatcher.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)
+    delay = np.maximum(action[:, placer.DELAY_PRICE], usage.wait_factor * action[:, placer.DELAY_PRICE])
+    return ShadowPrices(action[:, placer.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from racktwin.agents.advice.capacity import Pool
 from racktwin.agents.advice.jobs import HORIZON_H, iso
 from racktwin.telemetry.live.feeds import LiveSite
-from racktwin.twin.marginal_energy import Footprint
+from racktwin.twin.marginal_energy import MarginalEnergy
 from racktwin.twin.physics.chip import capped_speed
 
 NEEDS = {"carbon": ("carbon", "weather"), "cost": ("price", "weather"), "energy": ("weather",)}
@@ -19,7 +19,7 @@ _DELAY_KW = 2.0
 _CAP_STEP_W = 10
 
 
-class Run(NamedTuple):
+class CappedRun(NamedTuple):
     """How a job runs on a pool: its cap, its seconds, and the kW that it adds to the IT."""
 
     cap_w: float
@@ -48,18 +48,18 @@ def best_cap(pool: Pool, gpus: float, gpu_util: float, slowest: float) -> tuple[
 
 
 @dataclass(eq=False)
-class View:
+class SiteForecast:
     """`sums` holds, for each objective, running sums of what a kWh more of IT causes in each hour."""
 
     live: LiveSite
-    footprint: Footprint
+    marginal_energy: MarginalEnergy
     now_s: float
 
     def __post_init__(self) -> None:
         self.hour = int(self.now_s // 3600)
         series = {name: one for feed in self.live.inputs.values() for name, one in feed.series.items()}
         self.series, self.ahead = series, {name: one.ahead(self.hour, HORIZON_H) for name, one in series.items()}
-        overhead = self.footprint.overhead(self.ahead["wet_bulb_c"].values)
+        overhead = self.marginal_energy.overhead(self.ahead["wet_bulb_c"].values)
         self.grams = overhead * self.ahead["carbon_g_per_kwh"].values.clip(0.0)
         rates = {
             "carbon": self.grams,
@@ -73,10 +73,10 @@ class View:
     def stale_at(self, now_s: float) -> list[str]:
         return [kind for kind, feed in self.live.inputs.items() if feed.is_stale(now_s)]
 
-    def figures(self, run: Run, start_s: float, moved: tuple[float, float]) -> dict[str, Any]:
+    def figures(self, run: CappedRun, start_s: float, moved: tuple[float, float]) -> dict[str, Any]:
         """Return what a run is expected to add to the site's meter, with 90% intervals. `moved` is kWh and kg."""
         span = (start_s / 3600.0 - self.hour, run.seconds / 3600.0)
-        kwh = (run.it_kw * span[1] * self.footprint.overhead(self.ahead["wet_bulb_c"].window(*span))).tolist()
+        kwh = (run.it_kw * span[1] * self.marginal_energy.overhead(self.ahead["wet_bulb_c"].window(*span))).tolist()
         grams, price = (self.ahead[name].window(*span) for name in ("carbon_g_per_kwh", "price_per_mwh"))
         each = {
             "energy_kwh": [one + moved[0] for one in kwh],
@@ -99,7 +99,7 @@ class View:
         )
         if wet_c is None or grams is None or end_s > 3600.0 * self.hour:
             return None
-        kwh = it_kwh * float(self.footprint.overhead(wet_c))
+        kwh = it_kwh * float(self.marginal_energy.overhead(wet_c))
         return {
             "start": iso(start_s),
             "finish": iso(end_s),

@@ -1,10 +1,10 @@
-"""How much any placement could have saved: the linear programme with true carbon, arrivals and durations."""
+"""How much any placement could have saved: the linear program with true carbon, arrivals and durations."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.envs.placement.linear_program import Programme, lots
-from racktwin.envs.placement.task import FleetEpisodes
+from racktwin.envs.placement.linear_program import PlacementLp, job_classes
+from racktwin.envs.placement.task import MultiSiteEpisodes
 
 RELAXES = (
     "The hindsight LP knows all carbon, arrivals and true durations. It may split a job between sites and starts, "
@@ -24,14 +24,14 @@ def _carried_in(jobs: NDArray, places: NDArray, start_s: float, hours: int) -> t
     return there @ gpus, there @ (gpus * (homes["gpu_kw"] + jobs["demand"] * homes["range_kw"])[:, None])
 
 
-def _least_kg(episodes: FleetEpisodes, start_s: float, actual: NDArray) -> float:
-    tables, first_hour = episodes.fleet.tables, int(start_s // 3600)
+def _least_kg(episodes: MultiSiteEpisodes, start_s: float, actual: NDArray) -> float:
+    tables, first_hour = episodes.multisite.tables, int(start_s // 3600)
     hours = min(int(np.ceil(episodes.length * episodes.step_s / 3600.0)), actual.shape[1] - first_hour)
     carbon, stop_s = actual[:, first_hour : first_hour + hours], start_s + episodes.arrivals_s
     first, end = np.searchsorted(tables.submit_s, [start_s, stop_s])
     earlier, jobs = tables.jobs[:first], tables.jobs[first:end]
-    held_gpus, held_kw = _carried_in(earlier[episodes.fleet.can_run(earlier) != 0], tables.places, start_s, hours)
-    allowed = episodes.fleet.can_run(jobs)
+    held_gpus, held_kw = _carried_in(earlier[episodes.multisite.can_run(earlier) != 0], tables.places, start_s, hours)
+    allowed = episodes.multisite.can_run(jobs)
     jobs, allowed = jobs[allowed != 0], allowed[allowed != 0]
     serving = np.array([inputs.hourly("inference_gpus").loc[inputs.start :] for inputs in tables.inputs])
     capacity = tables.places["gpus"][:, None] - serving[:, first_hour : first_hour + hours] - held_gpus
@@ -39,20 +39,20 @@ def _least_kg(episodes: FleetEpisodes, start_s: float, actual: NDArray) -> float
         (seconds // 3600).astype(int) - first_hour
         for seconds in (jobs["submit_s"], np.minimum(jobs["latest_s"], stop_s + tables.wait_s))
     )
-    merged = lots(begins, latest, jobs["work_s"] / 3600.0, jobs["gpus"], jobs["demand"], allowed)
-    programme = Programme(merged, tables.places, carbon, np.maximum(capacity, 0.0))
-    return (programme.value(programme.prices(_SMOOTHS, _ITERATIONS))[0] + float((held_kw * carbon).sum())) / 1000.0
+    merged = job_classes(begins, latest, jobs["work_s"] / 3600.0, jobs["gpus"], jobs["demand"], allowed)
+    program = PlacementLp(merged, tables.places, carbon, np.maximum(capacity, 0.0))
+    return (program.value(program.prices(_SMOOTHS, _ITERATIONS))[0] + float((held_kw * carbon).sum())) / 1000.0
 
 
-def least_job_carbon_kg(episodes: FleetEpisodes, starts_s: NDArray) -> NDArray[np.float64]:
+def least_job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray) -> NDArray[np.float64]:
     """Return, for each episode, a lower bound on the carbon that its jobs add to their sites."""
-    return np.array([_least_kg(episodes, start_s, episodes.fleet.tables.actual) for start_s in starts_s])
+    return np.array([_least_kg(episodes, start_s, episodes.multisite.tables.actual) for start_s in starts_s])
 
 
-def job_carbon_kg(episodes: FleetEpisodes, starts_s: NDArray, readings: NDArray) -> NDArray[np.float64]:
+def job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray, readings: NDArray) -> NDArray[np.float64]:
     """Return the same linear measure for episodes that were run, from their readings by episode, step and site."""
-    tables = episodes.fleet.tables
-    busy_kw = np.array([twin.state.site["busy_gpu_w"][0] for twin in episodes.fleet.twins]) / 1000.0
+    tables = episodes.multisite.tables
+    busy_kw = np.array([twin.state.site["busy_gpu_w"][0] for twin in episodes.multisite.twins]) / 1000.0
     added_kwh = readings["work_kwh"] - (busy_kw - tables.places["gpu_kw"]) * readings["work_gpu_h"]
     hours = ((starts_s[:, None] + episodes.step_s * np.arange(readings.shape[1])) // 3600).astype(int)
     return (added_kwh * tables.actual.T[np.minimum(hours, tables.actual.shape[1] - 1)]).sum(axis=(1, 2)) / 1000.0

@@ -13,9 +13,9 @@ from racktwin.agents.policies import KINDS, Policy, default_policy
 from racktwin.agents.rl.residual_policy import Network
 from racktwin.agents.rollouts import Rollout, roll_out, spread_starts, transitions
 from racktwin.agents.shifts import SHIFTS
-from racktwin.envs.episodes import Episodes, Period
+from racktwin.envs.episodes import Episodes, TaskInputs
 from racktwin.envs.factory import episodes_for
-from racktwin.envs.placement.task import FleetEpisodes
+from racktwin.envs.placement.task import MultiSiteEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
@@ -32,7 +32,7 @@ class Evaluation:
     """Scores as `racktwin evaluate --json` gives them, and what each policy did in each step."""
 
     task: Task
-    period: Period
+    period: TaskInputs
     summary: dict[str, Any]
     starts_s: NDArray[np.float64]
     rollouts: list[Rollout]
@@ -45,7 +45,7 @@ class Evaluation:
         return pd.concat(frames, keys=names, names=["policy"]).reset_index("policy").reset_index(drop=True)
 
 
-def _batch(task: Task, period: Period, count: int, longest_days: float) -> tuple[Episodes, NDArray[np.float64]]:
+def _batch(task: Task, period: TaskInputs, count: int, longest_days: float) -> tuple[Episodes, NDArray[np.float64]]:
     """Return episodes and their starts, such that no job arrives in two of them."""
     days = min(period.duration_s / DAY_S / max(count, 1), longest_days)
     if not 2 <= count <= 1000 or days * DAY_S < max(task.step_s, 900.0):
@@ -70,7 +70,7 @@ def _run(
     return rows, rollouts
 
 
-def _add_bound(batch: FleetEpisodes, starts_s: NDArray, rows: list[scores.Score], rollouts: list[Rollout]) -> None:
+def _add_bound(batch: MultiSiteEpisodes, starts_s: NDArray, rows: list[scores.Score], rollouts: list[Rollout]) -> None:
     """Add the hindsight LP, and each policy's share of its saving: as metered, and in the LP's own linear measure."""
     linear_kg = [hindsight.job_carbon_kg(batch, starts_s, rollout.steps["readings"]) for rollout in rollouts]
     saved_kg, default = linear_kg[0] - hindsight.least_job_carbon_kg(batch, starts_s), rows[0]
@@ -93,7 +93,7 @@ def _add_bound(batch: FleetEpisodes, starts_s: NDArray, rows: list[scores.Score]
 
 
 def _shifted(
-    task: Task, period: Period, policies: list[Policy], count: int, seed: int, runner: Runner, progress: Progress
+    task: Task, period: TaskInputs, policies: list[Policy], count: int, seed: int, runner: Runner, progress: Progress
 ) -> list[dict[str, Any]]:
     results, wanted = [], [name for name, (tasks, _, _) in SHIFTS.items() if task.name in tasks]
     for at, name in enumerate(wanted):
@@ -121,7 +121,7 @@ def _shifted(
     return results
 
 
-def overlap_days(record: dict[str, Any], period: Period) -> float:
+def overlap_days(record: dict[str, Any], period: TaskInputs) -> float:
     """Return for how long a period has the very weather or carbon of another, given by `start`, `end` and `inputs`."""
     overlap = min(pd.Timestamp(record["end"]), period.end) - max(pd.Timestamp(record["start"]), period.start)
     sources = [
@@ -144,7 +144,7 @@ def _cautions(batch: Episodes, policies: Sequence[Policy]) -> list[str]:
             cautions.append(
                 f"{network.name} was trained on {days:.0f} days of these very inputs, so its score flatters it."
             )
-    if isinstance(batch, FleetEpisodes) and batch.arrivals_s < 3 * DAY_S:
+    if isinstance(batch, MultiSiteEpisodes) and batch.arrivals_s < 3 * DAY_S:
         cautions.append(
             f"Jobs arrive for only {batch.arrivals_s / 3600:.0f} h of each episode, "
             "so the sites then empty and savings "
@@ -155,7 +155,7 @@ def _cautions(batch: Episodes, policies: Sequence[Policy]) -> list[str]:
 
 def evaluate(
     task: Task,
-    period: Period,
+    period: TaskInputs,
     policies: Sequence[Policy] = (),
     *,
     episodes: int | None = None,
@@ -188,7 +188,7 @@ def evaluate(
     for row, rollout in zip(rows, rollouts, strict=True):
         row["mean_controls"] = task.to_controls(rollout.steps["actions"].mean(axis=(0, 1)))
         row["better_than"] = {other["name"]: scores.lead(row, other) for other in rows if other is not row}
-    if bound and isinstance(batch, FleetEpisodes):
+    if bound and isinstance(batch, MultiSiteEpisodes):
         _add_bound(batch, starts_s, rows, rollouts)
     summary = {
         "task": task.name,

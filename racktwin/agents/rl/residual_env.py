@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from racktwin.agents.episode_split import Practice
+from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.policies import Policy, start
 from racktwin.agents.rl.residual_policy import corrected
-from racktwin.agents.safety import Guarded
+from racktwin.agents.safety import SafetyShield
 from racktwin.agents.sb3 import InProcess, Step
 from racktwin.envs.episodes import Episodes
 from racktwin.envs.task import OBSERVATION_LIMIT
@@ -21,15 +21,15 @@ _STRAIGHT = 3.0
 """Rewards beyond so many typical sizes are compressed, or a rare overheating would swamp the value loss."""
 
 
-class Lessons(InProcess):
+class ResidualVecEnv(InProcess):
     """`env_steps` counts the steps of all worlds."""
 
     name, kind = "the agent", "learned"
 
-    def __init__(self, practice: Practice, base: Policy, worlds: int) -> None:
-        self.practice, self.base, self.task, self.settings = practice, base, practice.task, practice.settings
-        self.episodes = practice.episodes(worlds, self.settings["episode_days"])
-        self.guarded, self.env_steps, self.typical = Guarded(self.task, self), 0, 0.0
+    def __init__(self, split: EpisodeSplit, base: Policy, worlds: int) -> None:
+        self.split, self.base, self.task, self.settings = split, base, split.task, split.settings
+        self.episodes = split.episodes(worlds, self.settings["episode_days"])
+        self.shield, self.env_steps, self.typical = SafetyShield(self.task, self), 0, 0.0
         seen = spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, (len(self.task.observations),), np.float32)
         super().__init__(
             worlds * len(self.task.sites), seen, spaces.Box(-1.0, 1.0, (self.task.main_actions,), np.float32)
@@ -43,16 +43,16 @@ class Lessons(InProcess):
 
     def reset(self) -> NDArray[np.float32]:
         episodes, group = self.episodes, self.settings["group"]
-        drawn = self.practice.draw(episodes, episodes.worlds // group, self.settings["episode_days"])
+        drawn = self.split.draw(episodes, episodes.worlds // group, self.settings["episode_days"])
         episodes.reset(*(values.repeat(group) for values in drawn))
-        self.guarded.start(episodes)
+        self.shield.start(episodes)
         self._seen = episodes.observe()
         return self._seen.reshape(self.num_envs, -1)
 
     def step_wait(self) -> Step:
         episodes, rewards = self.episodes, np.zeros(self.episodes.worlds)
         for _ in range(min(self.settings["repeat"], episodes.length - episodes.steps)):
-            rewards += episodes.step(self.guarded.act(self._seen))[0]
+            rewards += episodes.step(self.shield.act(self._seen))[0]
             self._seen, self.env_steps = episodes.observe(), self.env_steps + episodes.worlds
         groups = rewards.reshape(-1, self.settings["group"])
         leads = (groups - np.median(groups, axis=1, keepdims=True)).ravel()

@@ -1,4 +1,4 @@
-"""A learned policy: a tuned rival, and a small network that corrects its actions. It runs in NumPy."""
+"""A learned policy: a tuned baseline, and a small network that corrects its actions. It runs in NumPy."""
 
 import hashlib
 import json

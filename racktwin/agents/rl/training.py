@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.agents.episode_split import Practice
+from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.rl.checkpoints import Checkpoint, load_checkpoint
 from racktwin.agents.rl.residual_policy import Network, fingerprint
 from racktwin.agents.tuning import Tuned, rival, tune_on
-from racktwin.envs.episodes import Period
+from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError, suggest
 from racktwin.progress import Progress, part_of
@@ -21,14 +21,12 @@ ALGORITHMS = ("ppo", "sac")
 _CHECKS, _TUNING_SHARE = 20, 0.35
 
 
-def _plan(practice: Practice, period: Period, algorithm: str, steps: int) -> dict[str, Any]:
-    task = practice.task
+def _plan(split: EpisodeSplit, period: TaskInputs, algorithm: str, steps: int) -> dict[str, Any]:
+    task = split.task
     return {
         "algorithm": algorithm,
-        "settings": {
-            key: value for key, value in practice.settings.items() if key == algorithm or key not in ALGORITHMS
-        },
-        "seed": practice.seed,
+        "settings": {key: value for key, value in split.settings.items() if key == algorithm or key not in ALGORITHMS},
+        "seed": split.seed,
         "planned_steps": steps,
         "site": task.title,
         "site_fingerprints": sorted({fingerprint(site) for site in task.sites.values()}),
@@ -42,15 +40,15 @@ def _plan(practice: Practice, period: Period, algorithm: str, steps: int) -> dic
     }
 
 
-def is_trained(network: Network, period: Period, *, algorithm: str, steps: int | None, seed: int) -> bool:
+def is_trained(network: Network, period: TaskInputs, *, algorithm: str, steps: int | None, seed: int) -> bool:
     """Say whether a policy is what `train` would make of these arguments."""
-    practice = Practice(network.task, period, seed)
-    plan = _plan(practice, period, algorithm, steps or practice.settings[algorithm]["steps"])
+    split = EpisodeSplit(network.task, period, seed)
+    plan = _plan(split, period, algorithm, steps or split.settings[algorithm]["steps"])
     return all(network.record.get(key) == value for key, value in json.loads(json.dumps(plan)).items())
 
 
-def _begin(practice: Practice, plan: dict[str, Any], tuned: Tuned) -> Checkpoint:
-    scores = {kind: practice.judge(rival(practice.task, tuned, kind)) for kind in ("constant", "rule")}
+def _begin(split: EpisodeSplit, plan: dict[str, Any], tuned: Tuned) -> Checkpoint:
+    scores = {kind: split.judge(rival(split.task, tuned, kind)) for kind in ("constant", "rule")}
     record = plan | {"versions": {name: version(name) for name in ("stable-baselines3", "torch")}, "rivals": tuned}
     record |= {
         "base": min(scores, key=scores.__getitem__),
@@ -62,43 +60,43 @@ def _begin(practice: Practice, plan: dict[str, Any], tuned: Tuned) -> Checkpoint
     return Checkpoint(record, [], {})
 
 
-def _learn(practice: Practice, state: Checkpoint, path: Path | None, began: float, tell: Progress) -> None:
+def _learn(split: EpisodeSplit, state: Checkpoint, path: Path | None, began: float, tell: Progress) -> None:
     from racktwin.agents.rl.learners import actor_layers, make_learner, restore, state_of
-    from racktwin.agents.rl.residual_env import Lessons
+    from racktwin.agents.rl.residual_env import ResidualVecEnv
 
-    task, settings, record = practice.task, practice.settings, state.record
+    task, settings, record = split.task, split.settings, state.record
     algorithm, done, steps = record["algorithm"], record["steps"], record["planned_steps"]
     own = dict(settings[algorithm])
     worlds, first_rate = own.pop("worlds"), own.pop("learning_rate")
     own.pop("steps")
-    practice.rng = np.random.default_rng([practice.seed, done])
-    lessons = Lessons(practice, rival(task, record["rivals"], record["base"]), worlds)
-    lessons.env_steps = done
-    model = make_learner(algorithm, lessons, own, (practice.seed + done) % 2**32)
-    model.lr_schedule = lambda _: first_rate * max(1.0 - lessons.env_steps / steps, 0.02)
+    split.rng = np.random.default_rng([split.seed, done])
+    env = ResidualVecEnv(split, rival(task, record["rivals"], record["base"]), worlds)
+    env.env_steps = done
+    model = make_learner(algorithm, env, own, (split.seed + done) % 2**32)
+    model.lr_schedule = lambda _: first_rate * max(1.0 - env.env_steps / steps, 0.02)
     if state.learner:
         restore(model, state.learner)
     while True:
-        if not record["curve"] or lessons.env_steps > record["steps"]:
+        if not record["curve"] or env.env_steps > record["steps"]:
             layers = actor_layers(model)
-            objective = practice.judge(Network(task, layers, record))
+            objective = split.judge(Network(task, layers, record))
             if all(objective < point["objective"] for point in record["curve"]):
-                state.best, record["best_at_steps"] = layers, lessons.env_steps
-            record["curve"].append({"steps": lessons.env_steps, "objective": objective})
-            record.update(steps=lessons.env_steps, seconds=round(time.monotonic() - began, 1))
+                state.best, record["best_at_steps"] = layers, env.env_steps
+            record["curve"].append({"steps": env.env_steps, "objective": objective})
+            record.update(steps=env.env_steps, seconds=round(time.monotonic() - began, 1))
             state.learner = state_of(model)
             if path:
                 state.save(path)
-        tell(min(lessons.env_steps / steps, 1.0))
-        if lessons.env_steps >= steps:
+        tell(min(env.env_steps / steps, 1.0))
+        if env.env_steps >= steps:
             return
-        decisions = min(steps // _CHECKS, steps - lessons.env_steps) * len(task.sites) // settings["repeat"]
+        decisions = min(steps // _CHECKS, steps - env.env_steps) * len(task.sites) // settings["repeat"]
         model.learn(max(decisions, 1), reset_num_timesteps=False, log_interval=None)  # type: ignore[arg-type]
 
 
 def train(
     task: Task,
-    period: Period,
+    period: TaskInputs,
     *,
     algorithm: str = "ppo",
     steps: int | None = None,
@@ -107,7 +105,7 @@ def train(
     checkpoint: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Network:
-    """Tune the rivals unless given, and train a network to correct the better of constant and rule.
+    """Tune the baselines unless given, and train a network to correct the better of constant and rule.
 
     The weights returned are those that did best on held-out episodes. A run with fewer steps than usual tunes less,
     too. With a `checkpoint` file the run saves its state there as it goes, and goes on from it if it exists.
@@ -116,24 +114,24 @@ def train(
 
     if algorithm not in ALGORITHMS:
         raise ConfigError(f"{algorithm!r} is not an algorithm. {suggest(algorithm, ALGORITHMS)}")
-    began, practice, path = time.monotonic(), Practice(task, period, seed), Path(checkpoint) if checkpoint else None
-    usual = practice.settings[algorithm]["steps"]
+    began, split, path = time.monotonic(), EpisodeSplit(task, period, seed), Path(checkpoint) if checkpoint else None
+    usual = split.settings[algorithm]["steps"]
     steps = usual if steps is None else steps
     if steps < 1:
         raise ConfigError(f"Training needs at least one step, not {steps}.")
-    plan = _plan(practice, period, algorithm, steps)
+    plan = _plan(split, period, algorithm, steps)
     if path and path.exists():
         state = load_checkpoint(path, plan)
         state.record["resumed_at_steps"] = [*state.record.get("resumed_at_steps", []), state.record["steps"]]
         began -= state.record["seconds"]
     else:
         effort = min(max(steps / usual, 0.01) ** 0.5, 1.0)
-        state = _begin(practice, plan, rivals or tune_on(practice, effort, part_of(progress, 0.0, _TUNING_SHARE)))
+        state = _begin(split, plan, rivals or tune_on(split, effort, part_of(progress, 0.0, _TUNING_SHARE)))
     threads = torch.get_num_threads()
     # These networks are too small to gain from threads, and results then repeat exactly.
     torch.set_num_threads(1)
     try:
-        _learn(practice, state, path, began, part_of(progress, _TUNING_SHARE, 1.0))
+        _learn(split, state, path, began, part_of(progress, _TUNING_SHARE, 1.0))
     finally:
         torch.set_num_threads(threads)
     return Network(task, state.best, state.record)

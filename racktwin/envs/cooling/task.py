@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs import kernels
-from racktwin.envs.task import OBSERVATION_LIMIT, Scale, SiteTask, picking
+from racktwin.envs.task import OBSERVATION_LIMIT, SiteTask, Variable, meter_selector
 from racktwin.twin import Site, Twin, meter
 
 
@@ -21,29 +21,29 @@ class CoolingTask(SiteTask):
     name = "cooling"
     env_id = "racktwin/Cooling-v0"
     observations = (
-        Scale("dry_bulb_c", -5, 35),
-        Scale("wet_bulb_c", -5, 27),
-        Scale("inlet_c", 18, 32),
-        Scale("max_inlet_c", 18, 32),
-        Scale("max_gpu_c", 47, 87),
-        Scale("chilled_water_c", 5, 27),
-        Scale("facility_liquid_c", 15, 45),
-        Scale("coolant_c", 15, 45),
-        Scale("it_share", 0.2, 0.9),
-        Scale("server_fan_share", 0, 0.08),
-        Scale("chiller_share", 0, 0.1),
-        Scale("tower_share", 0, 0.03),
-        Scale("pump_share", 0, 0.03),
-        Scale("free_cooling_share", 0, 1),
+        Variable("dry_bulb_c", -5, 35),
+        Variable("wet_bulb_c", -5, 27),
+        Variable("inlet_c", 18, 32),
+        Variable("max_inlet_c", 18, 32),
+        Variable("max_gpu_c", 47, 87),
+        Variable("chilled_water_c", 5, 27),
+        Variable("facility_liquid_c", 15, 45),
+        Variable("coolant_c", 15, 45),
+        Variable("it_share", 0.2, 0.9),
+        Variable("server_fan_share", 0, 0.08),
+        Variable("chiller_share", 0, 0.1),
+        Variable("tower_share", 0, 0.03),
+        Variable("pump_share", 0, 0.03),
+        Variable("free_cooling_share", 0, 1),
     )
     actions = (
-        Scale("supply_air_c", 15, 35),
-        Scale("chilled_water_c", 5, 29),
-        Scale("liquid_supply_c", 15, 45),
-        Scale("air_flow", 0.7, 1.5),
-        Scale("chilled_flow", 0.2, 1),
-        Scale("liquid_flow", 0.2, 1),
-        Scale("tower_effort", 0.2, 1),
+        Variable("supply_air_c", 15, 35),
+        Variable("chilled_water_c", 5, 29),
+        Variable("liquid_supply_c", 15, 45),
+        Variable("air_flow", 0.7, 1.5),
+        Variable("chilled_flow", 0.2, 1),
+        Variable("liquid_flow", 0.2, 1),
+        Variable("tower_effort", 0.2, 1),
     )
     terms: ClassVar[dict[str, tuple[str, ...]]] = {
         "energy": ("facility_kwh",),
@@ -58,7 +58,8 @@ class CoolingTask(SiteTask):
         names = [scale.name for scale in self.observations]
         self._levels, per_nameplate = sum(name in meter.FIELDS for name in names), 3600.0 / self.nameplate_kw
         columns = [
-            picking(n) if n in meter.FIELDS else per_nameplate * picking(n.replace("_share", "_kwh")) for n in names
+            meter_selector(n) if n in meter.FIELDS else per_nameplate * meter_selector(n.replace("_share", "_kwh"))
+            for n in names
         ]
         self._observed = kernels.links(np.stack(columns, axis=1) / self.seen_half)
         self._offset = self.seen_middle / self.seen_half

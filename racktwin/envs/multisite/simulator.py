@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.multisite import dispatcher, tables
+from racktwin.envs.multisite import placer, tables
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
 from racktwin.twin.engine.state import METER, POSTED
@@ -12,7 +12,7 @@ from racktwin.twin.engine.step import run_worlds
 _CHUNK = 16
 
 
-class Fleet:
+class MultiSiteSim:
     """Worlds that each hold every site. The placer acts every `tick_s`, and reviews its bookings every step."""
 
     def __init__(self, scenario: Scenario, worlds: int, tick_s: float, pausing: bool) -> None:
@@ -25,17 +25,17 @@ class Fleet:
         self._chunks = np.array_split(np.arange(worlds), -(-worlds // _CHUNK))
         movable = int(places["gpus"].sum()) if pausing else 0
         terms = [(pausing, tick_s, links.gb_per_s, links.kwh_per_gb, self.tables.wait_s)]
-        self.desk = tables.Desk(
+        self.state = tables.PlacerState(
             clock=np.zeros(worlds, tables.CLOCK),
             waiting=np.zeros((worlds, self.tables.most_waiting + movable), tables.WAIT),
             movable=np.zeros((worlds, movable), tables.WAIT),
             room=np.zeros((*each, places["pools"].max()), tables.ROOM),
             load=np.zeros(each, tables.LOAD),
             running=np.zeros((*each, ahead)),
-            booked=np.zeros((*each, dispatcher.STARTS)),
-            knobs=np.zeros((*each, dispatcher.FIRST_PRICE + len(dispatcher.PRICE_EDGES_H) - 1)),
-            carbon=np.zeros((*each, dispatcher.CURVE_H + 1)),
-            price=np.zeros((*each, dispatcher.CURVE_H + 1)),
+            booked=np.zeros((*each, placer.STARTS)),
+            action=np.zeros((*each, placer.FIRST_PRICE + len(placer.PRICE_EDGES_H) - 1)),
+            carbon=np.zeros((*each, placer.CURVE_H + 1)),
+            price=np.zeros((*each, placer.CURVE_H + 1)),
             outbox=np.zeros((len(sites), worlds, min(twin.state.inbox.shape[1] for twin in self.twins)), POSTED),
             terms=np.array(terms, tables.TERMS),
             jobs=jobs,
@@ -43,38 +43,36 @@ class Fleet:
             forecast=self.tables.forecast,
         )
 
-    def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, knobs: NDArray) -> None:
-        """Start anew with jobs running where `knobs` put them. Further jobs arrive for `arrivals_s`."""
-        clock = self.desk.clock
+    def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, action: NDArray) -> None:
+        """Start anew with jobs running where `action` put them. Further jobs arrive for `arrivals_s`."""
+        clock = self.state.clock
         clock.view(np.uint8).fill(0)
         clock["now_s"], clock["stop_s"] = start_s - self.tick_s, start_s + arrivals_s
         clock["next_job"] = np.searchsorted(self.tables.submit_s, clock["now_s"])
-        self.desk.knobs[:] = knobs
+        self.state.action[:] = action
         for s, twin in enumerate(self.twins):
             twin.reset(start_s=clock["now_s"], seeds=np.asarray(seeds, np.uint64) * np.uint64(64) + np.uint64(s))
-            dispatcher.survey(
-                self.desk, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True
-            )
+            placer.survey(self.state, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True)
         self.step(1, carry_in=True)
 
     def step(self, ticks: int, carry_in: bool = False) -> None:
-        """Advance by so many ticks under the present knobs, and leave the sums in `readings`."""
-        desk = self.desk
+        """Advance by so many ticks under the present action, and leave the sums in `readings`."""
+        placer_state = self.state
         for twin in self.twins:
             twin.state.meter.view(np.float64).fill(0.0)
         # A few worlds at a time go through all ticks, while their state is in the processor's cache.
         for worlds in self._chunks:
             for tick in range(ticks):
-                dispatcher.place(desk, worlds, tick == 0, carry_in)
+                placer.place(placer_state, worlds, tick == 0, carry_in)
                 for s, state in enumerate(twin.state for twin in self.twins):
-                    dispatcher.deliver(desk, worlds, s, state.site, state.inbox)
+                    placer.deliver(placer_state, worlds, s, state.site, state.inbox)
                     run_worlds(state, worlds, self.tick_s)
-                    dispatcher.survey(desk, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
+                    placer.survey(placer_state, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
         self.readings = self.together([twin.readings for twin in self.twins])
         for counted, field in tables.COUNTS.items():
-            self.readings[field] += desk.clock[counted]
-            desk.clock[counted] = 0.0
-        self.readings["jobs_queued"] += desk.clock["waiting"]
+            self.readings[field] += placer_state.clock[counted]
+            placer_state.clock[counted] = 0.0
+        self.readings["jobs_queued"] += placer_state.clock["waiting"]
 
     def together(self, each: list[NDArray]) -> NDArray:
         """Keep the sites' readings, and return theirs as one. A late job's carbon gets its site's overhead here."""

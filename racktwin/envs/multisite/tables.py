@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.telemetry import Scenario
-from racktwin.telemetry.forecasting.rolling import outlook
+from racktwin.telemetry.forecasting.rolling import forecast_table
 from racktwin.twin import Inputs
 from racktwin.twin.engine.codes import MAX_GPUS
 from racktwin.twin.engine.state import record
 from racktwin.twin.inputs import DAY_S
-from racktwin.twin.marginal_energy import Footprint
+from racktwin.twin.marginal_energy import MarginalEnergy
 from racktwin.twin.site.layout import Layout
 
 MAX_SITES = 62
@@ -56,7 +56,7 @@ COUNTS = {
 TERMS = record("tick_s gb_per_s kwh_per_gb wait_s", "pausing")
 
 
-class Desk(NamedTuple):
+class PlacerState(NamedTuple):
     """Every array that the placer touches. Those from `terms` on are the same for all worlds."""
 
     clock: Any
@@ -66,7 +66,7 @@ class Desk(NamedTuple):
     load: Any
     running: Any
     booked: Any
-    knobs: Any
+    action: Any
     carbon: Any
     price: Any
     outbox: Any
@@ -132,22 +132,23 @@ class Tables:
         gone = np.searchsorted(np.sort(self.jobs["latest_s"]) + PROMPT_S, self.submit_s)
         self.most_waiting = int((np.arange(len(gone)) - gone).max()) + whole.most_at_once + 1
 
-        layouts, self.footprints = [Layout(site) for site in sites], [Footprint.of(site) for site in sites]
+        layouts, self.marginal_energies = [Layout(site) for site in sites], [MarginalEnergy.of(site) for site in sites]
         speeds = [layout.groups[0].gpu.tflops / layouts[0].groups[0].gpu.tflops for layout in layouts]
-        self.overheads = np.array([footprint.overheads.mean() for footprint in self.footprints])
+        self.overheads = np.array([marginal_energy.overheads.mean() for marginal_energy in self.marginal_energies])
         as_run = {speed: replace(whole, jobs=self._as_run(whole, speed)) for speed in set(speeds)}
         self.places = np.zeros(len(sites), PLACE)
         self.inputs: list[Inputs] = []
         forecasts = []
-        for at, (site, inputs, footprint) in enumerate(zip(sites, periods, self.footprints, strict=True)):
+        for at, (site, inputs, marginal_energy) in enumerate(zip(sites, periods, self.marginal_energies, strict=True)):
             place = self.places[at]
             place.pools, place.gpus, place.speed = len(layouts[at].pools), layouts[at].gpus, speeds[at]
-            place.gpu_kw, place.range_kw = footprint.gpu_w / 1000.0, footprint.range_w / 1000.0
+            place.gpu_kw, place.range_kw = marginal_energy.gpu_w / 1000.0, marginal_energy.range_w / 1000.0
             place.restart_s = 60.0 * site.faults.restart_minutes
             own = replace(inputs, outside=_padded(inputs, self.drain_s), posted=True).with_jobs_of(as_run[speeds[at]])
             self.inputs.append(own)
             forecasts.append(
-                outlook(own, "carbon_g_per_kwh").clip(0.0) * footprint.overhead(outlook(own, "wet_bulb_c"))
+                forecast_table(own, "carbon_g_per_kwh").clip(0.0)
+                * marginal_energy.overhead(forecast_table(own, "wet_bulb_c"))
             )
         self.forecast = np.stack(forecasts, axis=1).astype(np.float32)
         """By hour, site and hour ahead: the grams that a kWh more of IT is expected to cause."""
@@ -160,7 +161,7 @@ class Tables:
         table["limit_s"] = np.minimum(trace["limit_s"], scenario.longest_job_s)
         expected_s = _used_share(jobs, whole.may_wait_s) * trace["limit_s"]
         table["expected_s"] = np.clip(expected_s, 60.0, scenario.longest_job_s)
-        table["demand"], table["gpus"], table["home"] = trace["power_share"], trace["milli"] / 1000.0, jobs["home"]
+        table["demand"], table["gpus"], table["home"] = trace["power_share"], trace["milli_gpus"] / 1000.0, jobs["home"]
         table["data_gb"] = jobs["data_gb"].fillna(0.0) if "data_gb" in jobs else 0.0
         table["allowed"] = _allowed(jobs, scenario)
         return table
@@ -174,7 +175,7 @@ class Tables:
     @cached_property
     def actual(self) -> NDArray[np.float64]:
         """Return, by site and hour, the grams that a kWh more of IT does cause. Only hindsight may use it."""
-        pairs = zip(self.inputs, self.footprints, strict=True)
+        pairs = zip(self.inputs, self.marginal_energies, strict=True)
         grams = [
             own.hourly("carbon_g_per_kwh").loc[own.start :] * f.overhead(own.hourly("wet_bulb_c").loc[own.start :])
             for own, f in pairs

@@ -1,4 +1,4 @@
-"""The linear programme of placement: share jobs out over sites and hours, within capacity, for the least carbon.
+"""The linear program of placement: share jobs out over sites and hours, within capacity, for the least carbon.
 
 It has a variable for each job, site and start, which is millions in a fortnight, but few constraints that bind
 jobs together. So it is solved through its dual: a price on each site's GPUs in each hour, at which every job takes
@@ -17,14 +17,16 @@ from racktwin.jit import inlined, jit_entry
 from racktwin.jit.records import Record
 from racktwin.twin.engine.state import record
 
-LOT = record("hours gpus demand", "first last allowed")
+JOB_CLASS = record("hours gpus demand", "first last allowed")
 """Alike jobs, which may start in the hours from `first` to `last`. `hours` is their length on the first site."""
 DEAREST_G = 1000.0
 """A site may be overfilled at this price for a GPU-hour, so that there always is a solution."""
 _LENGTH_STEP, _DEMAND_STEP = 1.25, 0.1
 
 
-def lots(first: NDArray, last: NDArray, hours: NDArray, gpus: NDArray, demand: NDArray, allowed: NDArray) -> NDArray:
+def job_classes(
+    first: NDArray, last: NDArray, hours: NDArray, gpus: NDArray, demand: NDArray, allowed: NDArray
+) -> NDArray:
     """Merge jobs that differ only a little in length and demand. Their GPU-hours and their energy are kept."""
     work = gpus * hours
     keys = [
@@ -36,7 +38,7 @@ def lots(first: NDArray, last: NDArray, hours: NDArray, gpus: NDArray, demand: N
     ]
     sums = pd.DataFrame({"gpus": gpus, "work": work, "demand": work * demand})[work > 0]
     sums = sums.groupby([np.asarray(key)[work > 0] for key in keys]).sum()
-    merged = np.zeros(len(sums), LOT)
+    merged = np.zeros(len(sums), JOB_CLASS)
     for level, name in enumerate(("first", "last", "allowed")):
         merged[name] = sums.index.get_level_values(level)
     merged["gpus"], merged["hours"], merged["demand"] = (
@@ -55,30 +57,30 @@ def _between(sums: Record, s: int, start: int, end: float) -> float:
 
 @jit_entry
 def _dual(
-    lots: Record, places: Record, carbon: Record, price: Record, smooth: float, costs: Record, starts: Record
+    job_classes: Record, places: Record, carbon: Record, price: Record, smooth: float, costs: Record, starts: Record
 ) -> float:
-    """Return what the lots pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
+    """Return what the classes of jobs pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
     total, horizon = 0.0, carbon.shape[1] - 1
-    for lot in lots:
-        least, last = math.inf, min(lot.last, horizon - 1)
+    for job_class in job_classes:
+        least, last = math.inf, min(job_class.last, horizon - 1)
         for s in range(len(places)):
-            kw, hours = places[s].gpu_kw + lot.demand * places[s].range_kw, lot.hours / places[s].speed
-            for t in range(lot.first, last + 1):
+            kw, hours = places[s].gpu_kw + job_class.demand * places[s].range_kw, job_class.hours / places[s].speed
+            for t in range(job_class.first, last + 1):
                 costs[s, t] = math.inf
-                if (lot.allowed >> s) & 1:
+                if (job_class.allowed >> s) & 1:
                     costs[s, t] = kw * _between(carbon, s, t, t + hours) + _between(price, s, t, t + hours)
                 least = min(least, costs[s, t])
-        width, weights = max(smooth * lot.hours, 1e-12), 0.0
+        width, weights = max(smooth * job_class.hours, 1e-12), 0.0
         for s in range(len(places)):
-            for t in range(lot.first, last + 1):
+            for t in range(job_class.first, last + 1):
                 gap = (costs[s, t] - least) / width
                 costs[s, t] = math.exp(-gap) if gap < 30.0 else 0.0
                 weights += costs[s, t]
-        total += lot.gpus * (least - width * math.log(weights))
+        total += job_class.gpus * (least - width * math.log(weights))
         for s in range(len(places)):
-            for t in range(lot.first, last + 1):
+            for t in range(job_class.first, last + 1):
                 if costs[s, t] > 0.0:
-                    gpus, end = lot.gpus * costs[s, t] / weights, t + lot.hours / places[s].speed
+                    gpus, end = job_class.gpus * costs[s, t] / weights, t + job_class.hours / places[s].speed
                     at = min(int(end), horizon - 1)
                     starts[s, t] += gpus
                     starts[s, at] -= gpus * (1.0 - (end - at))
@@ -93,10 +95,10 @@ def _sums(curves: NDArray) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Programme:
+class PlacementLp:
     """`carbon` is grams for a kWh of IT and `capacity` is GPUs, by site and hour. The last hour's go on."""
 
-    lots: NDArray
+    job_classes: NDArray
     places: NDArray
     carbon: NDArray
     capacity: NDArray
@@ -104,7 +106,7 @@ class Programme:
     def value(self, prices: NDArray, smooth: float = 0.0) -> tuple[float, NDArray[np.float64]]:
         """Return the dual's grams at these prices, which no schedule can beat, and the GPUs then in use."""
         starts, costs = np.zeros((len(self.places), self.carbon.shape[1] + 1)), np.empty(self.carbon.shape)
-        paid = _dual(self.lots, self.places, _sums(self.carbon), _sums(prices), smooth, costs, starts)
+        paid = _dual(self.job_classes, self.places, _sums(self.carbon), _sums(prices), smooth, costs, starts)
         return paid - float((prices * self.capacity).sum()), np.cumsum(starts, axis=1)[:, :-1]
 
     def prices(self, smooths: tuple[float, ...], iterations: int, guess: NDArray | None = None) -> NDArray[np.float64]:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs import kernels
 from racktwin.envs.episodes import Episodes, drained
-from racktwin.envs.multisite.dispatcher import FIRST_PRICE, PRICE_EDGES_H
-from racktwin.envs.multisite.simulator import Fleet
+from racktwin.envs.multisite.placer import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.envs.multisite.simulator import MultiSiteSim
 from racktwin.envs.render import rack_picture
-from racktwin.envs.task import Scale, Task
+from racktwin.envs.task import Task, Variable
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario
 from racktwin.twin import Site, meter
@@ -34,27 +34,27 @@ class PlacementTask(Task):
     name = "placement"
     env_id = "racktwin/Placement-v0"
     observations = (
-        *(Scale(f"carbon_{block}", 0, 900) for block in _BLOCKS),
-        *(Scale(f"over_mean_{block}", -150, 150) for block in _BLOCKS),
-        Scale("under_dirtiest", 0, 250),
-        Scale("over_cleanest", 0, 250),
-        Scale("busy_share", 0.3, 1),
-        Scale("queued_share", 0, 0.1),
-        *(Scale(f"running_{hour}h", 0.2, 1) for hour in _BOOKED_HOURS),
-        *(Scale(f"booked_{hour}h", 0.3, 1) for hour in _BOOKED_HOURS),
-        Scale("fleet_busy_share", 0.4, 1),
-        Scale("fleet_booked_share", 0.4, 1),
-        Scale("jobs_waiting_root", 0, 1),
+        *(Variable(f"carbon_{block}", 0, 900) for block in _BLOCKS),
+        *(Variable(f"over_mean_{block}", -150, 150) for block in _BLOCKS),
+        Variable("under_dirtiest", 0, 250),
+        Variable("over_cleanest", 0, 250),
+        Variable("busy_share", 0.3, 1),
+        Variable("queued_share", 0, 0.1),
+        *(Variable(f"running_{hour}h", 0.2, 1) for hour in _BOOKED_HOURS),
+        *(Variable(f"booked_{hour}h", 0.3, 1) for hour in _BOOKED_HOURS),
+        Variable("fleet_busy_share", 0.4, 1),
+        Variable("fleet_booked_share", 0.4, 1),
+        Variable("jobs_waiting_root", 0, 1),
     )
     actions = (
-        Scale("carbon_weight", 0, 2),
-        Scale("delay_price", -1, 3),
-        Scale("overbooking", -0.1, 0.7),
-        Scale("scarcity", -0.5, 1.5),
-        Scale("scarce_below", -2, 2),
-        Scale("crowding_price", -40, 100),
-        Scale("price", -60, 60),
-        *(Scale(f"price_{first}_{end}h", -400, 400) for first, end in pairwise(PRICE_EDGES_H)),
+        Variable("carbon_weight", 0, 2),
+        Variable("delay_price", -1, 3),
+        Variable("overbooking", -0.1, 0.7),
+        Variable("scarcity", -0.5, 1.5),
+        Variable("scarce_below", -2, 2),
+        Variable("crowding_price", -40, 100),
+        Variable("price", -60, 60),
+        *(Variable(f"price_{first}_{end}h", -400, 400) for first, end in pairwise(PRICE_EDGES_H)),
     )
     terms: ClassVar[dict[str, tuple[str, ...]]] = {
         "carbon": ("co2e_kg",),
@@ -109,15 +109,15 @@ class PlacementTask(Task):
         blocks, day = ahead @ _MEANS, ahead[:, :, :24].mean(axis=2, keepdims=True)
         running, booked = running[:, :, _BOOKED_HOURS], booked[:, :, _BOOKED_HOURS]
         own = np.concatenate([busy[..., None], queued[..., None], running, booked], 2) / gpus[:, None]
-        fleet = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), waiting], axis=1) / gpus.sum()
-        fleet[:, 2] **= 0.5
+        multisite = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), waiting], axis=1) / gpus.sum()
+        multisite[:, 2] **= 0.5
         parts = (
             blocks,
             blocks - blocks.mean(axis=1, keepdims=True),
             day.max(axis=1, keepdims=True) - day,
             day - day.min(axis=1, keepdims=True),
             own,
-            fleet[:, None].repeat(len(gpus), axis=1),
+            multisite[:, None].repeat(len(gpus), axis=1),
         )
         return self.scaled(np.concatenate(parts, axis=2).reshape(-1, len(self.observations)))
 
@@ -126,7 +126,7 @@ class PlacementTask(Task):
         return super().named(observations.reshape(*observations.shape[:-1], len(self.sites), -1))
 
 
-class FleetEpisodes(Episodes):
+class MultiSiteEpisodes(Episodes):
     """Jobs arrive for `episode_days`; the episode then goes on until the last of them can have ended."""
 
     task: PlacementTask
@@ -142,8 +142,8 @@ class FleetEpisodes(Episodes):
         if 3600.0 % self.step_s:
             raise ConfigError(f"A placement step must divide an hour, and {self.step_s:g} s does not.")
         self.ticks = math.ceil(self.step_s / tick_s)
-        self.fleet = Fleet(scenario, worlds, self.step_s / self.ticks, task.pausing)
-        drain_s = self.fleet.tables.drain_s
+        self.multisite = MultiSiteSim(scenario, worlds, self.step_s / self.ticks, task.pausing)
+        drain_s = self.multisite.tables.drain_s
         self.length += math.ceil(drain_s / self.step_s)
         # Where the period is long enough, the last jobs end on real inputs too.
         if self.latest_start_s > 4 * drain_s:
@@ -151,43 +151,53 @@ class FleetEpisodes(Episodes):
 
     @property
     def readings(self) -> NDArray:
-        return self.fleet.readings
+        return self.multisite.readings
 
     @property
     def hours(self) -> NDArray[np.int64]:
         """Return each world's hour of the period."""
         return np.minimum(
-            (self.fleet.desk.clock["now_s"] / 3600.0 + 1e-9).astype(int), len(self.fleet.desk.forecast) - 1
+            (self.multisite.state.clock["now_s"] / 3600.0 + 1e-9).astype(int), len(self.multisite.state.forecast) - 1
         )
 
     def picture(self, world: int) -> NDArray[np.uint8]:
         """The sites stand above one another."""
-        parts = [rack_picture(twin, world) for twin in self.fleet.twins]
+        parts = [rack_picture(twin, world) for twin in self.multisite.twins]
         width = max(part.shape[1] for part in parts)
         return np.vstack(
             [np.pad(part, ((0, 16), (0, width - part.shape[1]), (0, 0)), constant_values=255) for part in parts]
         )
 
     def _begin(self, seeds: ArrayLike) -> None:
-        self.fleet.reset(self.starts_s, seeds, self.arrivals_s, np.array(list(self.task.default_controls().values())))
+        self.multisite.reset(
+            self.starts_s, seeds, self.arrivals_s, np.array(list(self.task.default_controls().values()))
+        )
 
     def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
-        given, knobs, task = np.array(actions, np.float64, order="C"), self.fleet.desk.knobs, self.task
-        rows = knobs.reshape(-1, len(task.actions))
-        if given.shape != (self.worlds, knobs[0].size) or not kernels.unscale(
+        given, action, task = np.array(actions, np.float64, order="C"), self.multisite.state.action, self.task
+        rows = action.reshape(-1, len(task.actions))
+        if given.shape != (self.worlds, action[0].size) or not kernels.unscale(
             given.reshape(rows.shape), task.middle, task.half, rows
         ):
             raise task.refusal(given)
-        self.fleet.step(self.ticks)
+        self.multisite.step(self.ticks)
         return meter.as_matrix(self.readings)
 
     def _observe(self) -> NDArray[np.float32]:
-        desk = self.fleet.desk
-        load = (desk.load["busy_gpus"], desk.load["queued_gpus"], desk.running, desk.booked, desk.clock["waiting"])
-        return self.task.observe(desk.forecast[self.hours], desk.places["gpus"], *load)
+        placer_state = self.multisite.state
+        load = (
+            placer_state.load["busy_gpus"],
+            placer_state.load["queued_gpus"],
+            placer_state.running,
+            placer_state.booked,
+            placer_state.clock["waiting"],
+        )
+        return self.task.observe(placer_state.forecast[self.hours], placer_state.places["gpus"], *load)
 
     def _drain(self) -> NDArray:
-        fleet, last = self.fleet, self.fleet.site_readings.copy()
-        left = fleet.together([drained(*pair) for pair in zip(fleet.twins, fleet.tables.overheads, strict=True)])
-        fleet.site_readings = last
+        multisite, last = self.multisite, self.multisite.site_readings.copy()
+        left = multisite.together(
+            [drained(*pair) for pair in zip(multisite.twins, multisite.tables.overheads, strict=True)]
+        )
+        multisite.site_readings = last
         return left

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.task import Scale, SiteTask
+from racktwin.envs.task import SiteTask, Variable
 from racktwin.errors import ConfigError, suggest
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Record
-from racktwin.telemetry.forecasting.rolling import outlook
+from racktwin.telemetry.forecasting.rolling import forecast_table
 from racktwin.twin import Inputs, Site, Twin
 from racktwin.twin.engine.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
 from racktwin.twin.engine.initial_state import design_controls
-from racktwin.twin.marginal_energy import Footprint
+from racktwin.twin.marginal_energy import MarginalEnergy
 
 OBJECTIVES = {"energy": ("kWh", 1.0), "carbon": ("kg CO2e", 0.4), "cost": ("in money", 0.06)}
 """Each choice's unit, and what a kWh is taken to be worth in it where delays and faults are priced."""
@@ -72,45 +72,45 @@ class SchedulingTask(SiteTask):
     name = "scheduling"
     env_id = "racktwin/Scheduling-v0"
     observations = (
-        Scale("busy_share", 0.2, 1),
-        Scale("free_share", 0, 0.2),
-        Scale("asleep_share", 0, 0.6),
-        Scale("queued_root", 0, 0.5),
-        Scale("jobs_queued_root", 0, 0.5),
-        Scale("gated_root", 0, 0.5),
-        Scale("arrivals_root", 0, 0.5),
-        Scale("pretrain_share", 0, 0.8),
-        Scale("pretrain_jobs_per_gpu", 0, 0.2),
-        Scale("pretrain_demand", 0.5, 0.85),
-        Scale("pretrain_job_demand", 0.5, 0.85),
-        Scale("finetune_share", 0, 0.6),
-        Scale("finetune_jobs_per_gpu", 0.3, 1),
-        Scale("finetune_demand", 0.5, 0.85),
-        Scale("finetune_job_demand", 0.5, 0.85),
-        Scale("serving_share", 0, 0.5),
-        Scale("unserved_share", 0, 0.05),
-        Scale("power_share", 0.2, 0.9),
-        Scale("wet_bulb_c", -5, 27),
-        Scale("carbon_g_per_kwh", 0, 800),
-        Scale("price_per_mwh", 0, 400),
-        Scale("inference_ahead_share", 0, 0.5),
-        Scale("carbon_6h", 0, 800),
-        Scale("carbon_24h", 0, 800),
-        Scale("price_6h", 0, 400),
-        Scale("price_24h", 0, 400),
-        Scale("limit_share", 0, NO_LIMIT_SHARE),
-        Scale("limit_ahead_share", 0, NO_LIMIT_SHARE),
-        Scale("hour_sin", -1, 1),
-        Scale("hour_cos", -1, 1),
+        Variable("busy_share", 0.2, 1),
+        Variable("free_share", 0, 0.2),
+        Variable("asleep_share", 0, 0.6),
+        Variable("queued_root", 0, 0.5),
+        Variable("jobs_queued_root", 0, 0.5),
+        Variable("gated_root", 0, 0.5),
+        Variable("arrivals_root", 0, 0.5),
+        Variable("pretrain_share", 0, 0.8),
+        Variable("pretrain_jobs_per_gpu", 0, 0.2),
+        Variable("pretrain_demand", 0.5, 0.85),
+        Variable("pretrain_job_demand", 0.5, 0.85),
+        Variable("finetune_share", 0, 0.6),
+        Variable("finetune_jobs_per_gpu", 0.3, 1),
+        Variable("finetune_demand", 0.5, 0.85),
+        Variable("finetune_job_demand", 0.5, 0.85),
+        Variable("serving_share", 0, 0.5),
+        Variable("unserved_share", 0, 0.05),
+        Variable("power_share", 0.2, 0.9),
+        Variable("wet_bulb_c", -5, 27),
+        Variable("carbon_g_per_kwh", 0, 800),
+        Variable("price_per_mwh", 0, 400),
+        Variable("inference_ahead_share", 0, 0.5),
+        Variable("carbon_6h", 0, 800),
+        Variable("carbon_24h", 0, 800),
+        Variable("price_6h", 0, 400),
+        Variable("price_24h", 0, 400),
+        Variable("limit_share", 0, NO_LIMIT_SHARE),
+        Variable("limit_ahead_share", 0, NO_LIMIT_SHARE),
+        Variable("hour_sin", -1, 1),
+        Variable("hour_cos", -1, 1),
     )
     actions = (
-        Scale("cap_pretrain", 0.25, 1),
-        Scale("cap_finetune", 0.25, 1),
-        Scale("cap_inference", 0.25, 1),
-        Scale("sleep_after_minutes", 0, NEVER_MINUTES),
-        Scale("spare_share", 0, 0.125),
-        Scale("packing", -1, 1),
-        Scale("admit_share", 0, 1),
+        Variable("cap_pretrain", 0.25, 1),
+        Variable("cap_finetune", 0.25, 1),
+        Variable("cap_inference", 0.25, 1),
+        Variable("sleep_after_minutes", 0, NEVER_MINUTES),
+        Variable("spare_share", 0, 0.125),
+        Variable("packing", -1, 1),
+        Variable("admit_share", 0, 1),
     )
     terms: ClassVar[dict[str, tuple[str, ...]]] = {
         "energy": ("facility_kwh",),
@@ -127,7 +127,7 @@ class SchedulingTask(SiteTask):
         if objective not in OBJECTIVES:
             raise ConfigError(f"{objective!r} is not an objective. {suggest(objective, OBJECTIVES)}")
         self.objective, (self.unit, self.per_kwh) = objective, OBJECTIVES[objective]
-        self.overhead = self.drain_overhead = float(Footprint.of(site).overheads.mean())
+        self.overhead = self.drain_overhead = float(MarginalEnergy.of(site).overheads.mean())
         super().__init__(site, weights)
         self._inputs: Inputs | None = None
         self._ahead = np.zeros((0, _AHEAD))
@@ -163,9 +163,9 @@ class SchedulingTask(SiteTask):
         """Return the last observations for each cell: forecasts, the power limit as announced, and the clock."""
         seconds = np.arange(len(inputs.outside) + 1) * inputs.cell_s
         hour = (seconds // 3600).astype(int)
-        columns = [outlook(inputs, "inference_gpus")[:, :2].max(axis=1).clip(0.0) / self.gpus]
+        columns = [forecast_table(inputs, "inference_gpus")[:, :2].max(axis=1).clip(0.0) / self.gpus]
         for name in ("carbon_g_per_kwh", "price_per_mwh"):
-            columns += [outlook(inputs, name)[:, :hours].mean(axis=1) for hours in (6, 24)]
+            columns += [forecast_table(inputs, name)[:, :hours].mean(axis=1) for hours in (6, 24)]
         limit = np.minimum(np.pad(inputs.outside["limit_kw"], (0, 1), "edge") / self.nameplate_kw, NO_LIMIT_SHARE)
         announced = pd.Series(limit[::-1]).rolling(max(int(NOTICE_S / inputs.cell_s), 1), min_periods=1).min()[::-1]
         turn = 2.0 * np.pi * (inputs.start.timestamp() + seconds) / 86_400.0

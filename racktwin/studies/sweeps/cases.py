@@ -17,7 +17,7 @@ from racktwin.telemetry.loader import is_url
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.parsing.files import check_size
 from racktwin.telemetry.scenarios.loader import read_inputs
-from racktwin.telemetry.scenarios.resolve import SERIES, Settled, settle
+from racktwin.telemetry.scenarios.resolve import SERIES, ResolvedScenario, resolve_scenario
 from racktwin.telemetry.scenarios.schema import Files, ScenarioFile
 from racktwin.twin import Site, check
 from racktwin.twin.planning.building import server_with
@@ -29,7 +29,7 @@ _YEAR_DAYS = 365.0
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SweepCase:
     """A case whose paths name entries of `files`."""
 
     spec: ScenarioFile
@@ -85,7 +85,7 @@ class Packer:
             update={"file": names, "map": [f"{k}={v}" for k, v in read_map(entry.map_from(folder))]}
         )
 
-    def _settled(self, keys: dict[str, Any]) -> Settled:
+    def _settled(self, keys: dict[str, Any]) -> ResolvedScenario:
         source, flags = str(keys.pop("source")) if "source" in keys else self.source, dict(self.inputs)
         if "climate" in keys:
             if any(flags.get(kind) for kind in SERIES):
@@ -95,11 +95,11 @@ class Packer:
         changes = {key: keys.pop(key) for key in list(keys) if key.partition(".")[0] in ScenarioFile.model_fields}
         settings = flags.pop("settings", None) or {}
         if "gpu" in keys:
-            server = server_with(str(keys.pop("gpu")), settle(source).sites[0])
+            server = server_with(str(keys.pop("gpu")), resolve_scenario(source).sites[0])
             keys = {"racks.server": server, "racks.feed_amps": "auto", **keys}
-        return settle(source, settings={**settings, **keys}, changes=changes, **flags)
+        return resolve_scenario(source, settings={**settings, **keys}, changes=changes, **flags)
 
-    def pack(self, keys: Mapping[str, Any]) -> Parcel:
+    def pack(self, keys: Mapping[str, Any]) -> SweepCase:
         """Return the case that sets these keys."""
         keys = {key: placed(key, value, Path.cwd()) for key, value in {**self.usual, **keys}.items()}
         files: dict[str, bytes] = {}
@@ -109,8 +109,8 @@ class Packer:
             raise ConfigError(
                 f"seed is a whole number, step a number and policy a name, not {seed!r}, {step_s!r} and {policy!r}."
             )
-        settled = self._settled(keys)
-        spec, folder = settled.spec, settled.folder
+        resolved = self._settled(keys)
+        spec, folder = resolved.spec, resolved.folder
         entries = [
             entry.model_copy(
                 update={kind: self._moved(getattr(entry, kind), folder, files) for kind in (*SERIES, "telemetry")}
@@ -121,24 +121,24 @@ class Packer:
         policies = [
             self._packed(Path(one), files) if Path(str(one), "policy.json").exists() else str(one) for one in named
         ]
-        return Parcel(spec, settled.sites, policies, seed, float(step_s), self.prices, self.years, files)
+        return SweepCase(spec, resolved.sites, policies, seed, float(step_s), self.prices, self.years, files)
 
 
-def run_parcel(parcel: Parcel) -> dict[str, Any]:
+def run_case(packed: SweepCase) -> dict[str, Any]:
     """Simulate a case, and return its figures."""
     with tempfile.TemporaryDirectory(prefix="racktwin-") as scratch:
-        for name, raw in parcel.files.items():
+        for name, raw in packed.files.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_bytes(raw)
-        policies = [str(Path(scratch, one)) if f"{one}/policy.json" in parcel.files else one for one in parcel.policies]
+        policies = [str(Path(scratch, one)) if f"{one}/policy.json" in packed.files else one for one in packed.policies]
         try:
             scenario = read_inputs(
-                Settled(parcel.spec, parcel.sites, Path(scratch)), parcel.seed, default_days=_YEAR_DAYS
+                ResolvedScenario(packed.spec, packed.sites, Path(scratch)), packed.seed, default_days=_YEAR_DAYS
             )
-            runs = run_scenario(scenario, policy=policies, step_s=parcel.step_s, seed=parcel.seed)
+            runs = run_scenario(scenario, policy=policies, step_s=packed.step_s, seed=packed.seed)
         except RacktwinError as error:
             text = str(error)
-            for name in parcel.files:
+            for name in packed.files:
                 text = text.replace(str(Path(scratch, name).parent / "_")[:-1], "")
             raise type(error)(text) from None
     summary = combined(runs)
@@ -148,7 +148,7 @@ def run_parcel(parcel: Parcel) -> dict[str, Any]:
     origins = [origin for run in runs.values() for origin in run.inputs.origins.items()]
     return {
         **figures,
-        **on_premises(runs.values(), parcel.prices, parcel.years),
+        **on_premises(runs.values(), packed.prices, packed.years),
         "simulated_days": scenario.duration_s / 86_400.0,
         "currency": summary["currency"],
         "carbon_basis": summary["carbon_basis"],

@@ -16,7 +16,7 @@ from racktwin.runner import Runner
 from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
 from racktwin.studies.outputs import as_csv, save
 from racktwin.studies.sweeps.axes import Axes, cases_of
-from racktwin.studies.sweeps.cases import Packer, Parcel, run_parcel
+from racktwin.studies.sweeps.cases import Packer, SweepCase, run_case
 from racktwin.studies.tco import check_years
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices, load_prices
@@ -62,11 +62,11 @@ def _keep(path: Path, result: dict[str, Any]) -> None:
 
 
 def _results(
-    parcels: Mapping[str, Parcel], folder: Path, runner: Runner, progress: Progress | None
+    packed_cases: Mapping[str, SweepCase], folder: Path, runner: Runner, progress: Progress | None
 ) -> tuple[dict[str, dict[str, Any]], int]:
-    results = {key: result for key in parcels if (result := _kept(folder / f"{key}.json"))}
-    resumed, left = len(results), [key for key in parcels if key not in results]
-    for outcome in runner.each(run_parcel, ((parcels[key],) for key in left), len(left)):
+    results = {key: result for key in packed_cases if (result := _kept(folder / f"{key}.json"))}
+    resumed, left = len(results), [key for key in packed_cases if key not in results]
+    for outcome in runner.each(run_case, ((packed_cases[key],) for key in left), len(left)):
         key, error = left[outcome.number], outcome.error
         if error:
             results[key] = {"error": str(error) if isinstance(error, RacktwinError) else repr(error)}
@@ -74,7 +74,7 @@ def _results(
             results[key] = outcome.value
             _keep(folder / f"{key}.json", outcome.value)
         if progress:
-            progress(len(results) / len(parcels))
+            progress(len(results) / len(packed_cases))
     return results, resumed
 
 
@@ -147,17 +147,17 @@ def sweep(
     check_years(years)
     folder, cases = Path(out), cases_of(vary)
     packer = Packer(source, inputs, {"seed": seed, "policy": list(policy), "step": step_s}, load_prices(prices), years)
-    parcels, refused, keys = dict[str, Parcel](), dict[str, dict[str, Any]](), []
+    packed_cases, refused, keys = dict[str, SweepCase](), dict[str, dict[str, Any]](), []
     for number, (_, changes) in enumerate(cases):
         try:
-            parcel = packer.pack(changes)
-            parcels[key := parcel.key] = parcel
+            packed = packer.pack(changes)
+            packed_cases[key := packed.key] = packed
         except RacktwinError as error:
             refused[key := str(number)] = {"error": str(error)}
         keys.append(key)
-    if parcels:
+    if packed_cases:
         check_writable(folder)
-    results, resumed = _results(parcels, folder / "cases", runner or Runner(None), progress)
+    results, resumed = _results(packed_cases, folder / "cases", runner or Runner(None), progress)
     results |= refused
     if all("error" in result for result in results.values()):
         raise RacktwinError(f"Every case failed. The first: {results[keys[0]]['error']}")

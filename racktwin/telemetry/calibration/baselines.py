@@ -2,19 +2,19 @@
 
 import pandas as pd
 
-from racktwin.telemetry.calibration.observations import Evidence
+from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.calibration.predictions import inputs_of, measured_values
 
 _MOST_ROWS = 200_000
 
 
-def predictions(evidence: Evidence, name: str, fitted: pd.Series) -> dict[str, pd.Series]:
+def predictions(observations: Observations, name: str, fitted: pd.Series) -> dict[str, pd.Series]:
     """Fit a constant ratio to the load (for the facility, a constant PUE), a linear model and gradient boosting."""
     from sklearn.ensemble import HistGradientBoostingRegressor
     from sklearn.linear_model import LinearRegression
 
-    inputs = inputs_of(evidence, name).dropna()
-    truth = measured_values(evidence, name).reindex(inputs.index)
+    inputs = inputs_of(observations, name).dropna()
+    truth = measured_values(observations, name).reindex(inputs.index)
     known = truth.index[fitted.reindex(inputs.index) & truth.notna()]
     known = known[:: max(len(known) // _MOST_ROWS, 1)]
     if len(known) < 2:

@@ -11,7 +11,7 @@ from racktwin.errors import InputError
 from racktwin.progress import Progress, part_of
 from racktwin.telemetry.calibration import baselines, metrics, parameters, scaling
 from racktwin.telemetry.calibration.least_squares import Fit, Problem
-from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Evidence
+from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
 from racktwin.telemetry.calibration.parameters import Draft, Parameter
 from racktwin.telemetry.calibration.predictions import SITE_TARGETS, it_load, measured_values, predicted, targets
 from racktwin.telemetry.calibration.residual_model import Residual, fit_residual, residual_values
@@ -40,18 +40,18 @@ class Calibrated:
     channels: dict[str, pd.DataFrame]
 
 
-def _stages(site: Site, evidence: Evidence) -> list[Stage]:
-    names, measured, loop = targets(evidence), set(evidence.measured), site.cooling.cold_loop
+def _stages(site: Site, observations: Observations) -> list[Stage]:
+    names, measured, loop = targets(observations), set(observations.measured), site.cooling.cold_loop
     whole = [name for name in names if name in SITE_TARGETS and not (name == "facility_kw" and "overhead_kw" in names)]
     builds: list[dict[str, Any]] = [{}]
     if loop.chiller != "none" and set(whole) - {"inlet_c"}:
         builds.append({"cooling.cold_loop.economiser": not loop.economiser})
-    if evidence.load == "heat_kw":
+    if observations.load == "heat_kw":
         # Where the next chiller starts is a step in the error, which a gradient does not find.
         unit_kw = Design(site).loops[COLD].get("chiller_w", 0.0) / 1000.0
         sizes = [{"cooling.cold_loop.chiller_kw": round(ratio * unit_kw, 1)} for ratio in _CHILLER_SIZES if unit_kw]
         builds += [build | size for build in builds for size in sizes]
-    of_site = parameters.plant if evidence.load == "heat_kw" else parameters.facility
+    of_site = parameters.plant if observations.load == "heat_kw" else parameters.facility
     stages: list[Stage] = [
         (["gpu_c"], parameters.gpu_heat, [{}]),
         (["gpu_w"], parameters.gpu_power, [{}]),
@@ -64,7 +64,7 @@ def _stages(site: Site, evidence: Evidence) -> list[Stage]:
     ]
 
     def enough(name: str) -> bool:
-        return name in names and measured_values(evidence, name).count() >= LEAST_ROWS
+        return name in names and measured_values(observations, name).count() >= LEAST_ROWS
 
     return [(kept, *rest) for own, *rest in stages if (kept := list(filter(enough, own)))]  # type: ignore[misc]
 
@@ -76,42 +76,42 @@ def _changed(site: Site, settings: dict[str, Any]) -> Site:
     return draft.site()
 
 
-def _prepared(site: Site, evidence: Evidence, scale: bool) -> tuple[Site, list[str]]:
+def _prepared(site: Site, observations: Observations, scale: bool) -> tuple[Site, list[str]]:
     """Return the site at the measured size and setpoints, with the GPUs that were measured."""
-    site, gpu_notes = scaling.with_measured_gpus(site, evidence)
-    site, notes = scaling.scaled(site, evidence) if scale else (site, [])
+    site, gpu_notes = scaling.with_measured_gpus(site, observations)
+    site, notes = scaling.scaled(site, observations) if scale else (site, [])
     ranges = {"chilled_water_c": (5, 29), "supply_air_c": (15, 35), "liquid_supply_c": (15, 45)}
     usual = {
-        f"setpoints.{n}": round(float(np.clip(evidence.site[n].median(), *ranges[n])), 2)
+        f"setpoints.{n}": round(float(np.clip(observations.site[n].median(), *ranges[n])), 2)
         for n in SETPOINTS
-        if n in evidence.site
+        if n in observations.site
     }
     return _changed(site, usual), gpu_notes + notes
 
 
 def _fit(
-    site: Site, evidence: Evidence, earlier: dict[str, Any], tell: Progress
+    site: Site, observations: Observations, earlier: dict[str, Any], tell: Progress
 ) -> tuple[Site, list[dict[str, Any]], dict[str, Any]]:
     """Fit stage by stage. `earlier` holds the build and the moves of an earlier fit, from which this one starts."""
     rows = (
         min(_MOST_ROWS, max(_SERVER_ROWS // sum(racks.servers for racks in site.racks), 300))
-        if evidence.load != "heat_kw"
+        if observations.load != "heat_kw"
         else 4 * _MOST_ROWS
     )
     few, stages, described, chosen = (
-        evidence.thinned(rows, _MOST_GPU_ROWS),
-        _stages(site, evidence),
+        observations.thinned(rows, _MOST_GPU_ROWS),
+        _stages(site, observations),
         list[dict[str, Any]](),
         {},
     )
     for at, (names, listed, builds) in enumerate(stages):
-        build, moves = earlier.get(names[0], (None, None))
+        build, offsets = earlier.get(names[0], (None, None))
         if names[0] in SITE_TARGETS:
             few = replace(few, site=few.site.assign(it_load=it_load(site, few)))
         fits: list[tuple[Fit, dict[str, Any]]] = []
         for own in builds if build is None else [build]:
             built = _changed(site, own)
-            fits.append((Problem(built, listed(Draft(built)), few, names).fit(moves), own))
+            fits.append((Problem(built, listed(Draft(built)), few, names).fit(offsets), own))
             tell((at + len(fits) / len(builds)) / len(stages))
         fit, build = min(fits, key=lambda pair: pair[0].loss + _LEAST_GAIN * len(pair[1]))
         described += [
@@ -119,62 +119,69 @@ def _fit(
             for key, value in build.items()
             if isinstance(value, bool)
         ]
-        site, described, chosen[names[0]] = fit.site, described + fit.parameters, (build, fit.moves)
+        site, described, chosen[names[0]] = fit.site, described + fit.parameters, (build, fit.offsets)
     return site, described, chosen
 
 
-def _cut(evidence: Evidence, share: float) -> pd.Timestamp:
-    times = evidence.site.index
+def _cut(observations: Observations, share: float) -> pd.Timestamp:
+    times = observations.site.index
     return times[min(int(share * len(times)), len(times) - 1)]
 
 
-def _misses(site: Site, evidence: Evidence, names: list[str]) -> dict[str, pd.Series]:
+def _residuals(site: Site, observations: Observations, names: list[str]) -> dict[str, pd.Series]:
     """Return measured less twin."""
-    return {name: measured_values(evidence, name) - values for name, values in predicted(site, evidence, names).items()}
+    return {
+        name: measured_values(observations, name) - values
+        for name, values in predicted(site, observations, names).items()
+    }
 
 
-def _residuals(site: Site, evidence: Evidence, names: list[str]) -> dict[str, Residual]:
-    return {name: fit_residual(evidence, name, own) for name, own in _misses(site, evidence, names).items()}
+def _residual_models(site: Site, observations: Observations, names: list[str]) -> dict[str, Residual]:
+    return {name: fit_residual(observations, name, own) for name, own in _residuals(site, observations, names).items()}
 
 
-def _added(residuals: dict[str, Residual], evidence: Evidence, name: str) -> pd.Series | float:
+def _added(models: dict[str, Residual], observations: Observations, name: str) -> pd.Series | float:
     """The facility has its overhead's residual."""
-    residual = residuals.get("overhead_kw" if name == "facility_kw" and "overhead_kw" in evidence.site else name, {})
-    added = residual_values(residual, evidence.gpus if name.startswith("gpu_") else evidence.site)
+    residual = models.get("overhead_kw" if name == "facility_kw" and "overhead_kw" in observations.site else name, {})
+    added = residual_values(residual, observations.gpus if name.startswith("gpu_") else observations.site)
     return 0.0 if added is None else added
 
 
-def _size(name: str, misses: pd.Series) -> float:
-    return float(misses.abs().mean() if name.endswith("_c") else (misses**2).mean() ** 0.5)
+def _size(name: str, residuals: pd.Series) -> float:
+    return float(residuals.abs().mean() if name.endswith("_c") else (residuals**2).mean() ** 0.5)
 
 
-def _half_widths(site: Site, residuals: dict[str, Residual], evidence: Evidence, names: list[str]) -> dict[str, float]:
-    misses = _misses(site, evidence, names)
-    widths = {name: (misses[name] - _added(residuals, evidence, name)).abs().quantile(COVERAGE) for name in names}
+def _half_widths(
+    site: Site, models: dict[str, Residual], observations: Observations, names: list[str]
+) -> dict[str, float]:
+    residuals = _residuals(site, observations, names)
+    widths = {name: (residuals[name] - _added(models, observations, name)).abs().quantile(COVERAGE) for name in names}
     return {name: float(width) for name, width in widths.items() if pd.notna(width)}
 
 
-def _rehearsal(
-    site: Site, evidence: Evidence, chosen: dict[str, Any], names: list[str], tell: Progress
+def _trial_fit(
+    site: Site, observations: Observations, chosen: dict[str, Any], names: list[str], tell: Progress
 ) -> tuple[list[str], dict[str, float]]:
     """Fit to the earlier part of the fitted rows. The rest shows which residuals help, and how wide errors get."""
-    cut = _cut(evidence, FITTED_SHARE)
-    earlier, later = evidence.between(None, cut), evidence.between(cut, None)
+    cut = _cut(observations, FITTED_SHARE)
+    earlier, later = observations.between(None, cut), observations.between(cut, None)
     fitted = _fit(site, earlier, chosen, tell)[0]
     own = [name for name in names if name != "facility_kw" or "overhead_kw" not in names]
-    residuals, misses = _residuals(fitted, earlier, own), _misses(fitted, later, own)
+    models, residuals = _residual_models(fitted, earlier, own), _residuals(fitted, later, own)
     helpful = [
-        n for n in own if _size(n, misses[n] - _added(residuals, later, n)) < (1.0 - _LEAST_GAIN) * _size(n, misses[n])
+        n
+        for n in own
+        if _size(n, residuals[n] - _added(models, later, n)) < (1.0 - _LEAST_GAIN) * _size(n, residuals[n])
     ]
-    return helpful, _half_widths(fitted, {name: residuals[name] for name in helpful}, later, names)
+    return helpful, _half_widths(fitted, {name: models[name] for name in helpful}, later, names)
 
 
 def _record(
-    site: Site, evidence: Evidence, title: str, scores: dict[str, Any], widths: dict[str, float]
+    site: Site, observations: Observations, title: str, scores: dict[str, Any], widths: dict[str, float]
 ) -> Calibration:
-    rows, seen = evidence.site, {name: [float(value)] * 2 for name, value in site.setpoints.model_dump().items()}
-    for name in (evidence.load, *WEATHER, *SETPOINTS):
-        if name in evidence.measured:
+    rows, seen = observations.site, {name: [float(value)] * 2 for name, value in site.setpoints.model_dump().items()}
+    for name in (observations.load, *WEATHER, *SETPOINTS):
+        if name in observations.measured:
             seen[name] = [round(float(rows[name].quantile(share)), 3) for share in (0.002, 0.998)]
     kept = {
         name: {key: round(value, 5) for key in ("mae", "cv_rmse", "bias") if (value := score["after"][key]) is not None}
@@ -201,15 +208,15 @@ def calibrate(
     By default that is at 70% of the rows. The site returned is then fitted to all of them. With `scale` it is first
     made as large as the measured load calls for. With `residual`, one is learned for each channel that it helps.
     """
-    evidence = Evidence.of(telemetry)
-    names, cut = targets(evidence), _cut(evidence, FITTED_SHARE) if split is None else utc(split)
+    observations = Observations.of(telemetry)
+    names, cut = targets(observations), _cut(observations, FITTED_SHARE) if split is None else utc(split)
     if not names:
         raise InputError(
-            f"{telemetry.title}: there is nothing to fit. Beside {evidence.load} it needs what follows from it, "
+            f"{telemetry.title}: there is nothing to fit. Beside {observations.load} it needs what follows from it, "
             "such as "
             "facility_kw, cooling_kw, inlet_c, gpu_w or gpu_c. Name it with --map."
         )
-    earlier, later = evidence.between(None, cut), evidence.between(cut, None)
+    earlier, later = observations.between(None, cut), observations.between(cut, None)
     if len(later.site) < 3 or len(earlier.site) < LEAST_ROWS or not _stages(site, earlier):
         raise InputError(
             f"{telemetry.title}: {len(earlier.site)} rows lie before {cut:%Y-%m-%d %H:%M} and {len(later.site)} after. "
@@ -217,24 +224,29 @@ def calibrate(
         )
     unfitted = _prepared(site, earlier, scale)[0]
     fitted, _, chosen = _fit(unfitted, earlier, {}, part_of(progress, 0.0, 0.6))
-    helpful, widths = _rehearsal(unfitted, earlier, chosen, names, part_of(progress, 0.6, 0.8))
+    helpful, widths = _trial_fit(unfitted, earlier, chosen, names, part_of(progress, 0.6, 0.8))
     helpful = helpful if residual else []
-    residuals = _residuals(fitted, earlier, helpful)
+    models = _residual_models(fitted, earlier, helpful)
     widths = {
-        name: max(own, widths.get(name, 0.0)) for name, own in _half_widths(fitted, residuals, earlier, names).items()
+        name: max(own, widths.get(name, 0.0)) for name, own in _half_widths(fitted, models, earlier, names).items()
     }
 
-    scores, channels, (before, after) = {}, {}, (predicted(one, evidence, names) for one in (unfitted, fitted))
+    scores, channels, (before, after) = {}, {}, (predicted(one, observations, names) for one in (unfitted, fitted))
     for name in names:
-        times = evidence.gpus["time"] if name.startswith("gpu_") else evidence.site.index.to_series()
+        times = observations.gpus["time"] if name.startswith("gpu_") else observations.site.index.to_series()
         frame = pd.DataFrame(
-            {"time": times, "measured": measured_values(evidence, name), "before": before[name], "after": after[name]}
+            {
+                "time": times,
+                "measured": measured_values(observations, name),
+                "before": before[name],
+                "after": after[name],
+            }
         )
         channels[name], scored = frame, frame[frame["time"] >= cut].dropna()
         guesses = {"before": scored["before"], "after": scored["after"]} | baselines.predictions(
-            evidence, name, frame["time"] < cut
+            observations, name, frame["time"] < cut
         )
-        best = after[name] + _added(residuals, evidence, name)
+        best = after[name] + _added(models, observations, name)
         guesses |= {"with_residual": best} if not best.equals(after[name]) else {}
         scores[name] = {
             which: metrics.figures(scored["measured"], values.reindex(scored.index))
@@ -244,8 +256,8 @@ def calibrate(
             inside = float(((best[scored.index] - scored["measured"]).abs() <= widths[name]).mean())
             scores[name]["interval"] = {"half_width": widths[name], "aim": COVERAGE, "coverage": inside}
 
-    prepared, notes = _prepared(site, evidence, scale)
-    final, described, _ = _fit(prepared, evidence, chosen, part_of(progress, 0.8, 1.0))
+    prepared, notes = _prepared(site, observations, scale)
+    final, described, _ = _fit(prepared, observations, chosen, part_of(progress, 0.8, 1.0))
     # The site file keeps a residual only if it helped on the scored rows as well.
     helpful = [
         name
@@ -256,13 +268,13 @@ def calibrate(
     ]
     record = _record(
         final,
-        evidence,
+        observations,
         telemetry.title,
         scores,
-        _half_widths(fitted, {name: residuals[name] for name in helpful}, later, names),
+        _half_widths(fitted, {name: models[name] for name in helpful}, later, names),
     )
     record = record.model_copy(
-        update={"residuals": {name: own for name, own in _residuals(final, evidence, helpful).items() if own}}
+        update={"residuals": {name: own for name, own in _residual_models(final, observations, helpful).items() if own}}
     )
     summary = {
         "site": site.name,
@@ -270,11 +282,11 @@ def calibrate(
         "start": record.start,
         "split": cut.isoformat(),
         "end": record.end,
-        "driven_by": evidence.load,
+        "driven_by": observations.load,
         "errors": scores,
         "learned_residuals": list(record.residuals),
         "parameters": described,
-        "notes": [*telemetry.account(), *evidence.notes, *notes],
+        "notes": [*telemetry.account(), *observations.notes, *notes],
         "cleaned": telemetry.cleaned,
     }
     return Calibrated(final.model_copy(update={"calibration": record}), summary, channels)

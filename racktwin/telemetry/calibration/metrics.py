@@ -14,12 +14,12 @@ def figures(measured: pd.Series, predicted: pd.Series) -> dict[str, Any]:
 
     A positive bias is a twin that says too much.
     """
-    misses = (predicted - measured).dropna()
-    if misses.empty:
+    errors = (predicted - measured).dropna()
+    if errors.empty:
         return {"rows": 0, **dict.fromkeys(("mean", "mae", "rmse", "cv_rmse", "bias"))}
-    mean, rmse = float(measured[misses.index].mean()), float(np.sqrt((misses**2).mean()))
-    shares = {"cv_rmse": rmse, "bias": float(misses.mean())}
-    return {"rows": len(misses), "mean": mean, "mae": float(misses.abs().mean()), "rmse": rmse} | {
+    mean, rmse = float(measured[errors.index].mean()), float(np.sqrt((errors**2).mean()))
+    shares = {"cv_rmse": rmse, "bias": float(errors.mean())}
+    return {"rows": len(errors), "mean": mean, "mae": float(errors.abs().mean()), "rmse": rmse} | {
         name: value / abs(mean) if mean else None for name, value in shares.items()
     }
 
@@ -30,17 +30,17 @@ def drift(name: str, times: pd.Series, measured: pd.Series, predicted: pd.Series
     Daily means of the error are fitted with one step, or one ramp from some day on. It counts as drift if it is large
     against both the channel and the error's own scatter about that fit.
     """
-    misses = pd.Series((measured - predicted).to_numpy(), pd.DatetimeIndex(times)).dropna()
-    if len(misses) < _LEAST_BLOCKS:
+    errors = pd.Series((measured - predicted).to_numpy(), pd.DatetimeIndex(times)).dropna()
+    if len(errors) < _LEAST_BLOCKS:
         return None
-    span = misses.index.max() - misses.index.min()
+    span = errors.index.max() - errors.index.min()
     days = max(span.days // 1000, 1)
     length = (
         pd.Timedelta(days=days)
         if span.days >= _LEAST_BLOCKS
         else max((span / _BLOCKS).ceil("s"), pd.Timedelta(seconds=1))
     )
-    blocks = misses.groupby(misses.index.floor(length)).mean()
+    blocks = errors.groupby(errors.index.floor(length)).mean()
     if len(blocks) < _LEAST_BLOCKS:
         return None
     at, values = ((blocks.index - blocks.index[0]) / length).to_numpy(), blocks.to_numpy() - blocks.mean()

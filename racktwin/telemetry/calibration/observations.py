@@ -98,7 +98,7 @@ def _complete_weather(site: pd.DataFrame, notes: list[str]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Observations:
     """`site` has a row for each time at which the `load` is known, with weather and setpoints complete.
 
     `gpus` has `time`, `device` and GPU channels, by device and then time. `measured` names the site's channels that

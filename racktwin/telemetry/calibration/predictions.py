@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Evidence
+from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
 from racktwin.twin import Site, measured_drive, meter
 
 SITE_TARGETS = ("facility_kw", "overhead_kw", "cooling_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw", "inlet_c")
@@ -17,28 +17,32 @@ _LOADS = np.linspace(0.0, 1.0, 6)
 _HEAT_PER_IT = 1.05
 
 
-def targets(evidence: Evidence) -> list[str]:
+def targets(observations: Observations) -> list[str]:
     """Return the measured channels that the twin predicts, rather than is told."""
-    measured, load = set(evidence.measured), evidence.load
+    measured, load = set(observations.measured), observations.load
     site = ("cooling_kw", "chiller_kw", "tower_kw", "pump_kw") if load == "heat_kw" else SITE_TARGETS
     found = [name for name in site if name in measured]
     found += ["it_from_gpus_kw"] if "it_kw" in measured and measured & {"gpu_w", "gpu_util"} else []
-    found += ["gpu_w"] if {"gpu_util", "gpu_w"} <= set(evidence.gpus) else []
-    return found + (["gpu_c"] if "gpu_c" in evidence.gpus and {"gpu_util", "gpu_w"} & set(evidence.gpus) else [])
+    found += ["gpu_w"] if {"gpu_util", "gpu_w"} <= set(observations.gpus) else []
+    return found + (
+        ["gpu_c"] if "gpu_c" in observations.gpus and {"gpu_util", "gpu_w"} & set(observations.gpus) else []
+    )
 
 
-def measured_values(evidence: Evidence, name: str) -> pd.Series:
-    """Return a target's measurements, on the rows of `evidence.gpus` or of `evidence.site`."""
-    return evidence.gpus[name] if name.startswith("gpu_") else evidence.site[name.replace("_from_gpus", "")]
+def measured_values(observations: Observations, name: str) -> pd.Series:
+    """Return a target's measurements, on the rows of `observations.gpus` or of `observations.site`."""
+    return observations.gpus[name] if name.startswith("gpu_") else observations.site[name.replace("_from_gpus", "")]
 
 
-def inputs_of(evidence: Evidence, name: str) -> pd.DataFrame:
+def inputs_of(observations: Observations, name: str) -> pd.DataFrame:
     """Return the measurements from which a target follows, the load first."""
     if name.startswith("gpu_"):
-        return evidence.gpus[["gpu_w" if name == "gpu_c" and "gpu_w" in evidence.gpus else "gpu_util"]]
+        return observations.gpus[["gpu_w" if name == "gpu_c" and "gpu_w" in observations.gpus else "gpu_util"]]
     if name == "it_from_gpus_kw":
-        return evidence.site[["gpu_w" if "gpu_w" in evidence.site else "gpu_util"]]
-    return evidence.site[[evidence.load, *(other for other in (*WEATHER, *SETPOINTS) if other in evidence.measured)]]
+        return observations.site[["gpu_w" if "gpu_w" in observations.site else "gpu_util"]]
+    return observations.site[
+        [observations.load, *(other for other in (*WEATHER, *SETPOINTS) if other in observations.measured)]
+    ]
 
 
 def _gpu_load(site: Site, rows: pd.DataFrame) -> NDArray[np.float64]:
@@ -49,56 +53,60 @@ def _gpu_load(site: Site, rows: pd.DataFrame) -> NDArray[np.float64]:
     return np.clip(np.asarray(load), 0.0, 1.0)
 
 
-def it_load(site: Site, evidence: Evidence) -> NDArray[np.float64]:
+def it_load(site: Site, observations: Observations) -> NDArray[np.float64]:
     """Return, for each site row, the share of the GPUs' range at which the twin draws what was measured."""
-    if "it_load" in evidence.site:
-        return evidence.site["it_load"].to_numpy()
-    if evidence.load.startswith("gpu_"):
-        return _gpu_load(site, evidence.site)
-    it_kw = evidence.site[evidence.load] / (_HEAT_PER_IT if evidence.load == "heat_kw" else 1.0)
+    if "it_load" in observations.site:
+        return observations.site["it_load"].to_numpy()
+    if observations.load.startswith("gpu_"):
+        return _gpu_load(site, observations.site)
+    it_kw = observations.site[observations.load] / (_HEAT_PER_IT if observations.load == "heat_kw" else 1.0)
     return np.interp(it_kw, measured_drive.it_kw_by_load(site, _LOADS), _LOADS)
 
 
-def _whole(site: Site, evidence: Evidence, load: NDArray, **more: NDArray) -> pd.DataFrame:
-    rows = evidence.site
+def _whole(site: Site, observations: Observations, load: NDArray, **more: NDArray) -> pd.DataFrame:
+    rows = observations.site
     weather, controls = (
         {name: rows[name].to_numpy() for name in names if name in rows} for names in (WEATHER, SETPOINTS)
     )
-    readings = measured_drive.drive_site(site, evidence.step_s, load, weather, controls | more)
+    readings = measured_drive.drive_site(site, observations.step_s, load, weather, controls | more)
     powers = {name: meter.figure(readings, f"{name}h") * 3600.0 / readings["seconds"] for name in _METERED}
     levels = {name: readings[name] for name in ("inlet_c", "chilled_water_c", "max_gpu_c")}
     return pd.DataFrame(powers | {"overhead_kw": powers["facility_kw"] - powers["it_kw"]} | levels, rows.index)
 
 
-def it_from_gpus(site: Site, evidence: Evidence) -> pd.Series:
+def it_from_gpus(site: Site, observations: Observations) -> pd.Series:
     """Return the IT power that the GPUs' readings lead to."""
-    load = _gpu_load(site, evidence.site)
-    return _whole(site, evidence, np.nan_to_num(load))["it_kw"].mask(np.isnan(load))
+    load = _gpu_load(site, observations.site)
+    return _whole(site, observations, np.nan_to_num(load))["it_kw"].mask(np.isnan(load))
 
 
-def site_values(site: Site, evidence: Evidence) -> pd.DataFrame:
+def site_values(site: Site, observations: Observations) -> pd.DataFrame:
     """Return the twin's site channels. A plant's load drives the cold loop's chillers, towers and pumps alone."""
-    rows = evidence.site
-    if evidence.load != "heat_kw":
-        told = {"it_kw": np.maximum(rows["it_kw"].to_numpy(), 1e-6)} if evidence.load == "it_kw" else {}
-        return _whole(site, evidence, it_load(site, evidence), **told)
+    rows = observations.site
+    if observations.load != "heat_kw":
+        told = {"it_kw": np.maximum(rows["it_kw"].to_numpy(), 1e-6)} if observations.load == "it_kw" else {}
+        return _whole(site, observations, it_load(site, observations), **told)
     weather, controls = (
         {name: rows[name].to_numpy() for name in names if name in rows} for names in (WEATHER, SETPOINTS[:1])
     )
-    plant = measured_drive.drive_plant(site, evidence.step_s, rows["heat_kw"].to_numpy(), weather, controls)
+    plant = measured_drive.drive_plant(site, observations.step_s, rows["heat_kw"].to_numpy(), weather, controls)
     parts = {name: plant[name] for name in ("chiller_kw", "tower_kw", "pump_kw")}
     return pd.DataFrame(
         {"cooling_kw": sum(parts.values()), **parts, "chilled_water_c": plant["chilled_water_c"]}, rows.index
     )
 
 
-def gpu_values(site: Site, evidence: Evidence) -> pd.DataFrame:
+def gpu_values(site: Site, observations: Observations) -> pd.DataFrame:
     """Return the twin's `gpu_w` and `gpu_c` for each GPU row."""
-    rows, gpus = evidence.gpus, measured_drive.Gpus(site)
+    rows, gpus = observations.gpus, measured_drive.Gpus(site)
     out, inlet_c = pd.DataFrame(np.nan, rows.index, ["gpu_w", "gpu_c"]), pd.Series(gpus.inlet_c, rows.index)
-    if "inlet_c" in evidence.measured and not gpus.liquid:
+    if "inlet_c" in observations.measured and not gpus.liquid:
         inlet_c[:] = (
-            evidence.site["inlet_c"].dropna().reindex(rows["time"], method="nearest").fillna(gpus.inlet_c).to_numpy()
+            observations.site["inlet_c"]
+            .dropna()
+            .reindex(rows["time"], method="nearest")
+            .fillna(gpus.inlet_c)
+            .to_numpy()
         )
     for name in ("gpu_util", "gpu_w"):
         known = rows[rows[name].notna()] if name in rows else rows[:0]
@@ -113,13 +121,13 @@ def gpu_values(site: Site, evidence: Evidence) -> pd.DataFrame:
     return out
 
 
-def predicted(site: Site, evidence: Evidence, names: list[str]) -> dict[str, pd.Series]:
+def predicted(site: Site, observations: Observations, names: list[str]) -> dict[str, pd.Series]:
     """Return the twin's values for these targets, running only the parts that they need."""
     values: dict[str, pd.Series] = {}
     if set(names) & set(SITE_TARGETS):
-        values |= dict(site_values(site, evidence).items())
+        values |= dict(site_values(site, observations).items())
     if "it_from_gpus_kw" in names:
-        values["it_from_gpus_kw"] = it_from_gpus(site, evidence)
+        values["it_from_gpus_kw"] = it_from_gpus(site, observations)
     if {"gpu_w", "gpu_c"} & set(names):
-        values |= dict(gpu_values(site, evidence).items())
+        values |= dict(gpu_values(site, observations).items())
     return {name: values[name] for name in names}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from racktwin.telemetry.calibration import metrics, predictions, scaling
 from racktwin.telemetry.calibration.gpu_waste import waste
-from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Evidence
+from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
 from racktwin.telemetry.calibration.residual_model import residual_values
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Site
@@ -31,11 +31,11 @@ class Replay:
     channels: dict[str, pd.DataFrame]
 
 
-def fitting_size(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
+def fitting_size(site: Site, observations: Observations) -> tuple[Site, list[str]]:
     """Return the site, scaled if the measured load is out of all proportion to it, and a warning if so."""
-    ratio = scaling.size_ratio(site, evidence) if evidence.load.endswith("_kw") else None
+    ratio = scaling.size_ratio(site, observations) if observations.load.endswith("_kw") else None
     calibrated_plant = (
-        evidence.load == "heat_kw" and site.calibration is not None and "heat_kw" in site.calibration.seen
+        observations.load == "heat_kw" and site.calibration is not None and "heat_kw" in site.calibration.seen
     )
     if (
         ratio is None
@@ -44,7 +44,7 @@ def fitting_size(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
         or (site.calibration and ratio < 2 * _LARGEST)
     ):
         return site, []
-    scaled, notes = scaling.scaled(site, evidence)
+    scaled, notes = scaling.scaled(site, observations)
     return scaled, [
         f"{site.name} cannot be the site that was measured, so it was {note}. `racktwin calibrate` fits one."
         for note in notes
@@ -65,11 +65,11 @@ def unseen_conditions(site: Site, rows: pd.DataFrame) -> list[str]:
     return warnings
 
 
-def _add_residuals(site: Site, evidence: Evidence, whole: pd.DataFrame, gpus: pd.DataFrame) -> list[str]:
+def _add_residuals(site: Site, observations: Observations, whole: pd.DataFrame, gpus: pd.DataFrame) -> list[str]:
     """Add what calibration learned, keep the physics beside it as `NAME_physics`, and return those names."""
-    learned, told = [], evidence.site[list(evidence.measured)]
+    learned, told = [], observations.site[list(observations.measured)]
     for name, residual in (site.calibration.residuals if site.calibration else {}).items():
-        values, rows = (gpus, evidence.gpus) if name in gpus else (whole, told)
+        values, rows = (gpus, observations.gpus) if name in gpus else (whole, told)
         from_util = name != "gpu_w" or "gpu_util" in rows
         if name in values and from_util and (added := residual_values(residual, rows)) is not None:
             for own in (name, "facility_kw") if name == "overhead_kw" else (name,):
@@ -78,16 +78,16 @@ def _add_residuals(site: Site, evidence: Evidence, whole: pd.DataFrame, gpus: pd
     return learned
 
 
-def _series(telemetry: Reading, evidence: Evidence, whole: pd.DataFrame, gpus: pd.DataFrame) -> pd.DataFrame:
+def _series(telemetry: Reading, observations: Observations, whole: pd.DataFrame, gpus: pd.DataFrame) -> pd.DataFrame:
     """Site values stand in a row of no device, unless the telemetry has only one device or only GPUs by name."""
-    by_gpu = pd.concat([evidence.gpus.drop(columns=["gpu_w", "gpu_c"], errors="ignore"), gpus], axis=1)
+    by_gpu = pd.concat([observations.gpus.drop(columns=["gpu_w", "gpu_c"], errors="ignore"), gpus], axis=1)
     devices = telemetry.frame["device"].unique() if "device" in telemetry.frame else [""]
     rows = whole.reset_index().assign(device=devices[0] if len(devices) == 1 else "")
     if len(by_gpu):
         only_gpus = (
             len(devices) > 1
-            and evidence.load.startswith("gpu_")
-            and not set(evidence.measured) & set(predictions.SITE_TARGETS)
+            and observations.load.startswith("gpu_")
+            and not set(observations.measured) & set(predictions.SITE_TARGETS)
         )
         rows = by_gpu if only_gpus else rows.merge(by_gpu, "outer", ["time", "device"])
     rows = rows.sort_values(["time", "device"], ignore_index=True)
@@ -97,23 +97,25 @@ def _series(telemetry: Reading, evidence: Evidence, whole: pd.DataFrame, gpus: p
 
 def replay(site: Site, telemetry: Reading) -> Replay:
     """Run the twin on telemetry's load, weather and setpoints; return its errors, drift and the measured waste."""
-    evidence = Evidence.of(telemetry)
-    site, warnings = fitting_size(site, evidence)
+    observations = Observations.of(telemetry)
+    site, warnings = fitting_size(site, observations)
     names, told = (
-        predictions.targets(evidence),
-        [name for name in ("heat_kw", *WEATHER, *SETPOINTS[1:]) if name in evidence.site],
+        predictions.targets(observations),
+        [name for name in ("heat_kw", *WEATHER, *SETPOINTS[1:]) if name in observations.site],
     )
     whole, gpus = (
-        predictions.site_values(site, evidence).join(evidence.site[told]),
-        predictions.gpu_values(site, evidence),
+        predictions.site_values(site, observations).join(observations.site[told]),
+        predictions.gpu_values(site, observations),
     )
     if "it_from_gpus_kw" in names:
-        whole["it_from_gpus_kw"] = predictions.it_from_gpus(site, evidence)
-    learned = _add_residuals(site, evidence, whole, gpus)
+        whole["it_from_gpus_kw"] = predictions.it_from_gpus(site, observations)
+    learned = _add_residuals(site, observations, whole, gpus)
     channels, scores, drifts = {}, {}, list[dict[str, Any]]()
     for name in names:
-        times, values = (evidence.gpus["time"], gpus[name]) if name in gpus else (whole.index.to_series(), whole[name])
-        measured = predictions.measured_values(evidence, name)
+        times, values = (
+            (observations.gpus["time"], gpus[name]) if name in gpus else (whole.index.to_series(), whole[name])
+        )
+        measured = predictions.measured_values(observations, name)
         channels[name], scores[name] = (
             pd.DataFrame({"time": times, "measured": measured, "twin": values}),
             metrics.figures(measured, values),
@@ -133,8 +135,8 @@ def replay(site: Site, telemetry: Reading) -> Replay:
             }
         drifts += filter(None, [metrics.drift(name, times, measured, values)])
     layout = Layout(site)
-    gpu, hours = layout.groups[0].gpu, evidence.step_s / 3600.0
-    warnings += [f"{warning}." for warning in unseen_conditions(site, evidence.site[list(evidence.measured)])]
+    gpu, hours = layout.groups[0].gpu, observations.step_s / 3600.0
+    warnings += [f"{warning}." for warning in unseen_conditions(site, observations.site[list(observations.measured)])]
     if not names:
         warnings.append("The telemetry has nothing to compare with, so the twin's values are unchecked.")
     summary = {
@@ -143,8 +145,8 @@ def replay(site: Site, telemetry: Reading) -> Replay:
         "start": whole.index[0].isoformat(),
         "end": whole.index[-1].isoformat(),
         "rows": len(telemetry.frame),
-        "step_s": evidence.step_s,
-        "driven_by": [evidence.load, *(name for name in (*WEATHER, *SETPOINTS) if name in evidence.measured)],
+        "step_s": observations.step_s,
+        "driven_by": [observations.load, *(name for name in (*WEATHER, *SETPOINTS) if name in observations.measured)],
         "errors": scores,
         "learned_residuals": learned,
         "drift": drifts,
@@ -155,7 +157,7 @@ def replay(site: Site, telemetry: Reading) -> Replay:
         },
         "waste": waste(telemetry.frame, gpu.throttle_c, gpu.idle_w, layout.gpus),
         "cleaned": telemetry.cleaned,
-        "notes": [*telemetry.account(), *evidence.notes],
+        "notes": [*telemetry.account(), *observations.notes],
         "warnings": warnings,
     }
-    return Replay(site, summary, _series(telemetry, evidence, whole, gpus), whole.reset_index(), channels)
+    return Replay(site, summary, _series(telemetry, observations, whole, gpus), whole.reset_index(), channels)

@@ -6,7 +6,7 @@ It is kept in the site file and reported apart. Only a replay adds it; simulatio
 import numpy as np
 import pandas as pd
 
-from racktwin.telemetry.calibration.observations import Evidence
+from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.calibration.predictions import inputs_of
 from racktwin.twin.site.schema import Line
 
@@ -14,11 +14,11 @@ Residual = dict[str, Line]
 _ROWS_PER_KNOT, _MOST_KNOTS, _PENALTY, _MOST_ROWS = 60, 14, 0.002, 100_000
 
 
-def fit_residual(evidence: Evidence, name: str, misses: pd.Series) -> Residual:
+def fit_residual(observations: Observations, name: str, errors: pd.Series) -> Residual:
     """Fit measured less twin. A ridge keeps it near zero where rows are few."""
     from sklearn.linear_model import Ridge
 
-    inputs = inputs_of(evidence, name)[misses.notna()].dropna()
+    inputs = inputs_of(observations, name)[errors.notna()].dropna()
     inputs = inputs.iloc[:: max(len(inputs) // _MOST_ROWS, 1)]
     count, knots = min(len(inputs) // _ROWS_PER_KNOT, _MOST_KNOTS), dict[str, np.ndarray]()
     for at, (column, values) in enumerate(inputs.items() if count > 2 else ()):
@@ -30,7 +30,7 @@ def fit_residual(evidence: Evidence, name: str, misses: pd.Series) -> Residual:
     if not knots:
         return {}
     design = np.column_stack([np.interp(inputs[c], own, unit) for c, own in knots.items() for unit in np.eye(len(own))])
-    truth, weights = misses[inputs.index].to_numpy(), np.ones(len(inputs))
+    truth, weights = errors[inputs.index].to_numpy(), np.ones(len(inputs))
     # A temperature is judged by its mean absolute error, which reweighting leads to.
     for _ in range(8 if name.endswith("_c") else 1):
         model = Ridge(_PENALTY * weights.sum(), fit_intercept=False).fit(design, truth, weights)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from racktwin.telemetry.calibration.observations import Evidence
+from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.calibration.parameters import Draft
 from racktwin.twin import Site, measured_drive
 from racktwin.twin.site.layout import Layout
@@ -19,24 +19,24 @@ _RATINGS = {
 }
 
 
-def size_ratio(site: Site, evidence: Evidence) -> float | None:
+def size_ratio(site: Site, observations: Observations) -> float | None:
     """Return the measured site's size over this one's: by peak load, or else by its count of GPUs."""
-    if evidence.load in ("it_kw", "heat_kw"):
-        peak_kw = float(evidence.site[evidence.load].quantile(0.999))
+    if observations.load in ("it_kw", "heat_kw"):
+        peak_kw = float(observations.site[observations.load].quantile(0.999))
         return peak_kw / (_PEAK_SHARE * measured_drive.it_kw_by_load(site, np.ones(1)).item()) or None
-    devices = evidence.gpus["device"]
+    devices = observations.gpus["device"]
     return devices.nunique() / Layout(site).gpus if devices.any() else None
 
 
-def scaled(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
+def scaled(site: Site, observations: Observations) -> tuple[Site, list[str]]:
     """Return the site with more or fewer servers, and every stated rating in proportion."""
-    if evidence.load == "it_kw" and evidence.gpus["device"].nunique() >= 8:
+    if observations.load == "it_kw" and observations.gpus["device"].nunique() >= 8:
         # With GPUs by name beside the IT power, their count is the better measure, unless only a few are watched.
-        by_count = evidence.gpus["device"].nunique() / Layout(site).gpus
-        ratio = size_ratio(site, evidence)
+        by_count = observations.gpus["device"].nunique() / Layout(site).gpus
+        ratio = size_ratio(site, observations)
         ratio = by_count if ratio and by_count > 0.7 * ratio else ratio
     else:
-        ratio = size_ratio(site, evidence)
+        ratio = size_ratio(site, observations)
     if ratio is None:
         return site, []
     draft, before = Draft(site), sum(racks.servers for racks in site.racks)
@@ -51,14 +51,14 @@ def scaled(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
     draft["workload.training_gpus"] = draft["workload.training_gpus"] and max(
         int(draft["workload.training_gpus"] * after / before), 1
     )
-    if evidence.load == "heat_kw":
-        draft["cooling.cold_loop.capacity_kw"] = _PLANT_MARGIN * float(evidence.site["heat_kw"].quantile(0.999))
+    if observations.load == "heat_kw":
+        draft["cooling.cold_loop.capacity_kw"] = _PLANT_MARGIN * float(observations.site["heat_kw"].quantile(0.999))
     return draft.site(), [f"scaled from {before:,} to {after:,} servers, to suit the measured load"] * (after != before)
 
 
-def with_measured_gpus(site: Site, evidence: Evidence) -> tuple[Site, list[str]]:
+def with_measured_gpus(site: Site, observations: Observations) -> tuple[Site, list[str]]:
     """Return the site with the TDP that its GPUs show, if they were worked hard and drew something else."""
-    rows, draft = evidence.gpus, Draft(site)
+    rows, draft = observations.gpus, Draft(site)
     if "gpu_w" not in rows or rows["gpu_w"].isna().all():
         return site, []
     peak_w, tdp_w = (

@@ -31,7 +31,7 @@ def _median(values: NDArray) -> float:
     return float(np.median(known)) if len(known) else np.nan
 
 
-class Watch:
+class FeatureWindow:
     """The recent past of each device. Training, prediction and the twin's maintenance all use this one."""
 
     def __init__(self, signals: Sequence[Signal], hosts: NDArray) -> None:

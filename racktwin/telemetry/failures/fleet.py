@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import InputError
-from racktwin.telemetry.failures.features import WINDOW, Watch, columns
+from racktwin.telemetry.failures.features import WINDOW, FeatureWindow, columns
 from racktwin.telemetry.failures.signals import Signal, by_reading, inputs_of, signals_of
 
 DAY_S = 86_400.0
@@ -160,7 +160,7 @@ class Fleet:
         usable = usable[np.argsort(self.time_s[usable], kind="stable")]
         number = np.floor(self.time_s[usable] / period_s)
         readings = {signal: by_reading(signal, self.frame) for signal in inputs_of(signals)}
-        watch, before = Watch(signals, pd.factorize(self.host_names)[0]), None
+        watch, before = FeatureWindow(signals, pd.factorize(self.host_names)[0]), None
         nobody = {signal.name: np.zeros(0) for signal in readings}
         for part in np.split(usable, np.flatnonzero(np.diff(number)) + 1) if len(usable) else ():
             now_s = self.time_s[part[-1]]

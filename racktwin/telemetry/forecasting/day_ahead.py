@@ -76,11 +76,11 @@ def _blend(models: Any, features: Floats) -> Floats:
     return np.mean([model.predict(features) for model in models], axis=0)
 
 
-def _bounds(misses: Floats) -> Floats:
+def _bounds(errors: Floats) -> Floats:
     """Return, for each hour ahead, the offsets that hold `COVERAGE` of these errors; NaN if they are too few."""
-    if len(misses) < HORIZON_H:
+    if len(errors) < HORIZON_H:
         return np.full((2, HORIZON_H), np.nan)
-    return np.quantile(misses, [(1.0 - COVERAGE) / 2.0, (1.0 + COVERAGE) / 2.0], axis=0)
+    return np.quantile(errors, [(1.0 - COVERAGE) / 2.0, (1.0 + COVERAGE) / 2.0], axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,5 +135,5 @@ def fit_forecaster(series: pd.Series, seed: int = 0) -> Forecaster:
     place = np.arange(len(features)) % (3 * min(len(features) // 6, 24 * 30))
     block = place.max() // 3
     held_out, fitted = place >= 2 * block, (place >= HORIZON_H) & (place < 2 * block - HORIZON_H)
-    misses = changes[held_out] - _blend(_fit_models(features[fitted], changes[fitted], seed), features[held_out])
-    return Forecaster(_fit_models(features, changes, seed), unit, unit * _bounds(misses), yesterday_bounds)
+    errors = changes[held_out] - _blend(_fit_models(features[fitted], changes[fitted], seed), features[held_out])
+    return Forecaster(_fit_models(features, changes, seed), unit, unit * _bounds(errors), yesterday_bounds)

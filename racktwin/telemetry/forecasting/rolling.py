@@ -97,7 +97,7 @@ def rolling_forecasts(hourly: pd.Series, first: int, present: float, own: Any = 
     return table.astype(np.float32)
 
 
-def outlook(inputs: Inputs, name: str) -> NDArray[np.float32]:
+def forecast_table(inputs: Inputs, name: str) -> NDArray[np.float32]:
     """Return a row for each hour of the run and one for its end: the next 96 hours, as forecast when it began.
 
     `inputs.forecasts[name]` may be `"yesterday"`, a `Forecaster`, or a function from the hourly history to the

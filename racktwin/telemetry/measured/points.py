@@ -30,7 +30,7 @@ def _decode_device(tag: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MetricLayout:
     """An entry of `layouts.toml`, or one of the user's map, which has no `device` lists but names all of its tags."""
 
     name: str
@@ -60,10 +60,10 @@ class Layout:
         )
 
 
-LAYOUTS = [Layout(**table) for table in read_toml(Path(__file__).with_name("layouts.toml"))["layouts"]]
+LAYOUTS = [MetricLayout(**table) for table in read_toml(Path(__file__).with_name("layouts.toml"))["layouts"]]
 
 
-def _mapped_layouts(mapping: Map) -> list[Layout]:
+def _mapped_layouts(mapping: Map) -> list[MetricLayout]:
     """Read entries of the form `measurement.field{tag=value,...}:unit`. Either name may hold dots."""
     layouts, device = [], [[part.strip() for part in text.split("+")] for text in mapping.sources("device")] or None
     for name, text in mapping.channels:
@@ -78,7 +78,7 @@ def _mapped_layouts(mapping: Map) -> list[Layout]:
             (re.escape(source[: dot.start()]), re.escape(source[dot.end() :])) for dot in re.finditer(r"\.", source)
         ]
         for measurement, own in (*splits, (".*", re.escape(source)), (re.escape(source), "gauge|counter|value")):
-            layouts.append(Layout("mapped", name, measurement, own, unit, tags, device, (name, text)))
+            layouts.append(MetricLayout("mapped", name, measurement, own, unit, tags, device, (name, text)))
     return layouts
 
 
@@ -94,10 +94,10 @@ class Gatherer:
     cleaned: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._all, self._known = [*_mapped_layouts(self.mapping), *LAYOUTS], dict[tuple[str, str], list[Layout]]()
+        self._all, self._known = [*_mapped_layouts(self.mapping), *LAYOUTS], dict[tuple[str, str], list[MetricLayout]]()
         self._parts: dict[tuple[str, int], list[tuple[NDArray, str, NDArray]]] = defaultdict(list)
 
-    def candidates(self, measurement: str, name: str) -> list[Layout]:
+    def candidates(self, measurement: str, name: str) -> list[MetricLayout]:
         """Return the layouts that may take a field, depending on its tags."""
         if (measurement, name) not in self._known:
             self._known[measurement, name] = [

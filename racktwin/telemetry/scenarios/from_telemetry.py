@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.telemetry.calibration import predictions
-from racktwin.telemetry.calibration.observations import WEATHER, Evidence
+from racktwin.telemetry.calibration.observations import WEATHER, Observations
 from racktwin.telemetry.calibration.replay import fitting_size
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Site
@@ -19,46 +19,53 @@ class MeasuredPeriod:
     """Telemetry, and the site at its size. The load becomes a share of the GPUs' range, so fans and caps act."""
 
     reading: Reading
-    evidence: Evidence
+    observations: Observations
     site: Site
     warnings: list[str]
 
     @classmethod
     def of(cls, site: Site, reading: Reading) -> "MeasuredPeriod":
-        evidence = Evidence.of(reading)
-        return cls(reading, evidence, *fitting_size(site, evidence))
+        observations = Observations.of(reading)
+        return cls(reading, observations, *fitting_size(site, observations))
 
     @property
     def span(self) -> tuple[pd.Timestamp, pd.Timestamp]:
-        times = self.evidence.site.index
-        return times[0], times[-1] + pd.Timedelta(seconds=self.evidence.step_s)
+        times = self.observations.site.index
+        return times[0], times[-1] + pd.Timedelta(seconds=self.observations.step_s)
 
     def _on_grid(self, values: NDArray, start: pd.Timestamp, cells: int, cell_s: float) -> NDArray[np.float64]:
         """Each row holds until the next, across gaps too."""
-        seconds, edges = (self.evidence.site.index - start).total_seconds().to_numpy(), np.arange(cells + 1) * cell_s
+        seconds, edges = (
+            (self.observations.site.index - start).total_seconds().to_numpy(),
+            np.arange(cells + 1) * cell_s,
+        )
         bounds = np.concatenate([[min(seconds[0], 0.0) - 1.0], seconds[1:], [max(seconds[-1], edges[-1]) + 1.0]])
         return np.diff(np.interp(edges, bounds, np.cumsum(np.append(0.0, values * np.diff(bounds))))) / cell_s
 
     def weather(self, start: pd.Timestamp, cells: int, cell_s: float) -> tuple[dict[str, NDArray], Origin] | None:
         """Return the measured weather, if there is any."""
-        if not set(WEATHER) & set(self.evidence.measured):
+        if not set(WEATHER) & set(self.observations.measured):
             return None
-        columns = {name: self._on_grid(self.evidence.site[name].to_numpy(), start, cells, cell_s) for name in WEATHER}
-        return columns, Origin(self.reading.title, notes=tuple(note for note in self.evidence.notes if "bulb" in note))
+        columns = {
+            name: self._on_grid(self.observations.site[name].to_numpy(), start, cells, cell_s) for name in WEATHER
+        }
+        return columns, Origin(
+            self.reading.title, notes=tuple(note for note in self.observations.notes if "bulb" in note)
+        )
 
     def load(self, start: pd.Timestamp, cells: int, cell_s: float) -> tuple[NDArray[np.float64], Origin]:
         """Return the load."""
-        shares, warnings = predictions.it_load(self.site, self.evidence), list(self.warnings)
-        covered = len(shares) * self.evidence.step_s / (cells * cell_s)
+        shares, warnings = predictions.it_load(self.site, self.observations), list(self.warnings)
+        covered = len(shares) * self.observations.step_s / (cells * cell_s)
         if covered < 0.95:
             warnings.append(f"The telemetry covers {covered:.0%} of the run; in its gaps the last reading holds.")
-        if self.evidence.load.endswith("_kw") and (beyond := np.isin(shares, (0.0, 1.0)).mean()) > 0.05:
+        if self.observations.load.endswith("_kw") and (beyond := np.isin(shares, (0.0, 1.0)).mean()) > 0.05:
             warnings.append(
                 f"For {beyond:.0%} of the time the measured load lies outside what the site's servers can draw."
             )
         origin = Origin(
             self.reading.title,
-            notes=(f"the measured {self.evidence.load}, spread evenly over the GPUs",),
+            notes=(f"the measured {self.observations.load}, spread evenly over the GPUs",),
             warnings=tuple(warnings),
         )
         return self._on_grid(shares, start, cells, cell_s).clip(0.0, 1.0), origin

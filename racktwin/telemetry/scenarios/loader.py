@@ -14,7 +14,7 @@ from racktwin.telemetry.loader import is_url, read_telemetry
 from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.align import hours_before, on_grid
 from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
-from racktwin.telemetry.scenarios.resolve import SERIES, Paths, Settled, settle
+from racktwin.telemetry.scenarios.resolve import SERIES, Paths, ResolvedScenario, resolve_scenario
 from racktwin.telemetry.scenarios.schema import Files, Links, ScenarioFile
 from racktwin.telemetry.scenarios.site_workload import Work, share_out
 from racktwin.telemetry.scenarios.sources import Source
@@ -168,7 +168,7 @@ def load_scenario(
     `bucket`, gives the period, the weather unless that is given, and the load unless jobs are.
     """
     files: dict[str, Any] = {"jobs": jobs, "weather": weather, "carbon": carbon, "price": price, "telemetry": telemetry}
-    settled = settle(
+    resolved = resolve_scenario(
         source,
         load=load,
         start=start,
@@ -180,11 +180,11 @@ def load_scenario(
         settings=settings,
         **files,
     )
-    return read_inputs(settled, seed, part, default_start, default_days, default_it_load, default_longest_hours)
+    return read_inputs(resolved, seed, part, default_start, default_days, default_it_load, default_longest_hours)
 
 
 def read_inputs(
-    settled: Settled,
+    resolved: ResolvedScenario,
     seed: int = 0,
     part: str = "all",
     default_start: Any = DEFAULT_START,
@@ -195,7 +195,7 @@ def read_inputs(
     """Read a settled scenario's files, and make up the inputs that it has none for."""
     if seed < 0:
         raise ConfigError(f"A seed is a whole number from 0, not {seed}.")
-    spec, sites, folder = settled.spec, settled.sites, settled.folder
+    spec, sites, folder = resolved.spec, resolved.sites, resolved.folder
     longest = {"longest_hours": spec.jobs.longest_hours or default_longest_hours}
     spec = spec.model_copy(update={"jobs": spec.jobs.model_copy(update=longest)})
     periods = [_measured(entry.telemetry, site, spec, folder) for entry, site in zip(spec.sites, sites, strict=True)]

@@ -21,7 +21,7 @@ BUILT_IN = {"three-sites": Path(__file__).with_name("three-sites.toml")}
 
 
 @dataclass(frozen=True)
-class Settled:
+class ResolvedScenario:
     """A scenario with its sites loaded. The paths of its inputs count from `folder`."""
 
     spec: ScenarioFile
@@ -68,7 +68,7 @@ def site_of(source: str | Path, name: str | None = None, settings: Mapping[str, 
     return load_site(locate(entry["site"], folder), {**entry.get("set", {}), **(settings or {})})
 
 
-def settle(
+def resolve_scenario(
     source: str | Path | Site,
     *,
     jobs: Paths = None,
@@ -85,7 +85,7 @@ def settle(
     it_load: float | None = None,
     settings: Mapping[str, Any] | None = None,
     changes: Mapping[str, Any] | None = None,
-) -> Settled:
+) -> ResolvedScenario:
     """Put the arguments of `load_scenario` into the source's scenario. `changes` sets that by dotted key."""
     table, folder = scenario_table(source)
     mapping = [f"{name}={column}" for name, column in read_map(map)]
@@ -106,4 +106,4 @@ def settle(
     ]
     if telemetry and len(sites) > 1:
         raise ConfigError("--telemetry is one site's. In a scenario of several, give each site its own `telemetry`.")
-    return Settled(spec, sites, folder)
+    return ResolvedScenario(spec, sites, folder)

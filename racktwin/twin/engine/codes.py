@@ -2,12 +2,12 @@
 
 MAX_GPUS = 8
 """Accelerators in one server."""
-WHOLE = 1000
+MILLI_PER_GPU = 1000
 """Thousandths in one GPU; jobs ask for thousandths."""
 PART_STEP = 50
 """Partly used GPUs are indexed by their free thousandths, in steps of this."""
 FIRST_PART_ROW = MAX_GPUS + 1
-INDEX_ROWS = FIRST_PART_ROW + WHOLE // PART_STEP
+INDEX_ROWS = FIRST_PART_ROW + MILLI_PER_GPU // PART_STEP
 
 JOB_KINDS = ("pretrain", "finetune", "inference")
 PRETRAIN, FINETUNE, INFERENCE = range(3)

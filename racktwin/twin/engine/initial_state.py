@@ -164,7 +164,7 @@ def _site_fields(design: Design, inputs: Inputs) -> Fields:
     }  # fmt: skip
 
 
-def blank_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArray]:
+def initial_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArray]:
     """Return the arrays that a reset copies into a world. With `record` it keeps ledgers."""
     layout = design.layout
     server = np.zeros(layout.servers, state.SERVER_RECORD)
@@ -193,10 +193,10 @@ def blank_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArr
 
 def work_space(design: Design, inputs: Inputs, record: bool) -> dict[str, tuple[int, Any]]:
     """Return length and type of the arrays that need no reset, each big enough for the worst case."""
-    gpus, milli = design.layout.gpus, inputs.trace["milli"]
-    fractions = milli[milli < codes.WHOLE]
-    shares = gpus + min(len(fractions), gpus * (codes.WHOLE // int(fractions.min(initial=codes.WHOLE))))
-    runs = max(min(shares, len(milli)), 1)
+    gpus, milli_gpus = design.layout.gpus, inputs.trace["milli_gpus"]
+    fractions = milli_gpus[milli_gpus < codes.MILLI_PER_GPU]
+    shares = gpus + min(len(fractions), gpus * (codes.MILLI_PER_GPU // int(fractions.min(initial=codes.MILLI_PER_GPU))))
+    runs = max(min(shares, len(milli_gpus)), 1)
     waiting = QUEUE_WINDOW + design.site.scheduler.backfill_depth + runs + inputs.most_at_once
     inbox = inputs.most_at_once + INBOX if inputs.posted else 0
     return {

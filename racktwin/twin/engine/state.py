@@ -43,7 +43,7 @@ METER = record(
 OUTSIDE = record("dry_bulb_c wet_bulb_c carbon_g_per_kwh price_per_mwh inference_gpus it_load limit_kw")
 """One cell of the inputs' time grid. A negative `it_load` leaves the GPUs to jobs."""
 
-TRACE = record("submit_s work_s limit_s power_share due_s release_s", milli="i4", kind="i4", earlier_longer="i8")
+TRACE = record("submit_s work_s limit_s power_share due_s release_s", milli_gpus="i4", kind="i4", earlier_longer="i8")
 """A job as submitted. `earlier_longer` is the nearest earlier job that would end later, or -1.
 
 It is late if it ends after `due_s`. A flexible job may be held back until `release_s`, which is NaN for others.
@@ -118,7 +118,7 @@ SERVER_RECORD = record(
     headroom_w=("f4", MAX_GPUS),
     load=("f4", LOADS),
     late=("f4", LOADS),
-    milli=("i2", MAX_GPUS),
+    milli_gpus=("i2", MAX_GPUS),
     pod="i4",
     next_touched="i4",
     next_serving="i4",
@@ -138,13 +138,13 @@ SERVER_RECORD = record(
 `back_s` ends its boot or repair. `late` sums each change of `load` times how late in the step it came.
 """
 
-WAITING = record("submit_s work_s limit_s", job="i4", milli="i4", stalled="i8")
+WAITING = record("submit_s work_s limit_s", job="i4", milli_gpus="i4", stalled="i8")
 
 RUN = record(
     """submit_s start_s since_s left_s total_s work_s limit_s speed throttle network
     dynamic_w headroom_w efficiency restart_s power_share carbon_sum interval_s""",
     job="i4",
-    milli="i4",
+    milli_gpus="i4",
     pool="i2",
     kind="i2",
     share="i4",

@@ -12,7 +12,7 @@ from racktwin.progress import Progress
 from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
 from racktwin.twin.engine import codes
-from racktwin.twin.engine.initial_state import YEAR_S, blank_world, records
+from racktwin.twin.engine.initial_state import YEAR_S, initial_world, records
 from racktwin.twin.engine.reliability import monte_carlo
 from racktwin.twin.engine.state import TALLY
 from racktwin.twin.faults import Fault, plan
@@ -83,7 +83,7 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
     if not 1 <= years <= MAX_YEARS or seed < 0:
         raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
     design = Design(site)
-    world = blank_world(design, Inputs.build(1), record=False)
+    world = initial_world(design, Inputs.build(1), record=False)
     sites, units = world["site"].reshape(1), world["unit"]
     units["needed"] = [_required(design, bank) for bank in design.banks for _ in range(bank.installed)]
     sites["plant_faults"], sites["seed"] = 1, seed

@@ -117,7 +117,7 @@ class Faults(Strict):
     warning_hours: Annotated[float, Field(gt=0, le=720)] = 24
     """Median time from the first sign to such a failure (an assumption)."""
     harmless_per_1000_gpu_days: Annotated[float, Field(ge=0, le=1000)] = 2
-    """Spells of errors that lead to no failure (an assumption)."""
+    """Bursts of errors that lead to no failure (an assumption)."""
     inspection_hours: Positive = 8
     """Time out for a server that is drained, and found sound (an assumption)."""
     units: dict[str, UnitRates] = {kind: UnitRates(**rates) for kind, rates in UNIT_RATES.items()}

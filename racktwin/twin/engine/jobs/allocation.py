@@ -17,12 +17,12 @@ from racktwin.twin.engine.codes import (
     FIRST_PART_ROW,
     INDEX_ROWS,
     MAX_GPUS,
+    MILLI_PER_GPU,
     PACKED,
     PART_STEP,
     RISKY,
     WAKING,
     WARMTH,
-    WHOLE,
 )
 from racktwin.twin.engine.jobs.occupancy import next_in_row
 from racktwin.twin.engine.state import World
@@ -32,9 +32,9 @@ _PART_TRIES = 16
 
 
 @inlined
-def shape(pool: Record, milli: int) -> tuple[int, int]:
+def shape(pool: Record, milli_gpus: int) -> tuple[int, int]:
     """Return the servers that a job needs, and the free GPUs that each must have."""
-    gpus = (milli + WHOLE - 1) // WHOLE
+    gpus = (milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
     if gpus <= pool.gpus:
         return 1, gpus
     servers = (gpus + pool.gpus - 1) // pool.gpus
@@ -133,18 +133,18 @@ def choose_servers(w: World, pool: Record, servers: int, each: int, guarded: boo
 
 
 @inlined
-def choose_shared_gpu(w: World, pool: Record, milli: int, guarded: bool) -> int:
+def choose_shared_gpu(w: World, pool: Record, milli_gpus: int, guarded: bool) -> int:
     """Find the tightest partly used GPU with room for a fraction. Return its number on the server, or -1."""
-    for row in range(FIRST_PART_ROW + milli // PART_STEP, INDEX_ROWS):
+    for row in range(FIRST_PART_ROW + milli_gpus // PART_STEP, INDEX_ROWS):
         s = next_in_row(w, row, pool.first, pool.end) if pool.count[row] > 0 else -1
         tries = _PART_TRIES
         while s >= 0 and tries > 0:
             server, best = w.server[s], -1
             harmless = not guarded or spoils_reservation(w.site, server, 1) <= w.site.reserved_spare
             for gpu in range(pool.gpus):
-                used = server.milli[gpu]
+                used = server.milli_gpus[gpu]
                 allowed = harmless or server.until_s[gpu] > w.site.shadow_s
-                if allowed and 0 < used <= WHOLE - milli and (best < 0 or used > server.milli[best]):
+                if allowed and 0 < used <= MILLI_PER_GPU - milli_gpus and (best < 0 or used > server.milli_gpus[best]):
                     best = gpu
             if best >= 0:
                 w.scratch[0].server = s
@@ -179,12 +179,12 @@ def _free_by(pool: Record, server: Record, time_s: float) -> int:
 
 
 @kernel
-def reserve(site: Record, pools: Record, all_servers: Record, scratch: Record, milli: int) -> None:
+def reserve(site: Record, pools: Record, all_servers: Record, scratch: Record, milli_gpus: int) -> None:
     """Find the earliest time at which the head job is sure to fit, and what is spare at that time."""
     site.shadow_s, site.reserved_pool, site.reserved_gpus, site.reserved_spare = math.inf, 0, 0, 0
     for p in range(len(pools)):
         pool = pools[p]
-        servers, each = shape(pool, milli)
+        servers, each = shape(pool, milli_gpus)
         if servers > pool.batch_servers:
             continue
         for s in range(pool.first, pool.end):

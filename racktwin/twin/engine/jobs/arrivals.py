@@ -7,7 +7,7 @@ from `next_gated` up to `next_job`.
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU
 from racktwin.twin.engine.jobs.queue import enqueue
 from racktwin.twin.engine.jobs.running import pause
 from racktwin.twin.engine.jobs.scheduler import submit
@@ -32,14 +32,14 @@ def _count_gated(w: World, job: int, sign: int) -> None:
     site = w.site
     site.gated += sign
     site.delay_rate += sign
-    site.gated_gpus = site.gated_gpus + sign * w.trace[job].milli / WHOLE if site.gated else 0.0
+    site.gated_gpus = site.gated_gpus + sign * w.trace[job].milli_gpus / MILLI_PER_GPU if site.gated else 0.0
 
 
 @inlined
 def gate_opens_s(w: World) -> float:
     """Return when the first job at the gate passes it: now if the site is empty enough, or else when it must."""
     site, asked = w.site, w.trace[w.site.next_gated]
-    taken_gpus = site.held_gpus + site.serving_gpus + site.queued_gpus + asked.milli / WHOLE
+    taken_gpus = site.held_gpus + site.serving_gpus + site.queued_gpus + asked.milli_gpus / MILLI_PER_GPU
     if w.control.admit >= 1.0 or taken_gpus <= w.control.admit * site.gpus:
         return site.now_s
     return asked.release_s + site.job_shift_s

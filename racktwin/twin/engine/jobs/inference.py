@@ -8,7 +8,7 @@ import math
 
 from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import AWAKE, INFERENCE, PREEMPTED, PRETRAIN, SERVING, WHOLE
+from racktwin.twin.engine.codes import AWAKE, INFERENCE, MILLI_PER_GPU, PREEMPTED, PRETRAIN, SERVING
 from racktwin.twin.engine.jobs.occupancy import capped, next_in_row, refresh, set_state
 from racktwin.twin.engine.jobs.running import stop_jobs_on
 from racktwin.twin.engine.state import World
@@ -26,7 +26,7 @@ def _load_server(w: World, s: int, gpus: float, evenly: bool, dynamic_w: float, 
     count = w.pool[server.pool].gpus
     for gpu in range(count):
         part = gpus / count if evenly else min(max(gpus - gpu, 0.0), 1.0)
-        server.milli[gpu] = math.ceil(part * WHOLE - 1e-6)
+        server.milli_gpus[gpu] = math.ceil(part * MILLI_PER_GPU - 1e-6)
         server.dynamic_w[gpu] = part * dynamic_w
         server.headroom_w[gpu] = headroom_w if part > 0.0 else 0.0
     w.site.serving_gpus += gpus - server.serving_gpus

@@ -20,11 +20,11 @@ from racktwin.twin.engine.codes import (
     JOB_W,
     LOADS,
     MAX_GPUS,
+    MILLI_PER_GPU,
     OFF,
     ON,
     PART_STEP,
     WAKING,
-    WHOLE,
 )
 from racktwin.twin.engine.state import World
 from racktwin.twin.physics.chip import capped_speed
@@ -64,31 +64,31 @@ def _set_load(server: Record, row: int, value: float, late_s: float) -> None:
 
 @kernel
 def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) -> None:
-    free, milli, largest_part = pool.gpus, 0, 0
+    free, milli_gpus, largest_part = pool.gpus, 0, 0
     dynamic_w = hottest_w = headroom_w = np.float32(0.0)
     # A loop of fixed length unrolls; GPUs that a server lacks hold zeros.
     for gpu in range(MAX_GPUS):
-        used = server.milli[gpu]
+        used = server.milli_gpus[gpu]
         free -= used > 0
-        milli += used
-        largest_part = max(largest_part, (WHOLE - used) * (used > 0))
+        milli_gpus += used
+        largest_part = max(largest_part, (MILLI_PER_GPU - used) * (used > 0))
         dynamic_w += server.dynamic_w[gpu]
         hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
         headroom_w += server.headroom_w[gpu]
 
     on = 0.0 if server.state == ASLEEP or server.state == OFF else 1.0
-    busy_share = milli / (WHOLE * pool.gpus)
+    busy_share = milli_gpus / (MILLI_PER_GPU * pool.gpus)
     host_w = on * (pool.host_idle_w + busy_share * (pool.host_busy_w - pool.host_idle_w))
     if server.state == ASLEEP:
         host_w = pool.sleep_w
     late_s = site.now_s - site.step_start_s
     _set_load(server, ON, on, late_s)
     _set_load(server, HOST_W, host_w, late_s)
-    _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli == 0 else 0.0), late_s)
+    _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli_gpus == 0 else 0.0), late_s)
     _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
     _set_load(server, HOTTEST_W, float(hottest_w), late_s)
     _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
-    _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli / WHOLE, late_s)
+    _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli_gpus / MILLI_PER_GPU, late_s)
     if not server.touched:
         server.next_touched, site.touched = site.touched, s
     server.touched = 1
@@ -184,7 +184,7 @@ def set_state(w: World, s: int, state: int) -> None:
         server.back_s = site.now_s + pool.wake_s
         site.timer_s = min(site.timer_s, server.back_s)
     for gpu in range(pool.gpus):
-        server.milli[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
+        server.milli_gpus[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
     server.serving_gpus = 0.0
     site.reserved_pool, site.queue_tested = -1, 0
     refresh(w, s)

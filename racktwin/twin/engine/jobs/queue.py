@@ -4,7 +4,7 @@ import math
 
 from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import QUEUED, WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU, QUEUED
 from racktwin.twin.engine.state import World
 
 
@@ -16,8 +16,8 @@ def queued(w: World, position: int) -> Record:
 
 @inlined
 def _count(site: Record, entry: Record, sign: float) -> None:
-    site.queued_gpus += sign * entry.milli / WHOLE
-    site.stalled_gpus += sign * entry.stalled * entry.milli / WHOLE
+    site.queued_gpus += sign * entry.milli_gpus / MILLI_PER_GPU
+    site.stalled_gpus += sign * entry.stalled * entry.milli_gpus / MILLI_PER_GPU
     site.delay_rate += sign
 
 
@@ -29,7 +29,7 @@ def enqueue(w: World, job: int, submit_s: float, work_s: float, limit_s: float, 
         site.queue_head = (site.queue_head - 1) & (len(w.queue) - 1)
         site.reserved_pool, site.queue_tested = -1, 0
     entry = queued(w, 0 if first else site.queue_length)
-    entry.job, entry.milli, entry.stalled = job, w.trace[job].milli, stalled
+    entry.job, entry.milli_gpus, entry.stalled = job, w.trace[job].milli_gpus, stalled
     entry.submit_s, entry.work_s, entry.limit_s = submit_s, work_s, limit_s
     site.queue_length += 1
     _count(site, entry, 1.0)

@@ -7,7 +7,7 @@ had it never waited is taken off, since it is the same under any policy and woul
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import OFF, WAKING, WHOLE
+from racktwin.twin.engine.codes import MILLI_PER_GPU, OFF, WAKING
 from racktwin.twin.engine.jobs.arrivals import first_job_from
 from racktwin.twin.engine.jobs.queue import forget_due
 from racktwin.twin.engine.jobs.running import catch_up, count_run, nominal_w, schedule_end
@@ -22,11 +22,11 @@ def _take_off_the_future(w: World) -> None:
     while job >= 0:
         asked = w.trace[job]
         left_s = asked.submit_s + site.job_shift_s + asked.work_s - site.now_s
-        if left_s > 0.0 and can_hold(w, asked.milli):
+        if left_s > 0.0 and can_hold(w, asked.milli_gpus):
             w.meter.completion_s -= left_s
-            w.meter.gpu_hours -= asked.milli / WHOLE * left_s / 3600.0
-            w.meter.work_gpu_h -= asked.milli / WHOLE * left_s / 3600.0
-            w.meter.work_kwh -= nominal_w(site, asked.milli, asked.power_share) * left_s / 3.6e6
+            w.meter.gpu_hours -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
+            w.meter.work_gpu_h -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
+            w.meter.work_kwh -= nominal_w(site, asked.milli_gpus, asked.power_share) * left_s / 3.6e6
         job = job - 1 if left_s > 0.0 else asked.earlier_longer
 
 

@@ -4,7 +4,7 @@ import math
 
 from racktwin.jit import inlined, kernel, trailing_zeros
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import AWAKE, FAULT, FINISHED, JOB_STOPPED, MAX_GPUS, PREEMPTED, RUNNING, WHOLE
+from racktwin.twin.engine.codes import AWAKE, FAULT, FINISHED, JOB_STOPPED, MAX_GPUS, MILLI_PER_GPU, PREEMPTED, RUNNING
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.allocation import note_release, shape, spoils_reservation
 from racktwin.twin.engine.jobs.occupancy import capped, refresh, refresh_power
@@ -28,14 +28,14 @@ def count_time(site: Record, meter: Record) -> None:
 
 
 @inlined
-def nominal_w(site: Record, milli: int, power_share: float) -> float:
+def nominal_w(site: Record, milli_gpus: int, power_share: float) -> float:
     """Return what a job's GPUs and their part of the host draw, uncapped and on the first type of server."""
-    return milli / WHOLE * (site.busy_gpu_w + power_share * site.range_gpu_w)
+    return milli_gpus / MILLI_PER_GPU * (site.busy_gpu_w + power_share * site.range_gpu_w)
 
 
 @inlined
 def _count_mix(site: Record, run: Record, sign: float) -> None:
-    gpus = sign * run.milli / WHOLE
+    gpus = sign * run.milli_gpus / MILLI_PER_GPU
     site.mix[run.kind, 0] += sign
     site.mix[run.kind, 1] += gpus
     site.mix[run.kind, 2] += sign * run.power_share
@@ -50,11 +50,11 @@ def _carbon_sum(site: Record) -> float:
 @inlined
 def count_run(site: Record, run: Record, sign: float) -> None:
     """Add a run to the site's rates, or take it out."""
-    gpus, rate = sign * run.milli / WHOLE, run.speed * run.throttle
+    gpus, rate = sign * run.milli_gpus / MILLI_PER_GPU, run.speed * run.throttle
     site.held_gpus += gpus
     site.progress_gpus += gpus * rate
     site.work_gpus += gpus * rate * run.efficiency
-    site.work_w += sign * nominal_w(site, run.milli, run.power_share) * rate * run.efficiency
+    site.work_w += sign * nominal_w(site, run.milli_gpus, run.power_share) * rate * run.efficiency
     site.throttled_gpus += gpus * (run.speed - rate)
     site.delay_rate += sign * (1.0 - rate * run.efficiency)
 
@@ -84,10 +84,10 @@ def _set_speed(w: World, run: Record) -> None:
 @kernel
 def checkpoints(site: Record, pool: Record, run: Record) -> tuple[float, float]:
     """Return a job's computing time between checkpoints, and the time to write one."""
-    write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * run.milli / WHOLE
+    write_s = site.checkpoint_s + site.checkpoint_s_per_gpu * run.milli_gpus / MILLI_PER_GPU
     if site.checkpoint_interval_s > 0.0:
         return site.checkpoint_interval_s / math.sqrt(run.hazard), write_s
-    per_s = shape(pool, run.milli)[0] * site.failures_per_server_s * run.hazard
+    per_s = shape(pool, run.milli_gpus)[0] * site.failures_per_server_s * run.hazard
     return daly_interval_s(write_s, 1.0 / max(per_s, 1e-12)), write_s
 
 
@@ -118,7 +118,7 @@ def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarde
     else:
         site.free_run = w.run[r].share
     run = w.run[r]
-    run.job, run.milli, run.pool, run.share = entry.job, entry.milli, p, -1
+    run.job, run.milli_gpus, run.pool, run.share = entry.job, entry.milli_gpus, p, -1
     run.submit_s, run.work_s, run.limit_s = entry.submit_s, entry.work_s, entry.limit_s
     run.kind, run.power_share = w.trace[entry.job].kind, w.trace[entry.job].power_share
     run.start_s = run.since_s = site.now_s
@@ -132,8 +132,8 @@ def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarde
     _plan_checkpoints(site, pool, run, entry.stalled)
     until_s = site.now_s + entry.limit_s / pool.speed
 
-    milli = min(entry.milli, WHOLE)
-    gpus_left = (entry.milli + WHOLE - 1) // WHOLE
+    milli_gpus = min(entry.milli_gpus, MILLI_PER_GPU)
+    gpus_left = (entry.milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
     for at in range(servers):
         s = w.scratch[at].server
         server, mask, overstaying = w.server[s], 0, 0
@@ -141,14 +141,14 @@ def start(w: World, entry: Record, p: int, servers: int, shared_gpu: int, guarde
         gpus_left -= wanted
         free = 0
         for gpu in range(MAX_GPUS):
-            free |= (server.milli[gpu] == 0) << gpu
+            free |= (server.milli_gpus[gpu] == 0) << gpu
         for _ in range(wanted):
             gpu = trailing_zeros(free & ~mask) if shared_gpu < 0 else shared_gpu
             mask |= 1 << gpu
             overstaying += server.until_s[gpu] <= site.shadow_s
-            server.milli[gpu] += milli
-            server.dynamic_w[gpu] += run.dynamic_w * milli / WHOLE
-            server.headroom_w[gpu] += run.headroom_w * milli / WHOLE
+            server.milli_gpus[gpu] += milli_gpus
+            server.dynamic_w[gpu] += run.dynamic_w * milli_gpus / MILLI_PER_GPU
+            server.headroom_w[gpu] += run.headroom_w * milli_gpus / MILLI_PER_GPU
             server.until_s[gpu] = max(server.until_s[gpu], until_s)
         if guarded:
             site.reserved_spare -= spoils_reservation(site, server, overstaying)
@@ -181,13 +181,13 @@ def used_joules(w: World, run: Record, share: Record) -> float:
     for gpu in range(pool.gpus):
         gpus += (share.gpus >> gpu) & 1
     seconds = w.site.now_s - max(run.start_s, w.site.step_start_s)
-    return gpus * min(run.milli, WHOLE) / WHOLE * (run.dynamic_w + pool.idle_w) * seconds
+    return gpus * min(run.milli_gpus, MILLI_PER_GPU) / MILLI_PER_GPU * (run.dynamic_w + pool.idle_w) * seconds
 
 
 @inlined
 def _release(w: World, r: int) -> None:
     site, run = w.site, w.run[r]
-    pool, milli, at = w.pool[run.pool], min(run.milli, WHOLE), run.share
+    pool, milli_gpus, at = w.pool[run.pool], min(run.milli_gpus, MILLI_PER_GPU), run.share
     count_run(site, run, -1.0)
     _count_mix(site, run, -1.0)
     while at >= 0:
@@ -200,17 +200,17 @@ def _release(w: World, r: int) -> None:
         mask = int(share.gpus)
         while mask:
             gpu, mask = trailing_zeros(mask), mask & (mask - 1)
-            server.milli[gpu] -= milli
-            server.dynamic_w[gpu] -= run.dynamic_w * milli / WHOLE
-            server.headroom_w[gpu] -= run.headroom_w * milli / WHOLE
-            if server.milli[gpu] == 0:
+            server.milli_gpus[gpu] -= milli_gpus
+            server.dynamic_w[gpu] -= run.dynamic_w * milli_gpus / MILLI_PER_GPU
+            server.headroom_w[gpu] -= run.headroom_w * milli_gpus / MILLI_PER_GPU
+            if server.milli_gpus[gpu] == 0:
                 server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = 0.0, 0.0, 0.0
         note_release(site, pool, server)
         refresh(w, share.server)
         following, share.next, site.free_share = share.next, site.free_share, at
         at = following
     if len(w.ledger):
-        w.ledger[run.job].gpu_hours += run.milli / WHOLE * (site.now_s - run.start_s) / 3600.0
+        w.ledger[run.job].gpu_hours += run.milli_gpus / MILLI_PER_GPU * (site.now_s - run.start_s) / 3600.0
     w.end_s[r], site.queue_tested = math.inf, 0
     run.job, run.share, site.free_run = -1, site.free_run, r
 
@@ -225,9 +225,9 @@ def finish(w: World, r: int) -> None:
         ran_s = site.now_s - run.start_s
         g_per_kwh = (_carbon_sum(site) - run.carbon_sum) / ran_s if ran_s > 3600.0 else site.carbon_g_per_kwh
         w.meter.jobs_late += 1.0
-        w.meter.late_co2e_kg += nominal_w(site, run.milli, run.power_share) * asked.work_s * g_per_kwh / 3.6e9
+        w.meter.late_co2e_kg += nominal_w(site, run.milli_gpus, run.power_share) * asked.work_s * g_per_kwh / 3.6e9
     w.meter.completion_s += w.site.now_s - run.submit_s
-    w.meter.lost_gpu_h += run.milli / WHOLE * run.restart_s * run.efficiency / 3600.0
+    w.meter.lost_gpu_h += run.milli_gpus / MILLI_PER_GPU * run.restart_s * run.efficiency / 3600.0
     if len(w.ledger):
         w.ledger[run.job].state, w.ledger[run.job].end_s = FINISHED, w.site.now_s
     _release(w, r)
@@ -266,7 +266,7 @@ def stop_jobs_on(w: World, first: int, end: int, why: int) -> None:
             w.meter.jobs_stopped += 1.0
         else:
             w.meter.jobs_preempted += 1.0
-        lost_gpu_h = run.milli / WHOLE * (progress_s * run.efficiency - saved_s) / 3600.0
+        lost_gpu_h = run.milli_gpus / MILLI_PER_GPU * (progress_s * run.efficiency - saved_s) / 3600.0
         w.meter.lost_gpu_h += lost_gpu_h
         if by_fault:
             log(w, JOB_STOPPED, run.job, lost_gpu_h)
@@ -297,7 +297,7 @@ def apply_caps(w: World) -> None:
             run.speed = speed
             count_run(site, run, 1.0)
             schedule_end(w, r)
-        part, at = min(run.milli, WHOLE) / WHOLE, run.share
+        part, at = min(run.milli_gpus, MILLI_PER_GPU) / MILLI_PER_GPU, run.share
         more_w, more_headroom_w = part * (run.dynamic_w - dynamic_w), part * (run.headroom_w - headroom_w)
         while at >= 0:
             share = w.share[at]

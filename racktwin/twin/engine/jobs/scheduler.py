@@ -2,7 +2,7 @@
 
 from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import FIRST_PART_ROW, INDEX_ROWS, TOO_BIG, WHOLE
+from racktwin.twin.engine.codes import FIRST_PART_ROW, INDEX_ROWS, MILLI_PER_GPU, TOO_BIG
 from racktwin.twin.engine.jobs.allocation import choose_servers, choose_shared_gpu, has_room, reserve, shape
 from racktwin.twin.engine.jobs.queue import dequeue, enqueue, queued
 from racktwin.twin.engine.jobs.running import start
@@ -10,10 +10,10 @@ from racktwin.twin.engine.state import World
 
 
 @inlined
-def can_hold(w: World, milli: int) -> bool:
+def can_hold(w: World, milli_gpus: int) -> bool:
     """Say whether any pool could ever run a job of this size."""
     for p in range(len(w.pool)):  # noqa: SIM110 (Numba has no generators)
-        if shape(w.pool[p], milli)[0] <= w.pool[p].batch_servers:
+        if shape(w.pool[p], milli_gpus)[0] <= w.pool[p].batch_servers:
             return True
     return False
 
@@ -23,7 +23,7 @@ def submit(w: World, job: int, submit_s: float, done_s: float, first: bool) -> N
     """Queue a job that has `done_s` of its work behind it, or report it if no pool could ever hold it."""
     w.meter.jobs_submitted += 1.0
     asked = w.trace[job]
-    if can_hold(w, asked.milli):
+    if can_hold(w, asked.milli_gpus):
         enqueue(w, job, submit_s, asked.work_s - done_s, max(asked.limit_s - done_s, 0.0), first, 0)
         return
     w.meter.jobs_too_big += 1.0
@@ -36,12 +36,12 @@ def _largest_start(w: World) -> int:
     """Return an upper bound, in thousandths of a GPU, on a job that could start now."""
     largest = 0
     for p in range(len(w.pool)):
-        largest = max(largest, w.pool[p].free_gpus * WHOLE)
+        largest = max(largest, w.pool[p].free_gpus * MILLI_PER_GPU)
     if largest == 0:
         for p in range(len(w.pool)):
             for row in range(FIRST_PART_ROW, INDEX_ROWS):
                 if w.pool[p].count[row] > 0:
-                    return WHOLE - 1
+                    return MILLI_PER_GPU - 1
     return largest
 
 
@@ -55,14 +55,14 @@ def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) ->
     site = w.site
     for p in range(len(w.pool)):
         pool = w.pool[p]
-        servers, each = shape(pool, entry.milli)
+        servers, each = shape(pool, entry.milli_gpus)
         whole_fit = servers <= pool.batch_servers and has_room(pool, servers, each)
-        if not whole_fit and entry.milli >= WHOLE:
+        if not whole_fit and entry.milli_gpus >= MILLI_PER_GPU:
             continue
         if backfilling and site.reserved_pool < 0:
-            reserve(site, w.pool, w.server, w.scratch, queued(w, 0).milli)
+            reserve(site, w.pool, w.server, w.scratch, queued(w, 0).milli_gpus)
         guarded = backfilling and p == site.reserved_pool and site.now_s + entry.limit_s / pool.speed > site.shadow_s
-        shared_gpu = choose_shared_gpu(w, pool, entry.milli, guarded) if entry.milli < WHOLE else -1
+        shared_gpu = choose_shared_gpu(w, pool, entry.milli_gpus, guarded) if entry.milli_gpus < MILLI_PER_GPU else -1
         if shared_gpu < 0:
             if not whole_fit or (guarded and each >= refused_each):
                 continue
@@ -78,11 +78,11 @@ def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) ->
 def schedule(w: World) -> None:
     """Start what can start now. The first `queue_tested` entries are known not to, and are skipped."""
     site = w.site
-    position, largest, refused_each = site.queue_tested, _largest_start(w), WHOLE
+    position, largest, refused_each = site.queue_tested, _largest_start(w), MILLI_PER_GPU
     depth = site.backfill_depth + 1 if site.backfill else 1
     while position < min(site.queue_length, depth) and largest > 0:
         entry, started = queued(w, position), False
-        if entry.milli <= largest:
+        if entry.milli_gpus <= largest:
             started, refused_each = _try_start(w, entry, position > 0, refused_each)
         if started:
             dequeue(w, position)

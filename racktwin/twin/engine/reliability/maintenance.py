@@ -4,7 +4,7 @@ import math
 
 from racktwin.jit import inlined, jit_entry, kernel
 from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import DRAINING, DUE, OFF, SERVICED, WAKING, WHOLE
+from racktwin.twin.engine.codes import DRAINING, DUE, MILLI_PER_GPU, OFF, SERVICED, WAKING
 from racktwin.twin.engine.jobs.queue import forget_due
 from racktwin.twin.engine.jobs.running import catch_up, checkpoints, count_run, efficiency, schedule_end
 from racktwin.twin.engine.jobs.server_states import switch_on
@@ -29,12 +29,12 @@ def _retime(w: World, r: int) -> None:
     catch_up(site, run)
     count_run(site, run, -1.0)
     done_s, restarting_s = max(_done_s(run), 0.0), max(-_done_s(run) / run.efficiency, 0.0)
-    w.meter.lost_gpu_h += run.milli / WHOLE * (run.restart_s - restarting_s) * run.efficiency / 3600.0
+    w.meter.lost_gpu_h += run.milli_gpus / MILLI_PER_GPU * (run.restart_s - restarting_s) * run.efficiency / 3600.0
     unsaved_s = done_s % (run.interval_s * run.speed)
     if unsaved_s >= interval_s * run.speed:
         # A checkpoint is overdue. The old efficiency has paid for a part of it, and the job redoes the rest.
         done_s, unsaved_s = done_s - min(write_s * (run.speed - unsaved_s / run.interval_s), unsaved_s), 0.0
-        w.meter.lost_gpu_h += run.milli / WHOLE * (_done_s(run) - done_s) / 3600.0
+        w.meter.lost_gpu_h += run.milli_gpus / MILLI_PER_GPU * (_done_s(run) - done_s) / 3600.0
     run.work_s, run.limit_s = run.work_s - (done_s - unsaved_s), max(run.limit_s - (done_s - unsaved_s), 0.0)
     run.interval_s, run.restart_s = interval_s, restarting_s
     run.efficiency = efficiency(run, write_s)
@@ -51,14 +51,14 @@ def _until_checkpoint_s(w: World, s: int) -> float:
     largest, wait_s = 0, 0.0
     for r in range(w.site.runs_used):
         run = w.run[r]
-        at = run.share if run.job >= 0 and run.milli > largest else -1
+        at = run.share if run.job >= 0 and run.milli_gpus > largest else -1
         while at >= 0 and w.share[at].server != s:
             at = w.share[at].next
         if at >= 0:
             catch_up(w.site, run)
             span_s, done_s = run.interval_s * run.speed, _done_s(run)
             ahead_s = ((math.floor(max(done_s, 0.0) / span_s) + 1.0) * span_s - done_s) / run.efficiency
-            largest, wait_s = run.milli, min(ahead_s, run.left_s) / (run.speed * run.throttle) + _MARGIN_S
+            largest, wait_s = run.milli_gpus, min(ahead_s, run.left_s) / (run.speed * run.throttle) + _MARGIN_S
     return wait_s
 
 

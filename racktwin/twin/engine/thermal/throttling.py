@@ -5,6 +5,7 @@ from racktwin.twin.engine.codes import (
     ASLEEP,
     GPU_C,
     HOTTEST_W,
+    MILLI_PER_GPU,
     OFF,
     OVERHEATED,
     SERVING,
@@ -13,7 +14,6 @@ from racktwin.twin.engine.codes import (
     THROTTLING,
     THROTTLING_ENDS,
     WARMTH,
-    WHOLE,
 )
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.queue import forget_due
@@ -52,7 +52,7 @@ def slow_jobs(w: World, dt_s: float) -> None:
         run = w.run[r]
         if run.job < 0:
             continue
-        throttle, at = w.scratch[run.server].key, run.share if run.milli > WHOLE else -1
+        throttle, at = w.scratch[run.server].key, run.share if run.milli_gpus > MILLI_PER_GPU else -1
         while at >= 0:
             throttle = min(throttle, w.scratch[w.share[at].server].key)
             at = w.share[at].next
@@ -62,7 +62,7 @@ def slow_jobs(w: World, dt_s: float) -> None:
         undone_s = (run.throttle - throttle) * run.speed * min(dt_s, site.now_s - run.start_s)
         undone_s = max(undone_s, -run.left_s)
         run.left_s += undone_s
-        undone_gpu_h = undone_s * run.milli / WHOLE / 3600.0
+        undone_gpu_h = undone_s * run.milli_gpus / MILLI_PER_GPU / 3600.0
         meter.throttled_gpu_h += undone_gpu_h
         meter.work_gpu_h -= undone_gpu_h * run.efficiency
         meter.checkpoint_gpu_h -= undone_gpu_h * (1.0 - run.efficiency)

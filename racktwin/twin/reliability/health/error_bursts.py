@@ -1,4 +1,4 @@
-"""Spells of errors in a world's GPUs: those that lead up to its failures, and harmless ones."""
+"""Bursts of errors in a world's GPUs: those that lead up to its failures, and harmless ones."""
 
 from pathlib import Path
 
@@ -16,8 +16,10 @@ COUNTERS = (
     "nvlink_errors", "throttled_s",
 )  # fmt: skip
 SHOWN = (*COUNTERS, "xids", "heat_k")
-SPELL = record("begin_s end_s hazard repair_s", "server gpu xid state", shows=("f8", len(SHOWN)), fatal="?", warns="?")
-"""A `fatal` spell ends in a candidate failure, with its `hazard` and `repair_s`."""
+ERROR_BURST = record(
+    "begin_s end_s hazard repair_s", "server gpu xid state", shows=("f8", len(SHOWN)), fatal="?", warns="?"
+)
+"""A `fatal` burst ends in a candidate failure, with its `hazard` and `repair_s`."""
 AHEAD, ACTIVE, OVER = range(3)
 
 _SIGNATURES = read_toml(Path(__file__).with_name("signatures.toml"))
@@ -35,25 +37,25 @@ def _candidates(twin: Twin, until_s: float) -> NDArray:
     return candidates[candidates["time_s"] < until_s]
 
 
-def _spells(twin: Twin, servers: NDArray, signatures: list[dict[str, float]], rng: np.random.Generator) -> NDArray:
-    layout, spells = twin.design.layout, np.zeros(len(servers), SPELL)
-    spells["server"], spells["xid"] = servers, [signature.get("xid", 0) for signature in signatures]
-    spells["gpu"] = (np.cumsum(layout.gpus_of) - layout.gpus_of)[servers] + rng.integers(layout.gpus_of[servers])
+def _bursts(twin: Twin, servers: NDArray, signatures: list[dict[str, float]], rng: np.random.Generator) -> NDArray:
+    layout, bursts = twin.design.layout, np.zeros(len(servers), ERROR_BURST)
+    bursts["server"], bursts["xid"] = servers, [signature.get("xid", 0) for signature in signatures]
+    bursts["gpu"] = (np.cumsum(layout.gpus_of) - layout.gpus_of)[servers] + rng.integers(layout.gpus_of[servers])
     shows = np.array([[signature.get(name, 0.0) for name in SHOWN] for signature in signatures]).reshape(-1, len(SHOWN))
-    chance = rng.lognormal(0.0, _STRENGTH_SPREAD, (len(spells), 1)) * rng.lognormal(0.0, _COUNT_SPREAD, shows.shape)
+    chance = rng.lognormal(0.0, _STRENGTH_SPREAD, (len(bursts), 1)) * rng.lognormal(0.0, _COUNT_SPREAD, shows.shape)
     chance[:, -1] **= 0.25
-    spells["shows"] = shows * chance
-    return spells
+    bursts["shows"] = shows * chance
+    return bursts
 
 
-def draw_spells(twin: Twin, rng: np.random.Generator) -> NDArray:
-    """Return the spells of a twin's first world, to the end of its inputs. They do not depend on any controller."""
+def draw_bursts(twin: Twin, rng: np.random.Generator) -> NDArray:
+    """Return the bursts of a twin's first world, to the end of its inputs. They do not depend on any controller."""
     faults, layout, now_s = twin.site.faults, twin.design.layout, float(twin.now_s[0])
     until_s, causes = twin.inputs.duration_s + _MARGIN_S, list(faults.causes.items())
     candidates = _candidates(twin, until_s)
     candidates = candidates[np.array([cause.heat and cause.repair for _, cause in causes])[candidates["cause"]]]
     known = _SIGNATURES["failing"]
-    fatal = _spells(
+    fatal = _bursts(
         twin, candidates["server"], [known.get(causes[at][0], known["gpu"]) for at in candidates["cause"]], rng
     )
     for name in ("hazard", "repair_s"):
@@ -66,7 +68,7 @@ def draw_spells(twin: Twin, rng: np.random.Generator) -> NDArray:
     count = rng.poisson(faults.harmless_per_1000_gpu_days / 1000.0 * layout.gpus * span_s / DAY_S)
     weights = np.array([kind["weight"] for kind in kinds])
     chosen = [kinds[at] for at in rng.choice(len(kinds), count, p=weights / weights.sum())]
-    harmless = _spells(twin, rng.choice(layout.servers, count, p=layout.gpus_of / layout.gpus), chosen, rng)
+    harmless = _bursts(twin, rng.choice(layout.servers, count, p=layout.gpus_of / layout.gpus), chosen, rng)
     harmless["begin_s"], harmless["warns"] = until_s - span_s * rng.random(count), True
     harmless["end_s"] = harmless["begin_s"] + DAY_S * _HARMLESS_DAYS * rng.lognormal(0.0, _LEAD_SPREAD, count)
     return np.concatenate([fatal, harmless])

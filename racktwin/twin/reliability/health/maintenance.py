@@ -24,7 +24,7 @@ class Running:
         return np.bincount(self.run, by_server[self.server], len(self.runs)).astype(float)
 
 
-class Crew:
+class Technicians:
     """A drained server is inspected. If a GPU in it has begun to fail, that is found, and repaired in the time that
     the failure would have needed. Otherwise the server is back after `faults.inspection_hours`."""
 
@@ -36,7 +36,7 @@ class Crew:
         self.foresight_s = 0.0
         """Inspections also find the failures that lie this far ahead and show no sign."""
         self._mended: dict[int, tuple[int, float]] = {}
-        self._foreseen = np.zeros(len(sensors.spells), bool)
+        self._foreseen = np.zeros(len(sensors.bursts), bool)
         self._inspected = np.zeros(len(self.back_s), bool)
         self._pairs = np.zeros((self.twin.state.share.shape[1], 2), np.int64)
 
@@ -51,19 +51,19 @@ class Crew:
         return Running(runs, run, server)
 
     def coming(self) -> NDArray[np.int64]:
-        """Return the spells that an inspection would find now."""
-        spells, now_s = self.sensors.spells, self.twin.now_s[0]
-        self._foreseen |= (spells["end_s"] < now_s + self.foresight_s) & self.sensors.would_fail(spells)
-        seen = (spells["state"] == ACTIVE) | self._foreseen
-        return np.setdiff1d(np.flatnonzero(seen & spells["fatal"] & (spells["end_s"] > now_s)), list(self._mended))
+        """Return the bursts that an inspection would find now."""
+        bursts, now_s = self.sensors.bursts, self.twin.now_s[0]
+        self._foreseen |= (bursts["end_s"] < now_s + self.foresight_s) & self.sensors.would_fail(bursts)
+        seen = (bursts["state"] == ACTIVE) | self._foreseen
+        return np.setdiff1d(np.flatnonzero(seen & bursts["fatal"] & (bursts["end_s"] > now_s)), list(self._mended))
 
     def _inspect(self, server: int, found: NDArray) -> None:
-        spells, now_s = self.sensors.spells, self.twin.now_s[0]
+        bursts, now_s = self.sensors.bursts, self.twin.now_s[0]
         hours = self.twin.site.faults.inspection_hours
-        self.back_s[server] = now_s + (spells["repair_s"][found].max() if len(found) else 3600.0 * hours)
+        self.back_s[server] = now_s + (bursts["repair_s"][found].max() if len(found) else 3600.0 * hours)
         for at in found:
-            self._mended[int(at)] = (server, spells["end_s"][at])
-            self.sensors.replace(spells["gpu"][at])
+            self._mended[int(at)] = (server, bursts["end_s"][at])
+            self.sensors.replace(bursts["gpu"][at])
         self.mended += len(found)
         if not len(found):
             self.false_alarms += 1
@@ -74,7 +74,7 @@ class Crew:
         servers, now_s = self.twin.state.server[0], self.twin.now_s[0]
         out, coming = servers["off_for"] & codes.SERVICED != 0, self.coming()
         for server in np.flatnonzero(out & ~self._inspected).tolist():
-            self._inspect(server, coming[self.sensors.spells["server"][coming] == server])
+            self._inspect(server, coming[self.sensors.bursts["server"][coming] == server])
         over = (out & (self.back_s <= now_s)) | (~out & (servers["off_for"] & codes.BROKEN != 0))
         self._inspected = out & ~over
         care = codes.RISKY * risky + codes.DRAINING * ((self.draining | drain) & ~over) + (servers["care"] & codes.DUE)

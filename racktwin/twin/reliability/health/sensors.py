@@ -1,4 +1,4 @@
-"""Each GPU's telemetry, derived from its server's state and from its spells of errors."""
+"""Each GPU's telemetry, derived from its server's state and from its bursts of errors."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from racktwin.errors import ConfigError
 from racktwin.twin.engine import codes
 from racktwin.twin.inputs import DAY_S
 from racktwin.twin.physics.reliability import heat_hazard_factor
-from racktwin.twin.reliability.health.error_bursts import ACTIVE, AHEAD, COUNTERS, OVER, draw_spells
+from racktwin.twin.reliability.health.error_bursts import ACTIVE, AHEAD, COUNTERS, OVER, draw_bursts
 from racktwin.twin.twin import Twin
 
 _OFFSET_K, _NOISE_K, _NOISE_W = 1.5, 0.7, 0.02
@@ -25,7 +25,7 @@ class Sensors:
         if not twin.site.faults.servers or not twin.state.log.shape[1]:
             raise ConfigError("Sensors need a twin that records, and a site with faults.servers = true.")
         layout, rng = twin.design.layout, np.random.default_rng([seed, 0])
-        self.twin, self.seed, self.spells = twin, seed, draw_spells(twin, rng)
+        self.twin, self.seed, self.bursts = twin, seed, draw_bursts(twin, rng)
         self.server = np.repeat(np.arange(layout.servers), layout.gpus_of)
         self.slot = np.arange(layout.gpus) - (np.cumsum(layout.gpus_of) - layout.gpus_of)[self.server]
         self.generation = np.zeros(layout.gpus, int)
@@ -37,48 +37,48 @@ class Sensors:
         self._read_s = float(twin.now_s[0]) - DAY_S
         self.update()
 
-    def would_fail(self, spells: NDArray) -> NDArray[np.bool_]:
-        """Say which spells would end in a failure, were their servers to stay as hot as they are."""
-        faults, gpu_c = self.twin.site.faults, self.twin.state.chip[0, codes.GPU_C, spells["server"]]
-        return spells["fatal"] & (
-            spells["hazard"] <= heat_hazard_factor(gpu_c, faults.heat_reference_c, faults.heat_doubling_k)
+    def would_fail(self, bursts: NDArray) -> NDArray[np.bool_]:
+        """Say which bursts would end in a failure, were their servers to stay as hot as they are."""
+        faults, gpu_c = self.twin.site.faults, self.twin.state.chip[0, codes.GPU_C, bursts["server"]]
+        return bursts["fatal"] & (
+            bursts["hazard"] <= heat_hazard_factor(gpu_c, faults.heat_reference_c, faults.heat_doubling_k)
         )
 
     def replace(self, gpu: int) -> None:
         self.generation[gpu] += 1
         self._counts[:, gpu] = 0.0
-        self.spells["state"][(self.spells["gpu"] == gpu) & (self.spells["state"] == ACTIVE)] = OVER
+        self.bursts["state"][(self.bursts["gpu"] == gpu) & (self.bursts["state"] == ACTIVE)] = OVER
 
     def update(self) -> None:
-        """Note the failures since the last call, and begin the spells that are due. This empties the twin's log."""
-        state, spells = self.twin.state, self.spells
+        """Note the failures since the last call, and begin the bursts that are due. This empties the twin's log."""
+        state, bursts = self.twin.state, self.bursts
         log = state.log[0, : state.site["log_length"][0]]
         for event in log[log["what"] == codes.SERVER_FAILED]:
             ended = (
-                spells["fatal"]
-                & (spells["server"] == event["subject"])
-                & (np.abs(spells["end_s"] - event["time_s"]) < 0.01)
+                bursts["fatal"]
+                & (bursts["server"] == event["subject"])
+                & (np.abs(bursts["end_s"] - event["time_s"]) < 0.01)
             )
-            for gpu in spells["gpu"][ended]:
+            for gpu in bursts["gpu"][ended]:
                 self.failures.append((float(event["time_s"]), int(gpu), int(self.generation[gpu])))
                 self.replace(gpu)
         state.site["log_length"][0] = 0
-        due = np.flatnonzero((spells["state"] == AHEAD) & (spells["begin_s"] <= state.site["now_s"][0]))
-        real = spells["warns"][due] & (~spells["fatal"][due] | self.would_fail(spells[due]))
-        spells["state"][due] = np.where(real, ACTIVE, OVER)
+        due = np.flatnonzero((bursts["state"] == AHEAD) & (bursts["begin_s"] <= state.site["now_s"][0]))
+        real = bursts["warns"][due] & (~bursts["fatal"][due] | self.would_fail(bursts[due]))
+        bursts["state"][due] = np.where(real, ACTIVE, OVER)
 
     def _trouble(self, now_s: float, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
         """Count the errors since the last reading; return each GPU's XID code and its extra heat."""
-        active = self.spells["state"] == ACTIVE
-        spells, xid, heat_k = self.spells[active], np.zeros(len(self.server)), np.zeros(len(self.server))
-        from_s, to_s = np.maximum(spells["begin_s"], self._read_s), np.minimum(spells["end_s"], now_s)
-        along = (0.5 * (from_s + to_s) - spells["begin_s"]) / (spells["end_s"] - spells["begin_s"])
-        shows = spells["shows"] * np.where(spells["fatal"], 0.2 + 0.8 * along.clip(0.0, 1.0), 1.0)[:, None]
+        active = self.bursts["state"] == ACTIVE
+        bursts, xid, heat_k = self.bursts[active], np.zeros(len(self.server)), np.zeros(len(self.server))
+        from_s, to_s = np.maximum(bursts["begin_s"], self._read_s), np.minimum(bursts["end_s"], now_s)
+        along = (0.5 * (from_s + to_s) - bursts["begin_s"]) / (bursts["end_s"] - bursts["begin_s"])
+        shows = bursts["shows"] * np.where(bursts["fatal"], 0.2 + 0.8 * along.clip(0.0, 1.0), 1.0)[:, None]
         counts = rng.poisson(shows[:, :-1] * np.maximum(to_s - from_s, 0.0)[:, None] / DAY_S)
-        np.add.at(self._counts.T, spells["gpu"], counts[:, :-1])
-        np.maximum.at(xid, spells["gpu"], spells["xid"] * (counts[:, -1] > 0))
-        np.add.at(heat_k, spells["gpu"], shows[:, -1] * (spells["end_s"] > now_s))
-        self.spells["state"][active] = np.where(spells["end_s"] > now_s, ACTIVE, OVER)
+        np.add.at(self._counts.T, bursts["gpu"], counts[:, :-1])
+        np.maximum.at(xid, bursts["gpu"], bursts["xid"] * (counts[:, -1] > 0))
+        np.add.at(heat_k, bursts["gpu"], shows[:, -1] * (bursts["end_s"] > now_s))
+        self.bursts["state"][active] = np.where(bursts["end_s"] > now_s, ACTIVE, OVER)
         return xid, heat_k
 
     def read(self) -> tuple[NDArray[np.int64], dict[str, NDArray]]:
@@ -93,7 +93,7 @@ class Sensors:
         over_mean_w = dynamic_w - np.bincount(self.server, dynamic_w)[self.server] / group["gpus"]
         gpu_c = state.chip[0, codes.MEAN_C, self.server] + group["chip_k_per_w"] * over_mean_w + self._offset_k + heat_k
         channels = {
-            "gpu_util": servers["milli"][self.server, self.slot] / codes.WHOLE,
+            "gpu_util": servers["milli_gpus"][self.server, self.slot] / codes.MILLI_PER_GPU,
             "gpu_w": np.round((group["idle_w"] + dynamic_w) * rng.normal(1.0, _NOISE_W, len(xid)), 1),
             "gpu_c": np.rint(gpu_c + rng.normal(0.0, _NOISE_K, len(xid))),
             "xid": xid,

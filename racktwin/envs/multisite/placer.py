@@ -37,10 +37,12 @@ def _area(sums: Record, hours: float) -> float:
 
 
 @formula
-def gpu_hour_price(knobs: Record, block: Any, grams: Any, mean: float, spread: float, taken: Any, job_kw: float) -> Any:
+def gpu_hour_price(
+    action: Record, block: Any, grams: Any, mean: float, spread: float, taken: Any, job_kw: float
+) -> Any:
     """Return the grams that an action charges for a GPU-hour, which are more where it is clean or crowded."""
-    cleaner = knobs[SCARCITY] * np.maximum(mean + knobs[SCARCE_BELOW] * spread - grams, 0.0)
-    return knobs[PRICE] + knobs[FIRST_PRICE + block] + knobs[CROWDING] * taken * taken + cleaner * job_kw
+    cleaner = action[SCARCITY] * np.maximum(mean + action[SCARCE_BELOW] * spread - grams, 0.0)
+    return action[PRICE] + action[FIRST_PRICE + block] + action[CROWDING] * taken * taken + cleaner * job_kw
 
 
 @kernel
@@ -60,7 +62,7 @@ def _set_curves(d: Record, w: int) -> None:
                 d.booked[w, s, min(h, STARTS - 1)] / place.gpus,
                 place.gpu_kw + TYPICAL_DEMAND * place.range_kw,
             )
-            price = gpu_hour_price(d.knobs[w, s], block, grams, mean, spread, taken, job_kw)
+            price = gpu_hour_price(d.action[w, s], block, grams, mean, spread, taken, job_kw)
             d.carbon[w, s, h + 1] = d.carbon[w, s, h] + grams
             d.price[w, s, h + 1] = d.price[w, s, h] + price
     for sums in (d.carbon[w], d.price[w]):
@@ -88,13 +90,13 @@ def _book(d: Record, w: int, wait: Record, sign: float) -> None:
 
 
 @inlined
-def _find_room(d: Record, w: int, s: int, milli: int, take: bool) -> bool:
+def _find_room(d: Record, w: int, s: int, milli_gpus: int, take: bool) -> bool:
     """Say whether a job could start on a site now, and with `take` mark its GPUs as used, fullest servers first."""
     if d.load[w, s].accepts <= 0:
         return False
     for p in range(d.places[s].pools):
         room = d.room[w, s, p]
-        servers, each = shape(room, milli)
+        servers, each = shape(room, milli_gpus)
         found = 0
         for row in range(each, room.gpus + 1):
             found += room.count[row]
@@ -112,7 +114,7 @@ def _find_room(d: Record, w: int, s: int, milli: int, take: bool) -> bool:
 def _may_run(d: Record, w: int, s: int, job: Record) -> bool:
     fits = False
     for p in range(d.places[s].pools):
-        fits = fits or shape(d.room[w, s, p], job.milli)[0] <= d.room[w, s, p].servers
+        fits = fits or shape(d.room[w, s, p], job.milli_gpus)[0] <= d.room[w, s, p].servers
     return fits and (job.allowed >> s) & 1 != 0
 
 
@@ -131,7 +133,7 @@ def _moving_g(d: Record, w: int, wait: Record, s: int) -> float:
 @inlined
 def _rates(d: Record, w: int, wait: Record, s: int) -> tuple[float, float, float, float]:
     """Return the hours by which a job is judged on a site, the weights of carbon and price, and what is fixed."""
-    job, place, weight = d.jobs[wait.job], d.places[s], d.knobs[w, s, CARBON_WEIGHT]
+    job, place, weight = d.jobs[wait.job], d.places[s], d.action[w, s, CARBON_WEIGHT]
     hours = min(wait.expected_s / place.speed / 3600.0, CURVE_H - STARTS - 1)
     per_gpu_h = 1.0 / (hours * place.speed)
     fixed = (
@@ -156,9 +158,9 @@ def _plan(d: Record, w: int, wait: Record) -> float:
     for s in range(len(d.places)):
         if not _may_run(d, w, s, job):
             continue
-        most = max(d.places[s].gpus * (1.0 + d.knobs[w, s, OVERBOOKING]) - job.gpus, 0.0) + 1e-6
+        most = max(d.places[s].gpus * (1.0 + d.action[w, s, OVERBOOKING]) - job.gpus, 0.0) + 1e-6
         (hours, of_carbon, of_price, fixed), carbon, price = _rates(d, w, wait, s), d.carbon[w, s], d.price[w, s]
-        ready_s, booked, delay_price = _arrival_s(d, wait, s), d.booked[w, s], d.knobs[w, s, DELAY_PRICE]
+        ready_s, booked, delay_price = _arrival_s(d, wait, s), d.booked[w, s], d.action[w, s, DELAY_PRICE]
         first, whole, clear = math.ceil(max(ready_s - hour_s, 1.0) / 3600.0), np.uint64(hours), 1e9
         part = hours - whole
         for h in range(min(last + int(hours) + 1, STARTS - 1), 0, -1):
@@ -173,7 +175,7 @@ def _plan(d: Record, w: int, wait: Record) -> float:
                     best, best_site, best_h = score, s, h
         if booked[0] <= most and clear + 1.0 >= hours and ready_s <= clock.now_s:
             score = _score_now(d, w, wait, s, now_h)
-            if score <= best and _find_room(d, w, s, job.milli, False):
+            if score <= best and _find_room(d, w, s, job.milli_gpus, False):
                 best, best_site, best_h = score, s, 0
     wait.site, wait.start_s = best_site, max(hour_s + 3600.0 * best_h, clock.now_s)
     return best
@@ -192,7 +194,7 @@ def _plan_now(d: Record, w: int, wait: Record, must: bool) -> None:
         if _arrival_s(d, wait, s) > clock.now_s or load.accepts <= 0:
             continue
         score = math.inf
-        if _find_room(d, w, s, job.milli, False):
+        if _find_room(d, w, s, job.milli_gpus, False):
             score = _score_now(d, w, wait, s, now_h)
         elif must:
             score = 1e9 * (1.0 + (load.busy_gpus + 2.0 * load.queued_gpus) / d.places[s].gpus)
@@ -206,7 +208,7 @@ def _plan_now(d: Record, w: int, wait: Record, must: bool) -> None:
 def _send(d: Record, w: int, wait: Record) -> None:
     s, clock, job = wait.site, d.clock[w], d.jobs[wait.job]
     load = d.load[w, s]
-    if _find_room(d, w, s, job.milli, True):
+    if _find_room(d, w, s, job.milli_gpus, True):
         load.busy_gpus += job.gpus
     else:
         load.queued_gpus += job.gpus
