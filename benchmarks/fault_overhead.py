@@ -13,15 +13,15 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent / "racktwin"
 CUTS = {
     "step.py": {
-        "if site.unit_event_s <= start_s:": "if False:",
-        "min(start_s + _longest_step_s(w), max(site.unit_event_s, start_s + _TINY_S))": "start_s + LONGEST_STEP_S",
-        "if is_strained(site, w.side):": "if False:",
+        "if w.faults.unit_event_s <= start_s:": "if False:",
+        "min(start_s + _longest_step_s(w), max(w.faults.unit_event_s, start_s + _TINY_S))": "start_s + LONGEST_STEP_S",
+        "if needs_power_update(w.power, w.side):": "if False:",
     },
-    "workload.py": {
-        "site.service_s, site.failure_s)": "site.service_s)",
-        "elif site.failure_s <= site.now_s:": "elif False:",
+    "jobs/event_loop.py": {
+        "inference.update_s, w.faults.failure_s)": "inference.update_s)",
+        "elif w.faults.failure_s <= clock.now_s:": "elif False:",
     },
-    "runs.py": {"if site.server_faults:": "if False:"},
+    "jobs/checkpoints.py": {"if faults.server_faults:": "if False:"},
 }
 WORKER = """
 import sys, time, gymnasium, racktwin.envs

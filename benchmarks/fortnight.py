@@ -22,8 +22,7 @@ from racktwin.agents.advice.jobs import LATEST_START_H
 from racktwin.agents.policies import default_policy
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
-from racktwin.envs.episodes import drained
-from racktwin.envs.factory import episodes_for
+from racktwin.envs.episodes import run_out
 from racktwin.envs.multisite.placer import REVIEWED_GPU_S
 from racktwin.twin import Twin, meter
 
@@ -120,7 +119,7 @@ def fortnight(start, servers, padded, reviewing):
         write_scenario(path := Path(folder, "sites.toml"), start, servers)
         task, scenario = load_task("placement", path, "test")
         scenario = scenario if padded else exact(scenario)
-        episodes, zero = episodes_for(task, scenario, 1, episode_days=14), np.zeros(1, int)
+        episodes, zero = task.episodes(scenario, 1, episode_days=14), np.zeros(1, int)
         usual, steered = (
             roll_out(episodes, policy, zero, zero).totals["co2e_kg"][0]
             for policy in (default_policy(task), shipped_policy(task))
@@ -137,7 +136,7 @@ def fortnight(start, servers, padded, reviewing):
         twin = Twin(twin.site, replace(inputs, jobs=moved, posted=False))
         total = meter.totals(twin.run(round(episodes.length * episodes.step_s / TICK_S), TICK_S)[0])
         # Work that is still left is charged, as in `evaluate`.
-        kg += total["co2e_kg"] + drained(twin, tables.overheads[site])["co2e_kg"][0]
+        kg += total["co2e_kg"] + run_out(twin, tables.overheads[site])["co2e_kg"][0]
     late = (placed["start_s"] > np.maximum(jobs["latest_s"], jobs["submit_s"] + 3600)).mean()
     return 1 - steered / usual, 1 - kg / usual, late, len(jobs)
 

@@ -32,7 +32,9 @@ def read_toml(path: Path, model: type[BaseModel] | None = None) -> Table:
             raw = file.read(MAX_TOML_BYTES + 1)
         if len(raw) > MAX_TOML_BYTES:
             raise ConfigError(f"{path}: larger than the limit of {MAX_TOML_BYTES >> 20} MiB for a TOML file.")
-        table = tomllib.loads(to_text(raw))
+        if (text := to_text(raw)) is None:
+            raise ConfigError(f"{path}: this is not text. Save it as UTF-8.")
+        table = tomllib.loads(text)
         return respelled(model, table, path) if model else table
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}.") from None

@@ -1,19 +1,24 @@
 """Text, atomic writes and format versions, shared by everything that Racktwin stores."""
 
-import codecs
 import json
+import math
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+
+from charset_normalizer import from_bytes
+from filelock import FileLock
 
 from racktwin.errors import ConfigError, RacktwinError
 
 RESULTS_FORMAT = 1
 """Of the summaries and tables that commands write."""
+LOCK = ".racktwin.lock"
+"""An empty file by which two commands take turns to write to one folder."""
 
 
 def check_format(found: object, newest: int, where: object) -> None:
@@ -31,25 +36,12 @@ def to_json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def to_text(raw: bytes) -> str:
-    """Return text with plain line ends, from UTF-8, from UTF-16 with its mark, or else from Windows-1252."""
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out of a folder, where the system can lock one."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
+def to_text(raw: bytes) -> str | None:
+    """Return text with plain line ends, from UTF-8, UTF-16 or Windows-1252; or None if it is none of them."""
+    found = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf, preemptive_behaviour=False)
+    # Nearly any bytes are valid Windows-1252, and the library's own ranking can put "Â°C" above "°C".
+    best = min(found, key=lambda match: match.encoding == "cp1252", default=None)
+    return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _move_in(scratch: Path, folder: Path) -> None:
@@ -81,7 +73,8 @@ def staged(folder: Path) -> Iterator[Path]:
                 raise RacktwinError(f"{folder / file.name} is a folder. Remove it, or choose another --out.")
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())
-        with _locked(folder):
+        # One rename needs no lock, which spares the folder of a site file the lock's file.
+        with FileLock(folder / LOCK, mode=0o666) if len(list(scratch.iterdir())) > 1 else nullcontext():
             _move_in(scratch, folder)
     except OSError as error:
         raise RacktwinError(f"{folder}: writing failed ({error.strerror or error}).") from None

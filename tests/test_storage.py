@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from racktwin.errors import RacktwinError
-from racktwin.storage import staged, write_new
+from racktwin.storage import LOCK, staged, to_text, write_new
 from tests.commands import forked
 
 
@@ -28,7 +28,7 @@ def test_a_file_that_people_edit_is_never_replaced(tmp_path):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.name != LOCK}
 
 
 def test_ctrl_c_between_two_renames_leaves_no_mixture(tmp_path, monkeypatch):
@@ -63,7 +63,9 @@ def test_a_full_disk_ctrl_c_and_a_kill_leave_the_earlier_run_whole(racktwin, tmp
     racktwin("simulate air-12kw --days 1 --out run")
     earlier = contents(tmp_path / "run")
     # Files may not pass 1 MB, so the tables are written and the report fails. A signal comes at the same point.
-    program = "import os, pathlib, resource, sys; from racktwin.cli import main; {}; main()"
+    program = "import os, pathlib, resource, signal; from racktwin.cli import main; {}; main()"
+    # A shell starts a background job with Ctrl-C ignored.
+    program = program.replace("{}", "signal.signal(2, signal.default_int_handler); {}")
     troubles = {
         "resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))": 2,
         "pathlib.Path.write_text = lambda *_, **__: os.kill(os.getpid(), 2)": 130,
@@ -76,3 +78,9 @@ def test_a_full_disk_ctrl_c_and_a_kill_leave_the_earlier_run_whole(racktwin, tmp
 
         assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         assert contents(tmp_path / "run") == earlier
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["°C|£", "time|½", "µs;Ä\n1;2", "time,€/MWh\n" + "2023-01-01,-0.5\n" * 999, "plain"])
+def test_text_comes_back_as_it_was_typed(text, encoding):
+    assert to_text(text.replace("\n", "\r\n").encode(encoding)) == text

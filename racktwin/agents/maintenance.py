@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError
 from racktwin.telemetry.failures import FailureModel
 from racktwin.telemetry.failures.features import FeatureWindow
-from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.signals import by_reading, inputs_of
 from racktwin.telemetry.failures.synthetic import STEP_S
-from racktwin.twin.engine import codes
+from racktwin.twin import codes
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.reliability.health.maintenance import Technicians
 
 _SUSPECT = 2.0
@@ -87,18 +87,14 @@ class Maintenance:
 
     def __call__(self, step_s: float = STEP_S) -> None:
         technicians, horizon_s = self.technicians, self.predictor.horizon_s
-        now_s, servers, gpus = (
-            technicians.twin.now_s[0],
-            technicians.twin.state.server[0],
-            technicians.twin.design.layout.gpus_of,
-        )
+        now_s, gpus = technicians.twin.now_s[0], technicians.twin.design.layout.gpus_of
         per_s, jobs = self.predictor.hazard(technicians), technicians.running()
         cleared = technicians.back_s + horizon_s > now_s
         per_s = np.where(cleared & (technicians.foresight_s == 0), np.minimum(per_s, self._usual), per_s)
         size, job_per_s = jobs.sum(np.ones(len(per_s))), jobs.sum(per_s + self._unforeseen)
         hazard = (job_per_s / (np.maximum(size, 1.0) * self._usual)).clip(*_HAZARD_RANGE)
 
-        up = (servers["state"] != codes.OFF) & ~technicians.draining
+        up = technicians.available
         spare = int(up.sum() - size.max(initial=0.0))
         suspects = np.flatnonzero(up & (per_s + self._unforeseen > _SUSPECT * self._usual))
         suspects = suspects[np.argsort(-per_s[suspects], kind="stable")][: max(spare - 1, 0)]

@@ -49,10 +49,10 @@ class Constant:
 def default_policy(task: Task) -> Constant:
     """Return what the site does when it is left alone, as a policy."""
     usual = task.default_controls()
-    for scale in task.actions:
-        if not scale.low - 1e-9 <= usual[scale.name] <= scale.high + 1e-9:
+    for variable in task.actions:
+        if not variable.low - 1e-9 <= usual[variable.name] <= variable.high + 1e-9:
             raise ConfigError(
-                f"The site's {scale.name}, {usual[scale.name]:g}, lies outside the {task.name} task's range, "
-                f"{scale.low:g} to {scale.high:g}."
+                f"The site's {variable.name}, {usual[variable.name]:g}, lies outside the {task.name} task's range, "
+                f"{variable.low:g} to {variable.high:g}."
             )
     return Constant(task.to_action(), task.default_name, "default")

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from racktwin.agents.policies import Policy
 from racktwin.agents.safety import SafetyShield
 from racktwin.envs.episodes import Episodes
-from racktwin.envs.placement.task import MultiSiteEpisodes
-from racktwin.envs.task import Task, Variable
+from racktwin.envs.task import SiteTask, Task, Variable
 from racktwin.twin import meter
-from racktwin.twin.engine.state import METER
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def spread_starts(episodes: Episodes, count: int) -> NDArray[np.float64]:
 def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArray, keep: bool = False) -> Rollout:
     """Run one episode in each world, from these starts and fault seeds, inside the safety layer."""
     episodes.reset(starts_s, seeds)
-    shield, totals, kept = SafetyShield(episodes.task, policy), np.zeros(episodes.worlds, METER), []
+    shield, totals, kept = SafetyShield(episodes.task, policy), np.zeros(episodes.worlds, meter.READING), []
     shield.start(episodes)
     while not episodes.ended:
         observations = episodes.observe()
@@ -47,11 +45,7 @@ def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArr
         rewards, terms = episodes.step(actions)
         meter.accumulate(totals, episodes.readings)
         if keep:
-            by_site = (
-                episodes.multisite.site_readings
-                if isinstance(episodes, MultiSiteEpisodes)
-                else episodes.readings[:, None]
-            )
+            by_site = episodes.site_readings
             kept.append(
                 (observations, actions.clip(-1, 1), rewards, terms.T, shield.taken, meter.as_matrix(by_site).copy())
             )
@@ -61,7 +55,7 @@ def roll_out(episodes: Episodes, policy: Policy, starts_s: NDArray, seeds: NDArr
     steps = {name: np.stack(values, axis=1) for name, values in zip(names, zip(*kept, strict=True), strict=False)}
     if keep:
         steps["observations"] = np.concatenate([steps["observations"], episodes.observe()[:, None]], axis=1)
-        steps["readings"] = steps["readings"].view(METER)[..., 0]
+        steps["readings"] = steps["readings"].view(meter.READING)[..., 0]
     objective = episodes.task.objective_terms(totals).sum(axis=1)
     return Rollout(totals, objective, shield.fallbacks / episodes.length, left["work_gpu_h"], steps)
 
@@ -71,9 +65,9 @@ def transitions(task: Task, rollout: Rollout, starts: pd.DatetimeIndex, step_s: 
     steps = rollout.steps
     episode, step = np.indices(steps["rewards"].shape).reshape(2, -1)
 
-    def columns(prefix: str, scales: tuple[Variable, ...], values: NDArray) -> dict[str, NDArray]:
-        sites = [f"{site}." for site in task.sites] if task.name == "placement" else [""]
-        names = [f"{prefix}.{site}{scale.name}" for site in sites for scale in scales]
+    def columns(prefix: str, variables: tuple[Variable, ...], values: NDArray) -> dict[str, NDArray]:
+        sites = [""] if isinstance(task, SiteTask) else [f"{site}." for site in task.sites]
+        names = [f"{prefix}.{site}{variable.name}" for site in sites for variable in variables]
         return dict(zip(names, values.reshape(len(step), -1).T.astype(np.float32), strict=True))
 
     return pd.DataFrame({

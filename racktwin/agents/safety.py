@@ -4,14 +4,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.agents.policies import Policy, start
-from racktwin.agents.rules import RULES
 from racktwin.envs.episodes import Episodes, SiteEpisodes
+from racktwin.envs.rule import Observed, Rule
 from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError
 from racktwin.twin import Twin
 
 HOLD_S = 900.0
 """The rule keeps control for this long after a site was last near a limit."""
+
+
+class _Defaults(Rule):
+    """Stands in for the rule of a task that has none."""
+
+    def decide(self, seen: Observed) -> NDArray:
+        return self.task.to_action()
 
 
 class SafetyShield:
@@ -22,7 +29,7 @@ class SafetyShield:
 
     def __init__(self, task: Task, policy: Policy) -> None:
         self.task, self.policy, self.name, self.kind = task, policy, policy.name, policy.kind
-        self._rule, self._hold = RULES[task.name](task), max(round(HOLD_S / task.step_s), 1)
+        self._rule, self._hold = (task.rule or _Defaults)(task), max(round(HOLD_S / task.step_s), 1)
         self._forget(1)
 
     def _forget(self, worlds: int) -> None:
@@ -35,10 +42,10 @@ class SafetyShield:
         start(self.policy, episodes)
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
-        actions, seen = np.asarray(self.policy.act(observations), np.float64), self.task.named(observations)
+        actions, seen = np.asarray(self.policy.act(observations), np.float64), Observed(self.task.named(observations))
         if actions.shape != (len(observations), *self.task.action_space.shape) or np.isnan(actions).any():
             raise ConfigError(f"{self.name}: {self.task.refusal(actions)}")
-        self._left = np.where(self._rule.near_limit(seen), self._hold, np.maximum(self._left - 1, 0))
+        self._left = np.where(self.task.near_limit(seen), self._hold, np.maximum(self._left - 1, 0))
         self.taken = self._left > 0
         if not self.taken.any():
             self._rule.backoff = 0.0

@@ -7,11 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.agents.episode_split import EpisodeSplit
-from racktwin.agents.mpc import CoolingMpc, SchedulingMpc
-from racktwin.agents.policies import Constant, Policy
-from racktwin.agents.rolling_lp import RollingLp
+from racktwin.agents.policies import Constant, Policy, default_policy
 from racktwin.agents.rollouts import roll_out
-from racktwin.agents.rules import RULES
 from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
@@ -21,25 +18,43 @@ RIVAL_KINDS = ("constant", "rule", "optimiser")
 Tuned = dict[str, Any]
 """Settings by kind of baseline."""
 Ranges = Mapping[str, tuple[float, float, float]]
-OPTIMISERS: dict[str, Any] = {"cooling": CoolingMpc, "scheduling": SchedulingMpc, "placement": RollingLp}
 _LAST_ROUNDS = 4
 
 
+def baselines_of(task: Task) -> list[str]:
+    """Return the kinds of baseline that a task has. Every task has the best constant."""
+    return [kind for kind in RIVAL_KINDS if kind == "constant" or getattr(task, kind)]
+
+
+def _check_kind(task: Task, kind: str) -> None:
+    if kind not in RIVAL_KINDS:
+        raise ConfigError(f"A rival is 'constant', 'rule' or 'optimiser', not {kind!r}.")
+    if kind not in baselines_of(task):
+        raise ConfigError(f"The {task.name} task has no {kind}. Give its class one, as `{kind} = ...`.")
+
+
 def rival(task: Task, tuned: Tuned, kind: str) -> Policy:
-    """Return the constant, the rule or the optimiser with its tuned settings."""
+    """Return one of a task's baselines as a policy.
+
+    Args:
+        task: The task.
+        tuned: Settings by kind, from `tune` or from a trained policy's `record["rivals"]`.
+        kind: "constant", "rule" or "optimiser".
+    """
+    _check_kind(task, kind)
+    if kind not in tuned:
+        raise ConfigError(f"These settings have none for the {kind}. Call `tune` without `only`.")
     if kind == "constant":
         return Constant(task.to_action(**tuned[kind]), "best constant")
-    if kind == "rule":
-        return RULES[task.name](task, tuned[kind])
-    guide = () if task.name == "placement" else (rival(task, tuned, "rule"),)
-    return OPTIMISERS[task.name](task, *guide, tuned[kind])
+    guide = task.rule(task, tuned.get("rule")) if task.rule else default_policy(task)
+    return guide if kind == "rule" else task.optimiser(task, guide, tuned[kind])
 
 
 def _search(split: EpisodeSplit, kind: str, ranges: Ranges, effort: float, tell: Progress) -> dict[str, float]:
     """Search by the cross-entropy method. All candidates of a round meet the same episodes, drawn anew each round."""
     plan, rng = split.settings["tuning"], split.rng
     # A few settings need only a few candidates and rounds.
-    count, each = min(plan["candidates"], 4 * len(ranges)), plan["episodes"]
+    count, each = max(min(plan["candidates"], 4 * len(ranges)) // 2 * 2, 4), plan["episodes"]
     rounds = max(round(effort * plan["rounds"] * min(len(ranges) / 7, 2.0)), 1)
     episodes, (low, mean, high) = (split.episodes(count * each, plan["days"]), np.array(list(ranges.values()), float).T)
     spread, means = 0.25 * (high - low), [mean]
@@ -74,11 +89,13 @@ def tune_on(
     if only in (None, "constant"):
         tuned["constant"] = _search(split, "constant", constant, effort, part_of(progress, 0.0, 0.35))
     # The optimiser starts from the rule.
-    if only != "constant":
-        tuned["rule"] = _search(split, "rule", RULES[task.name].ranges, effort, part_of(progress, 0.35, 0.8))
-    if only in ("constant", "rule"):
+    if only != "constant" and task.rule:
+        ranges = task.rule.ranges
+        tuned["rule"] = _search(split, "rule", ranges, effort, part_of(progress, 0.35, 0.8)) if ranges else {}
+    if only in ("constant", "rule") or not task.optimiser:
+        part_of(progress, 0.0, 1.0)(1.0)
         return tuned
-    trials = OPTIMISERS[task.name].trials
+    trials = task.optimiser.trials
     trials = trials[: max(round(effort * len(trials)), 1)]
     scores = [
         split.judge(rival(task, tuned | {"optimiser": trial}, "optimiser")) for trial in trials if len(trials) > 1
@@ -101,6 +118,6 @@ def tune(
 
     With `only`, just what that kind of rival needs is tuned.
     """
-    if only not in (None, *RIVAL_KINDS):
-        raise ConfigError(f"A rival is 'constant', 'rule' or 'optimiser', not {only!r}.")
+    if only is not None:
+        _check_kind(task, only)
     return tune_on(EpisodeSplit(task, period, seed), effort, progress, only)

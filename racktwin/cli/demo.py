@@ -15,6 +15,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare three cooling designs, train an agent, score the shipped ones, and list GPUs at risk."""
+    from racktwin.envs.factory import task_class
     from racktwin.report import failures, scores, tables
     from racktwin.studies.demo import demo
 
@@ -26,7 +27,7 @@ def command(
     output.show_table(tables.runs_table(result["designs"]))
     for name, summary in result["evaluations"].items():
         print(f"{name.capitalize()} on {summary['site']}: means of episodes of {summary['episode_days']:.3g} days.\n")
-        output.show_table(scores.policies_table(summary))
+        output.show_table(scores.policies_table(summary, task_class(name)))
         print(summary["verdict"], end="\n\n")
     print("Simulated GPUs most likely to fail within two days:\n")
     output.show_table(failures.risk_table(result["risks"]))

@@ -58,8 +58,8 @@ def command(
         f"{task.value} on {result['site']}: means of {result['episodes']} simulated episodes of "
         f"{result['episode_days']:.3g} days. Lower objective is better.\n"
     )
-    output.show_table(scores.policies_table(result))
-    print(f"{result['verdict']}\nThe rivals were tuned on {result['tuned_on']}.\n")
+    output.show_table(scores.policies_table(result, problem))
+    print(f"{result['verdict']}\nThe baselines were tuned on {result['tuned_on']}.\n")
     if result["shifts"]:
         output.show_table(scores.shifts_table(result))
     output.show_inputs(result["inputs"])

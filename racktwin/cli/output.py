@@ -62,10 +62,9 @@ def show_ending(result: dict[str, Any]) -> None:
 
 def warn_of_compiling() -> None:
     """Say why the first run is slow."""
-    from racktwin.jit import is_compiled
-    from racktwin.twin.engine.step import run_worlds
+    from racktwin.twin.twin import engine_is_compiled
 
-    if not is_compiled(run_worlds):
+    if not engine_is_compiled():
         print("Compiling the engine. This takes about a minute, once.", file=sys.stderr)
 
 

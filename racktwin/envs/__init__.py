@@ -5,14 +5,29 @@ import gymnasium
 from racktwin.envs.cooling.task import CoolingTask
 from racktwin.envs.factory import TASKS, load_task
 from racktwin.envs.gym_envs import TwinEnv, TwinVectorEnv
+from racktwin.envs.mpc import Mpc
 from racktwin.envs.placement.task import PlacementTask
+from racktwin.envs.rule import Rule
 from racktwin.envs.scheduling.task import SchedulingTask
+from racktwin.envs.task import SiteTask, Task, Variable
 
-__all__ = ["CoolingTask", "PlacementTask", "SchedulingTask", "TwinEnv", "TwinVectorEnv", "load_task"]
+__all__ = [
+    "CoolingTask",
+    "Mpc",
+    "PlacementTask",
+    "Rule",
+    "SchedulingTask",
+    "SiteTask",
+    "Task",
+    "TwinEnv",
+    "TwinVectorEnv",
+    "Variable",
+    "load_task",
+]
 
 for _name, _kind in TASKS.items():
     gymnasium.register(
-        _kind.env_id,
+        str(_kind.env_id),
         entry_point="racktwin.envs:TwinEnv",
         vector_entry_point="racktwin.envs:TwinVectorEnv",
         kwargs={"task": _name},

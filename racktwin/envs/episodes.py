@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs.render import rack_picture
-from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Twin, meter
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin.physics.time_units import DAY_S
+
+if TYPE_CHECKING:
+    from racktwin.envs.task import SiteTask, Task
 
 TaskInputs = Inputs | Scenario
 """What a task runs on: one site's inputs, or for placement a scenario."""
@@ -20,12 +22,17 @@ Reward = Callable[[NDArray], ArrayLike]
 """A user's reward: from a batch of meter readings to one number for each world."""
 
 
+def changed(period: TaskInputs, change: Any) -> TaskInputs:
+    """Return a period with a change made to the inputs of each of its sites."""
+    return period.with_inputs(change) if isinstance(period, Scenario) else change(period)
+
+
 class Episodes(ABC):
     """Worlds that each draw episodes from a period, with a random stream of their own. They begin and end together."""
 
     def __init__(
         self,
-        task: Task,
+        task: "Task",
         period: TaskInputs,
         worlds: int = 1,
         *,
@@ -44,7 +51,7 @@ class Episodes(ABC):
         self.streams = [np.random.default_rng() for _ in range(worlds)]
         self.steps, self.starts_s = 0, np.zeros(worlds)
         self.left_behind: NDArray | None = None
-        """Once an episode has ended and been drained, the readings of that."""
+        """Once an episode has ended and its jobs have been run out, the readings of that."""
         self._last_seen = np.zeros(0, np.float32)
 
     @property
@@ -55,6 +62,11 @@ class Episodes(ABC):
     @abstractmethod
     def readings(self) -> NDArray:
         """Return each world's meter readings for its last step."""
+
+    @property
+    def site_readings(self) -> NDArray:
+        """Return the same by world and site."""
+        return self.readings[:, None]
 
     @abstractmethod
     def picture(self, world: int) -> NDArray[np.uint8]:
@@ -71,7 +83,7 @@ class Episodes(ABC):
     def _observe(self) -> NDArray[np.float32]: ...
 
     @abstractmethod
-    def _drain(self) -> NDArray | None:
+    def _run_out(self) -> NDArray | None:
         """Finish the work that is left, if the task calls for that, and return its charge as readings."""
 
     def reset(self, start_s: ArrayLike | None = None, seeds: ArrayLike | None = None) -> None:
@@ -94,7 +106,7 @@ class Episodes(ABC):
         matrix, readings = self._advance(actions), None
         self.steps += 1
         if self.steps == self.length:
-            self._last_seen, self.left_behind = self._observe(), self._drain()
+            self._last_seen, self.left_behind = self._observe(), self._run_out()
         if self.left_behind is not None:
             readings = self.readings.copy()
             meter.add_sums(readings, self.left_behind)
@@ -110,8 +122,8 @@ class Episodes(ABC):
         return self._observe() if self.left_behind is None else self._last_seen
 
 
-def drained(twin: Twin, overhead: float) -> NDArray:
-    """Drain a twin, and charge the work left behind at the site's marginal energy and the period's mean rates."""
+def run_out(twin: Twin, overhead: float) -> NDArray:
+    """Run a twin's jobs out. Their work is charged at the site's marginal energy and the period's mean rates."""
     left, outside = twin.drain(), twin.inputs.outside
     left["it_kwh"], left["other_kwh"] = left["work_kwh"], (overhead - 1.0) * left["work_kwh"]
     left["grid_kwh"] = overhead * left["work_kwh"]
@@ -123,10 +135,10 @@ def drained(twin: Twin, overhead: float) -> NDArray:
 class SiteEpisodes(Episodes):
     """Episodes on one site; `twin` may be one that is already running."""
 
-    task: SiteTask
+    task: "SiteTask"
 
     def __init__(
-        self, task: SiteTask, inputs: Inputs, worlds: int = 1, twin: Twin | None = None, **options: Any
+        self, task: "SiteTask", inputs: Inputs, worlds: int = 1, twin: Twin | None = None, **options: Any
     ) -> None:
         super().__init__(task, inputs, worlds, **options)
         self.twin = twin or Twin(task.site, inputs, worlds)
@@ -149,6 +161,6 @@ class SiteEpisodes(Episodes):
     def _observe(self) -> NDArray[np.float32]:
         return self.task.observe(self.twin)
 
-    def _drain(self) -> NDArray | None:
+    def _run_out(self) -> NDArray | None:
         overhead = self.task.drain_overhead
-        return None if overhead is None else drained(self.twin, overhead)
+        return None if overhead is None else run_out(self.twin, overhead)

@@ -1,13 +1,14 @@
-"""From the arguments that users give to a task, its period and its episodes."""
+"""From the arguments that users give to a task, its inputs and its episodes."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from racktwin.envs.cooling.task import CoolingTask
-from racktwin.envs.episodes import Episodes, Reward, SiteEpisodes, TaskInputs
-from racktwin.envs.placement.task import LONGEST_JOB_HOURS, MultiSiteEpisodes, PlacementTask
+from racktwin.envs.episodes import Episodes, Reward, TaskInputs
+from racktwin.envs.placement.task import PlacementTask
 from racktwin.envs.scheduling.task import SchedulingTask
 from racktwin.envs.task import SiteTask, Task
 from racktwin.errors import ConfigError, suggest
@@ -16,13 +17,8 @@ from racktwin.twin import Inputs, Site
 
 Part = Literal["train", "test"]
 TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (CoolingTask, SchedulingTask, PlacementTask)}
-DEFAULT_SOURCES = {"cooling": "hybrid-40kw", "scheduling": "hybrid-40kw", "placement": "three-sites"}
+"""The names by which commands and env ids refer to the built-in tasks."""
 SYNTHETIC_YEARS = {"train": "2022-01-01", "test": "2023-01-01"}
-
-
-def changed(period: TaskInputs, change: Any) -> TaskInputs:
-    """Return a period with a change made to the inputs of each of its sites."""
-    return period.with_inputs(change) if isinstance(period, Scenario) else change(period)
 
 
 def _with_forecasts(scenario: Scenario, forecasts: Mapping[str, Any]) -> Scenario:
@@ -38,8 +34,30 @@ def _with_forecasts(scenario: Scenario, forecasts: Mapping[str, Any]) -> Scenari
     return replace(scenario, sites=sites)
 
 
+def task_class(name: str | type[Task]) -> type[Task]:
+    """Return the class that a built-in task's name stands for, or check a class that is given in its place."""
+    if isinstance(name, str):
+        if name not in TASKS:
+            raise ConfigError(f"There is no task {name!r}. {suggest(name, TASKS)}")
+        return TASKS[name]
+    if not (isinstance(name, type) and issubclass(name, Task)) or inspect.isabstract(name):
+        raise ConfigError(f"A task is a name, or a subclass of SiteTask or of a built-in task; {name!r} is neither.")
+    return name
+
+
+def _constructor_options(kind: type[Task]) -> set[str]:
+    """Return the names that a task's constructor takes, following `**options` up through its bases."""
+    names: set[str] = set()
+    for base in (base for base in kind.__mro__[:-1] if "__init__" in vars(base)):
+        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        names |= {one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)}
+        if all(one.kind != one.VAR_KEYWORD for one in parameters):
+            break
+    return names
+
+
 def load_task(
-    name: str,
+    name: str | type[Task],
     source: str | Path | Site | Scenario | None = None,
     part: Part = "train",
     *,
@@ -51,56 +69,57 @@ def load_task(
     forecasts: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> tuple[Task, TaskInputs]:
-    """Return a task with a year of inputs, or as much as its files cover. `options` are those of `load_scenario`.
+    """Return a task, and the inputs to run it on: a year, or as much as its files cover.
 
-    Training and test take different synthetic years and different halves of a looped job trace.
+    Args:
+        name: "cooling", "scheduling", "placement", or a `Task` class of your own.
+        source: A preset, a site file, a scenario file, a `Site` or a `Scenario`. Each task has a default.
+        part: "train" or "test". They take different synthetic years, and different halves of a looped job trace.
+        site: Which of a scenario's sites to use.
+        inputs: Ready inputs for a task on one site, in place of the source's.
+        weights: What a unit of each term counts for in the objective, by term.
+        objective: For scheduling: "energy", "carbon" or "cost".
+        pausing: For placement: whether running jobs may be paused and moved.
+        forecasts: Your own, by `SERIES` or `SITE.SERIES`; see docs/envs.md.
+        **options: Those that the task's constructor names go to it, and the rest to `load_scenario`.
+
+    Returns:
+        The task, and one site's `Inputs` or, for placement, a `Scenario`.
     """
-    if name not in TASKS:
-        raise ConfigError(f"There is no task {name!r}. {suggest(name, TASKS)}")
+    kind = task_class(name)
+    takes = _constructor_options(kind)
     if part not in SYNTHETIC_YEARS:
         raise ConfigError(f"part is 'train' or 'test', not {part!r}.")
-    if objective is not None and name != "scheduling":
-        raise ConfigError(f"Only scheduling has a choice of objective; for {name}, change the weights.")
-    if pausing and name != "placement":
+    if objective is not None and "objective" not in takes:
+        raise ConfigError(f"Only scheduling has a choice of objective; for {kind.name}, change the weights.")
+    if pausing and "pausing" not in takes:
         raise ConfigError("Only placement can pause jobs.")
-    if inputs is not None and name == "placement":
-        raise ConfigError("Placement takes its inputs from a scenario: pass a Scenario as the source.")
+    if inputs is not None and not issubclass(kind, SiteTask):
+        raise ConfigError(f"{kind.name.capitalize()} takes its inputs from a scenario: pass a Scenario as the source.")
+    own = {key: value for key, value in (("weights", weights), ("objective", objective), ("pausing", pausing)) if value}
+    own |= {key: options.pop(key) for key in takes & options.keys() - {"seed"}}
     if isinstance(source, Scenario):
         for option in options.keys() - {"seed"}:
             raise ConfigError(f"A loaded Scenario cannot be changed by {option!r}. Pass that to load_scenario.")
         scenario = source.choose(site)
     else:
         scenario = load_scenario(
-            source or DEFAULT_SOURCES[name],
+            source or kind.default_source,
             part=part,
             default_start=SYNTHETIC_YEARS[part],
             default_days=365,
-            default_longest_hours=LONGEST_JOB_HOURS if name == "placement" else None,
+            default_longest_hours=kind.longest_job_hours,
             **(options if inputs is None else options | {"it_load": 0.0, "days": 1}),
         ).choose(site)
     if inputs is not None:
         scenario = Scenario({scenario.only()[0].name: (scenario.only()[0], inputs)})
     if forecasts is not None:
         scenario = _with_forecasts(scenario, forecasts)
-    if name == "placement":
-        return PlacementTask({name: site for name, (site, _) in scenario.sites.items()}, weights, pausing), scenario
-    built, period = scenario.only()
-    if name == "scheduling":
-        return SchedulingTask(built, weights, objective or "energy"), period
-    return CoolingTask(built, weights), period
-
-
-def episodes_for(task: Task, period: TaskInputs, worlds: int = 1, **options: Any) -> Episodes:
-    """Return a batch of a task's episodes; `options` are `step_s`, `episode_days` and `reward`."""
-    if isinstance(task, PlacementTask) and isinstance(period, Scenario):
-        return MultiSiteEpisodes(task, period, worlds, **options)
-    if isinstance(task, SiteTask) and isinstance(period, Inputs):
-        return SiteEpisodes(task, period, worlds, **options)
-    raise ConfigError("Placement runs on a Scenario, and the other tasks on one site's Inputs.")
+    return kind.from_scenario(scenario, **own)
 
 
 def make_episodes(
-    name: str,
+    name: str | type[Task],
     worlds: int,
     source: str | Path | Site | Scenario | None = None,
     *,
@@ -112,4 +131,4 @@ def make_episodes(
 ) -> Episodes:
     """Build episodes from an env's keyword arguments; `options` are those of `load_task`."""
     task, period = load_task(name, source, seed=input_seed, **options)
-    return episodes_for(task, period, worlds, step_s=step_s, episode_days=episode_days, reward=reward)
+    return task.episodes(period, worlds, step_s=step_s, episode_days=episode_days, reward=reward)

@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from racktwin.envs.factory import make_episodes
+from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 
 _METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 12}
@@ -26,7 +27,9 @@ class TwinEnv(gymnasium.Env):
 
     metadata = _METADATA
 
-    def __init__(self, task: str, source: Any = None, *, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, task: str | type[Task], source: Any = None, *, render_mode: str | None = None, **options: Any
+    ) -> None:
         self.episodes = make_episodes(task, 1, source, **options)
         self.task, self.render_mode = self.episodes.task, render_mode
         self.observation_space, self.action_space = self.task.observation_space, self.task.action_space
@@ -55,7 +58,13 @@ class TwinVectorEnv(VectorEnv):
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(
-        self, task: str, num_envs: int = 1, source: Any = None, *, render_mode: str | None = None, **options: Any
+        self,
+        task: str | type[Task],
+        num_envs: int = 1,
+        source: Any = None,
+        *,
+        render_mode: str | None = None,
+        **options: Any,
     ) -> None:
         self.episodes = make_episodes(task, num_envs, source, **options)
         self.task, self.render_mode, self.num_envs = self.episodes.task, render_mode, num_envs

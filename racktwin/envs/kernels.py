@@ -6,33 +6,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.jit import jit_entry
-from racktwin.jit.records import Record
+from racktwin.jit.records import Array, Record, Records, parameter
+from racktwin.twin.engine.state.meter import Meter
 
-_LINK = np.dtype([("field", "i8"), ("output", "i8"), ("weight", "f8")])
+_SECONDS = tuple(Meter.fields).index("seconds")
+
+
+class Link(Record):
+    """An entry, other than zero, of a matrix from the meter's fields to observations or reward terms."""
+
+    field: int = parameter("index", "Its column of the readings")
+    output: int = parameter("index", "The observation or term that it adds to")
+    weight: float = parameter("by output", "The factor")
 
 
 def links(matrix: NDArray[np.float64]) -> NDArray:
-    """Return the entries that are not zero, of a matrix from meter fields to outputs."""
-    return np.array([(field, output, matrix[field, output]) for field, output in np.argwhere(matrix)], _LINK)
+    """Return a matrix as an array of `Link`."""
+    rows = [
+        {"field": field, "output": output, "weight": matrix[field, output]} for field, output in np.argwhere(matrix)
+    ]
+    return Link.from_rows(rows)
 
 
 @jit_entry
-def observe(readings: Record, links: Record, levels: int, offset: Record, limit: float, out: Record) -> None:
-    """Fill `out` with clipped observations. Those after the first `levels` are per second of the step."""
+def observe(readings: Array, links: Records[Link], is_rate: Array, offset: Array, limit: float, out: Array) -> None:
+    """Fill `out` with clipped observations. Those marked in `is_rate` are per second of the step."""
     for world in range(len(readings)):
-        per_s = 1.0 / readings[world, 0]
+        per_s = 1.0 / readings[world, _SECONDS]
         for output in range(len(offset)):
             out[world, output] = -offset[output]
         for link in links:
             out[world, link.output] += (
-                link.weight * readings[world, link.field] * (per_s if link.output >= levels else 1.0)
+                link.weight * readings[world, link.field] * (per_s if is_rate[link.output] else 1.0)
             )
         for output in range(len(offset)):
             out[world, output] = min(max(out[world, output], -limit), limit)
 
 
 @jit_entry
-def reward(readings: Record, links: Record, scale: float, out: Record) -> None:
+def reward(readings: Array, links: Records[Link], scale: float, out: Array) -> None:
     """Add each term to its row of `out`, and all of them to the last row."""
     for world in range(len(readings)):
         for link in links:
@@ -42,19 +54,19 @@ def reward(readings: Record, links: Record, scale: float, out: Record) -> None:
 
 
 @jit_entry
-def unscale(actions: Record, middle: Record, half: Record, controls: Record) -> bool:
-    """Write clipped actions to the first columns of `controls`; return False, having written none, if one is NaN."""
+def unscale(actions: Array, middle: Array, half: Array, columns: Array, controls: Array) -> bool:
+    """Write clipped actions to these columns of `controls`; return False, having written none, if one is NaN."""
     for value in actions.flat:
         if math.isnan(value):
             return False
     for world in range(len(actions)):
         for at in range(len(middle)):
-            controls[world, at] = middle[at] + half[at] * min(max(actions[world, at], -1.0), 1.0)
+            controls[world, columns[at]] = middle[at] + half[at] * min(max(actions[world, at], -1.0), 1.0)
     return True
 
 
 @jit_entry
-def scale(values: Record, middle: Record, half: Record, limit: float, out: Record) -> None:
+def scale(values: Array, middle: Array, half: Array, limit: float, out: Array) -> None:
     """Fill `out` with scaled and clipped observations."""
     for row in range(len(values)):
         for at in range(len(middle)):

@@ -10,6 +10,8 @@ from racktwin.jit.decorators import inlined as inlined
 from racktwin.jit.decorators import jit_entry as jit_entry
 from racktwin.jit.decorators import kernel as kernel
 from racktwin.jit.decorators import vectorised as vectorised
+from racktwin.jit.direct_call import DirectCall as DirectCall
 from racktwin.jit.intrinsics import prefetch as prefetch
 from racktwin.jit.intrinsics import trailing_zeros as trailing_zeros
 from racktwin.jit.struct_ref import by_reference as by_reference
+from racktwin.jit.struct_ref import view_maker as view_maker

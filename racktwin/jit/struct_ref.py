@@ -4,12 +4,14 @@ Numba passes a tuple of arrays by value, which for a world is some 200 words at 
 costs time in each step, and far more in compilation. A reference has the tuple's attributes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from numba.core import cgutils, config, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+
+from racktwin.jit.decorators import inline_ir
 
 T = TypeVar("T")
 
@@ -53,3 +55,12 @@ def _by_reference(typing_context: Any, target: Any) -> Any:
 
 by_reference = cast(Callable[[T], T], (lambda target: target) if config.DISABLE_JIT else _by_reference)
 """In a kernel, put a named tuple on the stack and return a reference that lasts until that kernel returns."""
+
+
+def view_maker(kind: type[T], indices: Mapping[str, str]) -> Callable[[Any, int, int], T]:
+    """Return a kernel `(arrays, i, k)` that makes a named tuple from another's fields, each indexed as given.
+
+    A kernel cannot loop over fields of different types, so the function is written out as text, as `dataclasses` does.
+    """
+    fields = ", ".join(f"arrays.{name}{indices[name]}" for name in kind._fields)  # type: ignore[attr-defined]
+    return inline_ir(eval(f"lambda arrays, i, k: kind({fields})", {"kind": kind, "__name__": __name__}))

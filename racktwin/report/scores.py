@@ -1,28 +1,8 @@
 """An evaluation's scores as tables of text."""
 
+from racktwin.envs.task import Task
 from racktwin.report.tables import Summary, Table, number
 
-_COLUMNS = {
-    "cooling": {
-        "Facility saved": ("facility_saving", ".1%"),
-        "Cooling and fans saved": ("cooling_and_fan_saving", ".1%"),
-        "Water L": ("water_l", ",.0f"),
-        "Overheat K·h": ("overheat_c_h", ".3f"),
-    },
-    "scheduling": {
-        "Facility saved": ("facility_saving", ".1%"),
-        "Idle saved": ("idle_saving", ".1%"),
-        "Carbon saved": ("carbon_saving", ".1%"),
-        "Completion time": ("completion_change", "+.1%"),
-        "Over limit kWh": ("over_limit_kwh", ",.0f"),
-    },
-    "placement": {
-        "Carbon saved": ("carbon_saving", ".2%"),
-        "Of the LP's": ("share_of_bound", ".0%"),
-        "Completion time": ("completion_change", "+.0%"),
-        "Late": ("late_share", ".2%"),
-    },
-}
 _ALWAYS = {"Work done": ("work_done_share", ".2%"), "Fell back": ("fallback_share", ".2%")}
 
 
@@ -33,11 +13,12 @@ def difference(policy: Summary) -> str:
     return f"{number(policy['difference'], '+,.0f')} ± {policy['difference_interval'][1] - policy['difference']:,.0f}"
 
 
-def policies_table(summary: Summary) -> Table:
+def policies_table(summary: Summary, task: Task | type[Task]) -> Table:
+    """Return a row for each policy, with the columns that the task asks for."""
     policies = summary["policies"]
     columns = {
         label: (key, spec)
-        for label, (key, spec) in (_COLUMNS[summary["task"]] | _ALWAYS).items()
+        for label, (key, spec) in (task.score_columns | _ALWAYS).items()
         if key in policies[0] and (key != "over_limit_kwh" or any(policy[key] for policy in policies))
     }
     rows = [

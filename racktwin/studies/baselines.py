@@ -7,7 +7,7 @@ import pandas as pd
 
 from racktwin.agents import Network, Policy, rival, shipped_policy, tune
 from racktwin.agents.evaluation.runner import overlap_days
-from racktwin.agents.tuning import RIVAL_KINDS, Tuned
+from racktwin.agents.tuning import Tuned, baselines_of
 from racktwin.envs import load_task
 from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
@@ -43,13 +43,13 @@ def tuned_for(
         ), f"{tune_on.start:%Y-%m-%d} to {tune_on.end:%Y-%m-%d}, as given"
     shipped = shipped_policy(task)
     for network in (*networks, *([shipped] if shipped else [])):
-        if not network.misfits() or (network is shipped and task.name == "placement"):
+        if not network.misfits() or (network is shipped and isinstance(period, Scenario)):
             return network.record["rivals"], f"the training period of '{network.name}'"
     assert isinstance(period, Inputs)
     wet_bulb_c, held = period.outside["wet_bulb_c"].mean(), period.outside["it_load"].mean()
     place = min(REGIONS, key=lambda name: abs(REGIONS[name].mean_c - REGIONS[name].wet_depression_k - wet_bulb_c))
     _, synthetic = load_task(
-        task.name,
+        type(task),
         next(iter(task.sites.values())),
         weather=f"synthetic:{place}",
         start=f"{period.start.year - 1}-01-01",
@@ -62,7 +62,7 @@ def tuned_for(
 def lineup(task: Task, tuned: Tuned, networks: Sequence[Policy] = ()) -> list[Policy]:
     """Return the three baselines, the shipped policy if there is one, and the given ones."""
     shipped = shipped_policy(task)
-    return [*(rival(task, tuned, kind) for kind in RIVAL_KINDS), *([shipped] if shipped else []), *networks]
+    return [*(rival(task, tuned, kind) for kind in baselines_of(task)), *([shipped] if shipped else []), *networks]
 
 
 def remembering(period: TaskInputs, earlier: TaskInputs) -> TaskInputs:

@@ -2,28 +2,30 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from racktwin.agents import Controller, Network, Policy, load_policy, rival, shipped_policy
 from racktwin.agents.rl.policy_io import trained_for
 from racktwin.agents.tuning import RIVAL_KINDS
-from racktwin.envs import CoolingTask, SchedulingTask
+from racktwin.envs.factory import task_class
 from racktwin.envs.task import SiteTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.studies.baselines import tuned_for
 from racktwin.twin import Inputs, Site, Twin
-from racktwin.twin.engine.state import CONTROL
 
 _KINDS = (*RIVAL_KINDS, "shipped")
 
 
 def _task(name: str, site: Site, objective: str | None = None) -> SiteTask:
-    if name == "placement":
-        raise ConfigError("A placement policy moves jobs between sites. Run it with `racktwin evaluate placement`.")
-    if name not in ("cooling", "scheduling"):
-        raise ConfigError(f"There is no task {name!r}. {suggest(name, ('cooling', 'scheduling'))}")
-    return CoolingTask(site) if name == "cooling" else SchedulingTask(site, objective=objective or "energy")
+    kind = task_class(name)
+    if not issubclass(kind, SiteTask):
+        raise ConfigError(f"A {name} policy moves jobs between sites. Run it with `racktwin evaluate {name}`.")
+    options: dict[str, Any] = {"objective": objective} if objective else {}
+    return kind(site, **options)
 
 
 def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask, Policy]:
@@ -47,19 +49,19 @@ class Controls:
 
     def __init__(self, policies: Sequence[str], site: Site, inputs: Inputs, step_s: float, seed: int) -> None:
         self.controllers = [Controller(*_policy(text, site, inputs, seed), step_s) for text in policies]
-        self._set: list[tuple[float, ...]] = []
+        self._set: list[NDArray] = []
         if len({controller.task.name for controller in self.controllers}) < len(policies):
             raise ConfigError(f"Give at most one policy for each task, not {', '.join(policies)}.")
 
     def __call__(self, twin: Twin) -> None:
         for controller in self.controllers:
             controller(twin)
-        self._set.append(twin.state.control[0].item())
+        self._set.append(twin.controls[:1])
 
     @property
     def table(self) -> pd.DataFrame:
         """Return the twin's controls in each step so far."""
-        return pd.DataFrame(self._set, columns=CONTROL.names)
+        return pd.DataFrame(np.concatenate(self._set) if self._set else None)
 
     def warnings(self) -> list[str]:
         """Say where a policy does not fit, and how often it was overruled."""

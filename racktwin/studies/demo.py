@@ -65,7 +65,7 @@ def demo(folder: Path, steps: int, seed: int, stage: Callable[[str], Progress]) 
         evaluation = evaluate(task, test, policies, episodes=12, seed=seed, progress=stage(f"Scoring {name} on 2023"))
         page.heading(
             f"{name.capitalize()} on {task.title}",
-            "The shipped agent, and the rivals that were tuned beside it, on inputs that none of them has met.",
+            "The shipped agent, and the baselines that were tuned beside it, on inputs that none of them has met.",
         )
         add_evaluation(page, evaluation)
         evaluations[name] = evaluation.summary

@@ -10,16 +10,16 @@ import pandas as pd
 from racktwin.agents import Controller, shipped_policy
 from racktwin.agents.advice import Advisor
 from racktwin.agents.advice.jobs import iso
-from racktwin.agents.rules import RULES
 from racktwin.envs import CoolingTask
-from racktwin.envs.multisite.placer import TYPICAL_DEMAND
+from racktwin.envs.cooling.rule import WetBulbReset
+from racktwin.envs.multisite.scoring import TYPICAL_DEMAND
 from racktwin.errors import ConfigError, RacktwinError
 from racktwin.telemetry.calibration import predictions
 from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.live.feeds import LiveSite, moment
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
-from racktwin.twin.engine.codes import MILLI_PER_GPU
+from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.site.layout import Layout
 
 _SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
@@ -124,12 +124,12 @@ def cooling_advice(advisor: Advisor, site: int) -> dict[str, Any]:
     live, inputs = advisor.sites[site], inputs_ahead(advisor, site, _ADVISED_H)
     built = _sound(live)
     task, design, chosen = CoolingTask(built), built.setpoints.model_dump(), list[Any]()
-    policy = shipped_policy(task) or RULES["cooling"](task)
+    policy = shipped_policy(task) or WetBulbReset(task)
     controller = Controller(task, policy)
 
     def control(twin: Any) -> None:
         controller(twin)
-        chosen.append([twin.state.control[name][0] for name in design])
+        chosen.append([twin.controls[name][0] for name in design])
 
     simulate(built, inputs, controller=control)
     setpoints = dict(zip(design, np.mean(chosen[len(chosen) // 2 :], axis=0).round(2).tolist(), strict=True))

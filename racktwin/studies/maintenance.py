@@ -14,12 +14,11 @@ from racktwin.agents.maintenance import Foresight, FromTelemetry, Maintenance, P
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures import FailureModel, Fleet, train_model
-from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.rules import counter_rules
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.telemetry.failures.synthetic import STEP_S, emit, failing_twin
 from racktwin.twin import Inputs, Site, load_site, meter
-from racktwin.twin.engine.state import METER
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.reliability.health.maintenance import Technicians
 
 POLICIES = ("no prediction", "counter rule", "model", "perfect knowledge")
@@ -65,7 +64,7 @@ def maintained(site: Site, inputs: Inputs, predictor: Predictor | None, seed: in
     technicians = Technicians(failing_twin(site, inputs, seed))
     policy, readings = (
         predictor and Maintenance(technicians, predictor),
-        np.zeros(int(inputs.duration_s / STEP_S), METER),
+        np.zeros(int(inputs.duration_s / STEP_S), meter.READING),
     )
     for step in range(len(readings)):
         if policy:

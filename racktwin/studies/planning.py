@@ -13,6 +13,7 @@ from racktwin.storage import write_new
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.readers.llm_requests import read_requests
 from racktwin.twin import Inputs, Site, check, load_site, simulate
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.inference import Serving, size_serving
 from racktwin.twin.planning.limits import enforce
@@ -65,7 +66,7 @@ def _on_twin(sized: Sized, building: Building, days: float, around: Mapping[str,
     enforce(limits)
 
     ran = simulate(site, inputs, step_s=_STEP_S, seed=around.get("seed", 0), progress=tell).summary
-    simulated_days = inputs.duration_s / 86_400.0
+    simulated_days = inputs.duration_s / DAY_S
     scale = days / simulated_days
     warnings = list(dict.fromkeys([*(f["text"] for checked in checks for f in checked["findings"]), *ran["warnings"]]))
     if simulated_days < 0.99 * min(days, _YEAR_DAYS):
@@ -119,7 +120,7 @@ def plan_inference(*, trace: str | Path | None = None, progress: Progress | None
         raise ConfigError("Give the requests a second with --rate, or a --trace of requests.")
     work, building, around = _sorted(Serving, given)
     plan = _on_twin(size_serving(work, building), building, _YEAR_DAYS, around, progress)
-    summary, joules = plan.summary, 3.6e9 / (_YEAR_DAYS * 86_400.0 * work.rate * work.output_tokens)
+    summary, joules = plan.summary, 3.6e9 / (_YEAR_DAYS * DAY_S * work.rate * work.output_tokens)
     energies = {f"{part}_j_per_output_token": joules * summary[f"{part}_mwh"] for part in ("facility", "it", "gpu")}
     energies["facility_wh_per_request"] = energies["facility_j_per_output_token"] * work.output_tokens / 3600.0
     if trace is not None:

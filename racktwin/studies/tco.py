@@ -13,6 +13,7 @@ from racktwin.telemetry.scenarios.resolve import site_of
 from racktwin.twin import Run, Site, availability, load_site, simulate
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.planning.ownership import OPTIONS, YEAR_H, Owner, Year, billed_hours, payback
 from racktwin.twin.planning.prices import Prices, Quotes, load_prices
 from racktwin.twin.site.sizing import Design
@@ -140,7 +141,7 @@ def cost_of_ownership(
         "inputs": {name: o for name, o in run.summary["inputs"].items() if name != "price" or not o["synthetic"]},
         "warnings": list(run.summary["warnings"]),
     }
-    if (days := given.duration_s / 86_400.0) < 360:
+    if (days := given.duration_s / DAY_S) < 360:
         summary["warnings"].append(f"{days:,.1f} simulated days stand for the whole year, seasons and all.")
     if given.origins["price"].synthetic:
         flat = f"{quote('electricity_per_mwh'):g} {quote.prices.currency}/MWh"

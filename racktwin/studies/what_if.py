@@ -8,6 +8,7 @@ from racktwin.agents.evaluation.runner import Evaluation
 from racktwin.telemetry import replay
 from racktwin.telemetry.calibration.replay import unseen_conditions
 from racktwin.twin import Inputs, Run, Site, simulate
+from racktwin.twin.physics.time_units import DAY_S
 
 _CHANNELS = ("facility_kw", "cooling_kw", "chiller_kw")
 
@@ -77,10 +78,7 @@ def of_evaluation(evaluation: Evaluation) -> tuple[dict[str, Any], list[str]]:
     )
     controls["it_kw"] = (steps["readings"]["it_kwh"] * 3600.0 / steps["readings"]["seconds"]).ravel()
     saved_kwh = (
-        (scores[0]["facility_kwh"] - scores[best]["facility_kwh"])
-        * inputs.duration_s
-        / 86_400.0
-        / summary["episode_days"]
+        (scores[0]["facility_kwh"] - scores[best]["facility_kwh"]) * inputs.duration_s / DAY_S / summary["episode_days"]
     )
     result |= {"policy": scores[best]["name"], "saved_kwh": saved_kwh, "saving": scores[best]["facility_saving"]}
     return result, _cautions(site, f"'{scores[best]['name']}'", controls, saved_kwh, result)

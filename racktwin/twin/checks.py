@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from racktwin.twin import meter
-from racktwin.twin.engine import codes
+from racktwin.twin import codes, meter
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
@@ -107,11 +106,11 @@ def _heat_finding(design: Design, dry_bulb_c: float, wet_bulb_c: float, when: st
 
 def _power_findings(design: Design, twin: Twin) -> list[Finding]:
     """Hold the N units of one side against the whole site's full load."""
-    sides, site, findings = twin.state.side[0], twin.state.site[0], []
+    sides, power, findings = twin.state.side[0], twin.state.power[0], []
     blocks_w = np.bincount(twin.state.group[0]["block"], twin.state.group[0]["it_w"])
     loads_w = {
-        codes.TRANSFORMER: site.grid_w,
-        codes.GENERATOR: site.grid_w,
+        codes.TRANSFORMER: power.grid_w,
+        codes.GENERATOR: power.grid_w,
         codes.UPS: sides["load_w"][:, codes.UPS].sum(),
     }
     loads_w[codes.PDU] = blocks_w.max() * design.site.power.units
@@ -143,7 +142,7 @@ def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
         ]
     soaked = [_heat_finding(design, *hour) for hour in hours]
     findings += sorted((finding for finding, _ in soaked if finding), key=lambda finding: finding.level)[:1]
-    twin = max((twin for _, twin in soaked), key=lambda twin: twin.state.site["grid_w"][0])
+    twin = max((twin for _, twin in soaked), key=lambda twin: twin.state.power["grid_w"][0])
     findings += _power_findings(design, twin)
     return {
         "site": site.name,
@@ -153,8 +152,8 @@ def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
         "racks": layout.racks,
         "pods": int(layout.pod_of.max()) + 1,
         "nameplate_it_kw": layout.design_it_w / 1000.0,
-        "full_load_it_kw": float(twin.state.site["it_w"][0]) / 1000.0,
-        "full_load_facility_kw": float(twin.state.site["grid_w"][0]) / 1000.0,
+        "full_load_it_kw": float(twin.state.power["it_w"][0]) / 1000.0,
+        "full_load_facility_kw": float(twin.state.power["grid_w"][0]) / 1000.0,
         "rack_groups": [
             {
                 "name": g.spec.name,

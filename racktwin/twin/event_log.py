@@ -3,34 +3,34 @@
 from itertools import groupby
 from typing import Any
 
-from racktwin.twin.engine import codes
+from racktwin.twin.engine import constants
 from racktwin.twin.twin import Twin
 
 _WORDS = {
-    codes.UNIT_DOWN: ("unit_down", "{units} out"),
-    codes.UNIT_UP: ("unit_up", "{units} back"),
-    codes.UNIT_TRIPPED: ("tripped", "{units} tripped on overload"),
-    codes.OVERLOADED: ("overloaded", "{units} overloaded, at {value:.0%} of rating"),
-    codes.NO_START: ("no_start", "{units} failed on demand"),
-    codes.ON_BATTERY: ("on_battery", "{sides} on battery"),
-    codes.ON_GENERATOR: ("on_generator", "{sides} on generator, with the battery at {value:.0%}"),
-    codes.ON_MAINS: ("on_mains", "{sides} on the utility again"),
-    codes.BATTERY_EMPTY: ("battery_empty", "{sides} out of battery"),
-    codes.FUEL_OUT: ("fuel_out", "{sides} out of fuel"),
-    codes.RACKS_DARK: ("load_lost", "racks that drew {value:,.0f} kW lost power"),
-    codes.RACKS_LIVE: ("load_back", "racks have power again, and their servers boot"),
-    codes.COOLING_DARK: ("cooling_stopped", "cooling that is not on UPS stopped"),
-    codes.COOLING_LIVE: ("cooling_started", "pumps and fans run again; chillers begin their restart"),
-    codes.CHILLERS_READY: ("chillers_ready", "chillers restarted"),
-    codes.THROTTLING: ("throttling", "GPUs throttle in {subject} servers"),
-    codes.THROTTLING_ENDS: ("throttling_ends", "throttling ended"),
-    codes.THERMAL_SHUTDOWN: ("thermal_shutdown", "{subject} servers shut down from heat"),
-    codes.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
-    codes.SERVER_OUT: ("server_out", "{servers} out"),
-    codes.SERVER_BACK: ("server_back", "{servers} back, booting"),
-    codes.JOB_STOPPED: ("job_stopped", "{jobs} stopped, losing {total:,.1f} GPU-hours since the last checkpoint"),
-    codes.CAP_ON: ("emergency_cap", "GPUs capped at {value:.0%} of TDP to stretch the battery"),
-    codes.CAP_OFF: ("emergency_cap_ends", "emergency cap lifted"),
+    constants.UNIT_DOWN: ("unit_down", "{units} out"),
+    constants.UNIT_UP: ("unit_up", "{units} back"),
+    constants.UNIT_TRIPPED: ("tripped", "{units} tripped on overload"),
+    constants.OVERLOADED: ("overloaded", "{units} overloaded, at {value:.0%} of rating"),
+    constants.NO_START: ("no_start", "{units} failed on demand"),
+    constants.ON_BATTERY: ("on_battery", "{sides} on battery"),
+    constants.ON_GENERATOR: ("on_generator", "{sides} on generator, with the battery at {value:.0%}"),
+    constants.ON_MAINS: ("on_mains", "{sides} on the utility again"),
+    constants.BATTERY_EMPTY: ("battery_empty", "{sides} out of battery"),
+    constants.FUEL_OUT: ("fuel_out", "{sides} out of fuel"),
+    constants.RACKS_DARK: ("load_lost", "racks that drew {value:,.0f} kW lost power"),
+    constants.RACKS_LIVE: ("load_back", "racks have power again, and their servers boot"),
+    constants.COOLING_DARK: ("cooling_stopped", "cooling that is not on UPS stopped"),
+    constants.COOLING_LIVE: ("cooling_started", "pumps and fans run again; chillers begin their restart"),
+    constants.CHILLERS_READY: ("chillers_ready", "chillers restarted"),
+    constants.THROTTLING: ("throttling", "GPUs throttle in {subject} servers"),
+    constants.THROTTLING_ENDS: ("throttling_ends", "throttling ended"),
+    constants.THERMAL_SHUTDOWN: ("thermal_shutdown", "{subject} servers shut down from heat"),
+    constants.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
+    constants.SERVER_OUT: ("server_out", "{servers} out"),
+    constants.SERVER_BACK: ("server_back", "{servers} back, booting"),
+    constants.JOB_STOPPED: ("job_stopped", "{jobs} stopped, losing {total:,.1f} GPU-hours since the last checkpoint"),
+    constants.CAP_ON: ("emergency_cap", "GPUs capped at {value:.0%} of TDP to stretch the battery"),
+    constants.CAP_OFF: ("emergency_cap_ends", "emergency cap lifted"),
 }
 
 
@@ -40,13 +40,13 @@ def _listed(names: list[str], plural: str) -> str:
 
 def timeline(twin: Twin, since_s: float = 0.0) -> list[dict[str, Any]]:
     """Return the first world's events, timed from `since_s`. Alike events at one moment are told as one."""
-    count, log = int(twin.state.site["log_length"][0]), twin.state.log[0]
+    count, log = int(twin.state.clock["log_length"][0]), twin.state.log[0]
     names, causes, events = twin.design.unit_names, list(twin.site.faults.causes), []
     ids, two_sides = twin.inputs.jobs["id"].to_numpy(), len(twin.design.sides) > 1
-    rows = sorted(log[:count].tolist(), key=lambda row: row[2])
-    for time_s, moment in groupby(rows, key=lambda row: row[2]):
+    rows = sorted(log[:count][["time_s", "what", "subject", "value"]].tolist(), key=lambda row: row[0])
+    for time_s, moment in groupby(rows, key=lambda row: row[0]):
         alike: dict[int, list[tuple[int, float]]] = {}
-        for what, subject, _, value in moment:
+        for _, what, subject, value in moment:
             alike.setdefault(what, []).append((subject, value))
         for what, entries in alike.items():
             (event, words), subjects, value = _WORDS[what], [subject for subject, _ in entries], entries[0][1]
@@ -58,7 +58,7 @@ def timeline(twin: Twin, since_s: float = 0.0) -> list[dict[str, Any]]:
                 jobs=_listed([f"job {ids[job]}" for job in subjects], "jobs") if "{jobs}" in words else "",
                 servers=_listed([f"server-{server + 1}" for server in subjects], "servers"),
                 sides=f"side {'AB'[subjects[0] % 2]}" if two_sides and len(subjects) == 1 else "the site",
-                cause=causes[int(value)] if what == codes.SERVER_FAILED else "",
+                cause=causes[int(value)] if what == constants.SERVER_FAILED else "",
             )
             events.append({"time_s": round(time_s - since_s, 3), "event": event, "text": text})
     if count > len(log):

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.state import PLANNED
+from racktwin.twin import codes
+from racktwin.twin.engine.state.reliability import ScheduledFault
 from racktwin.twin.site.sizing import Design
 
 _ALIASES = {"ats": "switch", "transfer-switch": "switch"}
@@ -85,9 +84,9 @@ def plan(design: Design, faults: Iterable[Fault]) -> NDArray:
         spans += [(fault.at_s, end_s, unit) for unit in resolve(design, fault.fail, overlapping)]
     plant = len(design.unit_names)
     events = [
-        (unit if unit < plant else -1, unit - plant, change, time_s)
+        {"time_s": time_s, "unit": unit if unit < plant else -1, "server": unit - plant, "change": change}
         for start_s, end_s, unit in spans
         for time_s, change in ((start_s, 1), (end_s, -1))
         if time_s < math.inf
     ]
-    return np.array(sorted(events, key=lambda event: (event[3], -event[2])), dtype=PLANNED)
+    return ScheduledFault.from_rows(sorted(events, key=lambda event: (event["time_s"], -event["change"])))

@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import InputError, suggest
 from racktwin.jit import jit_entry
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import JOB_KINDS, MILLI_PER_GPU
-from racktwin.twin.engine.state import OUTSIDE, TRACE
+from racktwin.jit.records import Records
+from racktwin.twin.codes import JOB_KINDS, MILLI_PER_GPU
+from racktwin.twin.engine.state.inputs import Exogenous
+from racktwin.twin.engine.state.jobs import SubmittedJob
 from racktwin.twin.faults import Fault
+from racktwin.twin.physics.time_units import DAY_S
 
-DAY_S = 86_400.0
 MAX_CELLS = 20_000_000
 
 
@@ -68,7 +69,7 @@ def _complete(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 @jit_entry
-def _link_longer(trace: Record) -> None:
+def _link_longer(trace: Records[SubmittedJob]) -> None:
     for job in range(len(trace)):
         end_s, earlier = trace[job].submit_s + trace[job].work_s, job - 1
         while earlier >= 0 and trace[earlier].submit_s + trace[earlier].work_s <= end_s:
@@ -124,10 +125,16 @@ class Inputs:
 
         `it_load` holds every GPU at that share of the way from idle to TDP, in place of any other work.
         """
-        outside = np.zeros(cls.cells(days, cell_s), OUTSIDE)
-        outside["limit_kw"] = math.inf
-        series = (dry_bulb_c, wet_bulb_c, carbon_g_per_kwh, price_per_mwh, inference_gpus, it_load)
-        for name, values in zip(OUTSIDE.names or (), series, strict=False):
+        outside = Exogenous.array(cls.cells(days, cell_s))
+        series = {
+            "dry_bulb_c": dry_bulb_c,
+            "wet_bulb_c": wet_bulb_c,
+            "carbon_g_per_kwh": carbon_g_per_kwh,
+            "price_per_mwh": price_per_mwh,
+            "inference_gpus": inference_gpus,
+            "it_load": it_load,
+        }
+        for name, values in series.items():
             given = np.asarray(-1.0 if values is None else values, dtype=float)
             if given.shape not in ((), outside.shape) or not np.isfinite(given).all():
                 raise InputError(f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s.")
@@ -204,7 +211,7 @@ class Inputs:
     @cached_property
     def trace(self) -> NDArray:
         """Return the jobs as the engine reads them. More than one GPU rounds up to whole ones."""
-        jobs, trace = self.jobs, np.zeros(len(self.jobs), TRACE)
+        jobs, trace = self.jobs, SubmittedJob.array(len(self.jobs))
         if not len(trace):
             return trace
         gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)

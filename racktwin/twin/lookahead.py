@@ -5,46 +5,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from racktwin.jit import jit_entry, kernel
-from racktwin.twin.engine.state import World
+from racktwin.jit import jit_entry
+from racktwin.twin.engine.jobs.queue import forget_completions
+from racktwin.twin.engine.state.world import KEPT, RESTORED, Batch
+from racktwin.twin.physics.jobs import USED_SHARE, expected_left_s
 from racktwin.twin.twin import Twin
 
-_WHOLE = ("site", "control", "pool", "group", "hall", "loop", "side", "unit", "server", "load", "chip", "index")
-_USED_SHARE = 0.6
-"""The part of its requested time that a job is expected to use."""
-
-
-@kernel
-def _expected_s(done_s: float, limit_s: float) -> float:
-    return max(_USED_SHARE * limit_s - done_s, 0.5 * (limit_s - done_s), 60.0)
+_COPIED = [name for name, kept in KEPT.items() if kept.how == RESTORED]
 
 
 @jit_entry
-def _copy_jobs(real: World, copy: World, each: int, replay_s: float) -> None:
-    for i in range(len(copy.site)):
-        site, source = copy.site[i], i // each
-        for r in range(site.runs_used):
-            copy.run[i, r] = real.run[source, r]
-            run, copy.end_s[i, r] = copy.run[i, r], math.inf
+def _copy_jobs(real: Batch, copy: Batch, each: int, replay_s: float) -> None:
+    for i in range(len(copy.clock)):
+        clock, sched, jobs, source = copy.clock[i], copy.sched[i], copy.jobs[i], i // each
+        for r in range(jobs.runs_used):
+            copy.running[i, r] = real.running[source, r]
+            run, copy.end_s[i, r] = copy.running[i, r], math.inf
             if run.job >= 0 and replay_s > 0.0:
-                run.since_s, run.left_s = site.now_s, _expected_s(site.now_s - run.start_s, run.limit_s)
-                copy.end_s[i, r] = site.now_s + run.left_s / (run.speed * run.throttle)
+                run.left_s = expected_left_s(USED_SHARE * run.limit_s, run.limit_s, clock.now_s - run.start_s)
+                run.since_s = clock.now_s
+                copy.end_s[i, r] = clock.now_s + run.left_s / (run.speed * run.throttle)
             elif run.job >= 0:
                 run.left_s = 1e12
-        for at in range(site.shares_used):
-            copy.share[i, at] = real.share[source, at]
-        for position in range(site.queue_length):
-            at = (site.queue_head + position) & (real.queue.shape[1] - 1)
-            copy.queue[i, position] = real.queue[source, at]
-            copy.queue[i, position].work_s = _expected_s(0.0, real.queue[source, at].limit_s)
-        site.queue_head = site.due_length = site.log_length = site.usage_length = 0
-        site.due_until_s, site.failure_s, site.unit_event_s = -math.inf, math.inf, math.inf
-        site.blind, site.begun_s, site.arrivals = 1, site.now_s - 1e-3, site.next_job
+        for at in range(jobs.allocations_used):
+            copy.allocation[i, at] = real.allocation[source, at]
+        for position in range(sched.queue_length):
+            copy.queue[i, position] = real.queue[source, (sched.queue_head + position) & (real.queue.shape[1] - 1)]
+            queued = copy.queue[i, position]
+            queued.work_s = expected_left_s(USED_SHARE * queued.limit_s, queued.limit_s, 0.0)
+        sched.queue_head = clock.log_length = jobs.usage_length = 0
+        forget_completions(jobs)
+        copy.faults[i].failure_s = copy.faults[i].unit_event_s = math.inf
+        clock.frozen_inputs, clock.begun_s = 1, clock.now_s - 1e-3
+        sched.arrivals = sched.next_job
         # Jobs at the gate are found by their place in the trace, so a world that holds any replays none.
-        if replay_s > 0.0 and not site.gated:
-            site.job_shift_s += replay_s
-            while site.next_job > 0 and copy.trace[site.next_job - 1].submit_s + site.job_shift_s >= site.now_s:
-                site.next_job -= 1
+        if replay_s > 0.0 and not sched.gated:
+            sched.job_shift_s += replay_s
+            while sched.next_job > 0 and copy.trace[sched.next_job - 1].submit_s + sched.job_shift_s >= clock.now_s:
+                sched.next_job -= 1
 
 
 class Lookahead:
@@ -58,14 +56,17 @@ class Lookahead:
     def __init__(self, real: Twin, each: int, replay_s: float = 0.0) -> None:
         self.real, self.each, self.replay_s = real, each, replay_s
         jobs = real.inputs.jobs
-        guessed = replace(real.inputs, jobs=jobs.assign(duration_s=_USED_SHARE * jobs["limit_s"]), faults=())
+        guessed = replace(real.inputs, jobs=jobs.assign(duration_s=USED_SHARE * jobs["limit_s"]), faults=())
         self.twin = Twin(real.site, real.inputs, real.worlds * each)
-        self.twin.state = self.twin.state._replace(trace=guessed.trace, planned=self.twin.state.planned[:0])
+        self.twin.state = self.twin.state._replace(
+            trace=guessed.trace, fault_schedule=self.twin.state.fault_schedule[:0]
+        )
 
     def refresh(self) -> None:
         """Bring every copy up to its world's present."""
         real, copy = self.real.state, self.twin.state
-        for name in _WHOLE:
+        # A copy keeps no ledgers, so those are empty.
+        for name in (name for name in _COPIED if getattr(copy, name).size):
             source = getattr(real, name).reshape(self.real.worlds, 1, -1).view(np.uint8)
             getattr(copy, name).reshape(self.real.worlds, self.each, -1).view(np.uint8)[:] = source
         _copy_jobs(real, copy, self.each, self.replay_s)

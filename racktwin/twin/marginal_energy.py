@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.twin import meter
-from racktwin.twin.inputs import DAY_S, Inputs
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.files import load_site
 from racktwin.twin.site.layout import Layout, RackGroup
 from racktwin.twin.site.schema import Site

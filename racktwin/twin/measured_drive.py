@@ -10,19 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.jit import jit_entry
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import COLD
-from racktwin.twin.engine.state import METER, record
-from racktwin.twin.engine.step import run_worlds
+from racktwin.jit.records import Array, Record, Records, scratch
+from racktwin.twin import meter
+from racktwin.twin.codes import COLD
+from racktwin.twin.engine.state.inputs import Conditions, Control, Exogenous
+from racktwin.twin.engine.state.thermal import Loop, ServerGroup
+from racktwin.twin.engine.step import STEP, run_worlds
 from racktwin.twin.engine.thermal.plant import prepare_loop, run_plant
-from racktwin.twin.inputs import DAY_S, Inputs
-from racktwin.twin.physics.chip import lag_weights, leakage_factor, settled_fan_cooling
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.physics.chip import gpu_demand_w, lag_weights, leakage_factor, solve_chip
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
 from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import CONTROL_RANGES, Twin
 
 Series = Mapping[str, NDArray[np.float64]]
-PLANT = record("chiller_kw tower_kw pump_kw chilled_water_c water_l_per_s")
+
+
+class PlantReading(Record):
+    """What the cold loop's plant did in one row."""
+
+    chiller_kw: float = scratch("kW", "Compressors")
+    tower_kw: float = scratch("kW", "Tower fans")
+    pump_kw: float = scratch("kW", "Loop, tower and economiser pumps")
+    chilled_water_c: float = scratch("°C", "The supply that it reached")
+    water_l_per_s: float = scratch("L/s", "Make-up water")
 
 
 def _calm_twin(site: Site, step_s: float, **series: NDArray[np.float64]) -> Twin:
@@ -30,16 +42,16 @@ def _calm_twin(site: Site, step_s: float, **series: NDArray[np.float64]) -> Twin
     calm = site.model_copy(update={"faults": site.faults.model_copy(update={"servers": False, "plant": False})})
     rows = len(series["dry_bulb_c"])
     twin = Twin(calm, Inputs.build(rows * step_s / DAY_S, cell_s=step_s, **series))
-    twin.state.side["overload_s"] = twin.state.site["longest_step_s"] = twin.state.site["inlet_trip_c"] = math.inf
-    twin.state.side["safe_pdu_w"] = math.inf
+    twin.state.side["overload_s"] = twin.state.side["safe_pdu_w"] = math.inf
+    twin.state.clock["longest_step_s"] = twin.state.thermal["inlet_trip_c"] = math.inf
     return twin
 
 
-def _script(twin: Twin, rows: int, controls: Series) -> NDArray:
-    script = np.repeat(twin.state.control, rows)
+def _schedule(twin: Twin, rows: int, controls: Series) -> NDArray:
+    schedule = np.repeat(twin.state.control, rows)
     for name, values in controls.items():
-        script[name] = np.clip(values, *CONTROL_RANGES.get(name, (0.0, math.inf)))
-    return script
+        schedule[name] = np.clip(values, *CONTROL_RANGES.get(name, (0.0, math.inf)))
+    return schedule
 
 
 def drive_site(site: Site, step_s: float, it_load: NDArray, weather: Series, controls: Series) -> NDArray:
@@ -47,9 +59,9 @@ def drive_site(site: Site, step_s: float, it_load: NDArray, weather: Series, con
     lead = max(min(round(3600.0 / step_s), 240), 2)
     rows = np.concatenate([np.zeros(lead, int), np.arange(len(it_load))])
     twin = _calm_twin(site, step_s, it_load=it_load[rows], **{name: values[rows] for name, values in weather.items()})
-    readings = np.zeros((1, len(rows)), METER)
-    state = twin.state._replace(meter=readings, script=_script(twin, len(it_load), controls)[rows])
-    run_worlds(state, np.zeros(1, np.int64), float(step_s))
+    readings = np.zeros((1, len(rows)), meter.READING)
+    state = twin.state._replace(meter=readings, control_schedule=_schedule(twin, len(it_load), controls)[rows])
+    run_worlds(state, np.zeros(1, np.int64), STEP, float(step_s))
     return readings[0, lead:]
 
 
@@ -61,18 +73,23 @@ def it_kw_by_load(site: Site, loads: NDArray[np.float64]) -> NDArray[np.float64]
 
 @jit_entry
 def _run_plant(
-    sites: Record, loops: Record, script: Record, outside: Record, heat_kw: Record, step_s: float, out: Record
+    conditions: Conditions,
+    loop: Loop,
+    schedule: Records[Control],
+    outside: Records[Exogenous],
+    heat_kw: Array,
+    step_s: float,
+    out: Records[PlantReading],
 ) -> None:
-    site, loop = sites[0], loops[0, COLD]
-    loop.supply_c = loop.target_c = script[0].chilled_water_c
+    loop.supply_c = loop.target_c = schedule[0].chilled_water_c
     for k in range(len(out)):
-        control, row = script[k], out[k]
-        site.dry_bulb_c, site.wet_bulb_c = outside[k].dry_bulb_c, outside[k].wet_bulb_c
-        site.tower_slope = saturated_air_kj_per_kg_k(site.wet_bulb_c)
-        prepare_loop(loop, site, control.chilled_water_c, control.chilled_flow, control.tower_effort, step_s)
+        control, row = schedule[k], out[k]
+        conditions.dry_bulb_c, conditions.wet_bulb_c = outside[k].dry_bulb_c, outside[k].wet_bulb_c
+        conditions.tower_slope = saturated_air_kj_per_kg_k(conditions.wet_bulb_c)
+        prepare_loop(loop, conditions, control.chilled_water_c, control.chilled_flow, control.tower_effort, step_s)
         # A plant's load is metered at the chillers, so it holds the pumps' heat and what the loop gives up.
         stored_w = loop.j_per_k * (loop.was_c - loop.target_c) / step_s
-        run_plant(loop, site, 1000.0 * heat_kw[k] - loop.pump_w - stored_w, step_s)
+        run_plant(loop, conditions, 1000.0 * heat_kw[k] - loop.pump_w - stored_w, step_s)
         row.chiller_kw, row.tower_kw = loop.compressor_w / 1000.0, loop.fan_w / 1000.0
         row.pump_kw = (loop.pump_w + loop.condenser_pump_w) / 1000.0
         row.chilled_water_c, row.water_l_per_s = loop.supply_c, loop.water_l_per_s
@@ -81,28 +98,27 @@ def _run_plant(
 
 def drive_plant(site: Site, step_s: float, heat_kw: NDArray, weather: Series, controls: Series) -> NDArray:
     """Return the power of the cold loop's chillers, towers and pumps under a measured load."""
-    twin, out = _calm_twin(site, step_s, **weather), np.zeros(len(heat_kw), PLANT)
+    twin, out = _calm_twin(site, step_s, **weather), PlantReading.array(len(heat_kw))
     state, load_kw = twin.state, np.array(heat_kw, np.float64)
-    _run_plant(state.site, state.loop, _script(twin, len(out), controls), state.outside, load_kw, float(step_s), out)
+    schedule = _schedule(twin, len(out), controls)
+    _run_plant(state.conditions[0], state.loop[0, COLD], schedule, state.exogenous, load_kw, float(step_s), out)
     return out
 
 
 @jit_entry
 def _run_gpus(
-    groups: Record, given_w: Record, inlet_c: Record, since_s: Record, most_w: float, measured: bool, out: Record
+    group: ServerGroup, given_w: Array, inlet_c: Array, since_s: Array, most_w: float, measured: bool, out: Array
 ) -> None:
-    group, chip_c = groups[0, 0], 0.0
-    lag_s = group.chip_k_per_w * group.chip_j_per_k
+    chip_c, lag_s = 0.0, group.chip_k_per_w * group.chip_j_per_k
+    liquid, fan = group.liquid != 0, (group.fan_low_c, group.fan_slope, group.fan_least)
     for k in range(len(given_w)):
-        start_c, settled_c, power_w = inlet_c[k] + group.preheat_k, 60.0, given_w[k]
-        # Leakage and the fans follow the temperature that they lead to; a few rounds settle all three.
+        in_c, settled_c, power_w = inlet_c[k] + group.preheat_k, 60.0, given_w[k]
+        # A measured or capped power includes leakage, which follows the temperature; a few rounds settle both.
         for _ in range(4):
             power_w = given_w[k] if measured else min(given_w[k] * leakage_factor(settled_c), most_w)
-            rise_k, cooling = group.resistance_k_per_w * power_w, 1.0
-            if not group.liquid:
-                nominal_k = rise_k / leakage_factor(settled_c)
-                cooling = settled_fan_cooling(start_c, nominal_k, group.fan_low_c, group.fan_slope, group.fan_least)
-            settled_c = min(start_c + rise_k / cooling, group.throttle_c)
+            nominal_w = power_w / leakage_factor(settled_c)
+            solved = solve_chip(in_c, in_c, in_c, nominal_w, group.resistance_k_per_w, liquid, 0.0, fan, (1.0, 1.0))
+            settled_c = min(solved[3], group.throttle_c)
         chip_c = settled_c + (1.0 - lag_weights(since_s[k], lag_s)[0]) * (chip_c - settled_c)
         out[0, k], out[1, k] = power_w, chip_c
 
@@ -127,7 +143,7 @@ class Gpus:
 
         `since_s` is the time since the same GPU's last row, and infinite for its first.
         """
-        watts = given if measured else self.gpu.idle_w + self.load(given) * (self.gpu.tdp_w - self.gpu.idle_w)
+        watts = given if measured else gpu_demand_w(self.load(given), self.gpu.idle_w, self.gpu.tdp_w)
         out, arrays = np.empty((2, len(given))), [np.array(values, np.float64) for values in (watts, inlet_c, since_s)]
-        _run_gpus(self.groups, arrays[0], arrays[1], arrays[2], float(self.gpu.tdp_w), measured, out)
+        _run_gpus(self.groups[0, 0], arrays[0], arrays[1], arrays[2], float(self.gpu.tdp_w), measured, out)
         return out

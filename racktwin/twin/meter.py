@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.twin.engine.state import METER
+from racktwin.twin.engine.state.meter import Meter
 
-FIELDS: tuple[str, ...] = METER.names or ()
-SUMS = FIELDS[: FIELDS.index("peak_kw")]
-MAXIMA = FIELDS[FIELDS.index("peak_kw") : FIELDS.index("dry_bulb_c")]
-LEVELS = FIELDS[FIELDS.index("dry_bulb_c") :]
+READING = Meter.dtype
+"""The type of one step's readings. `engine.state.meter.Meter` gives each field's unit and meaning."""
+FIELDS = tuple(Meter.fields)
+SUMS, MAXIMA, LEVELS = Meter.names("sum"), Meter.names("maximum"), Meter.names("level")
 
-_MEANS = [0, *range(FIELDS.index("dry_bulb_c"), FIELDS.index("jobs_queued"))]
+_COUNTS = ("jobs_queued", "gpus_queued", "gpus_busy", "servers_asleep", "servers_down")
+_MEANS = [FIELDS.index(name) for name in ("seconds", *LEVELS) if name not in _COUNTS]
 _HIGHEST = [FIELDS.index("max_gpu_c"), FIELDS.index("max_inlet_c")]
 
 NOT_DRAWN = ("base_kwh", "work_kwh", "transfer_kwh")
@@ -39,8 +40,14 @@ def figure(readings: Any, name: str) -> Any:
     return sum(readings[part] for part in PARTS.get(name, (name,)))
 
 
+def per_hour(readings: NDArray, *names: str) -> NDArray:
+    """Return the sum of these figures as a rate over each step: kW for kWh."""
+    return sum(figure(readings, name) for name in names) * 3600.0 / readings["seconds"]
+
+
 def accumulate(total: NDArray, readings: NDArray) -> None:
     """Fold later readings into `total`: sums add, maxima rise, and levels are the latest."""
+    # `Meter` declares all sums first, then the maxima, then the levels.
     into, new, sums, levels = as_matrix(total), as_matrix(readings), len(SUMS), len(SUMS) + len(MAXIMA)
     into[..., :sums] += new[..., :sums]
     np.maximum(into[..., sums:levels], new[..., sums:levels], out=into[..., sums:levels])
@@ -58,7 +65,7 @@ def of_sites(readings: NDArray) -> NDArray:
     whole = each.sum(axis=1)
     whole[:, _MEANS] /= readings.shape[1]
     whole[:, _HIGHEST] = each[:, :, _HIGHEST].max(axis=1)
-    return whole.view(METER)[:, 0]
+    return whole.view(READING)[:, 0]
 
 
 def totals(readings: NDArray) -> dict[str, float]:

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
-from racktwin.twin import meter
+from racktwin.twin import codes, meter
 from racktwin.twin.checks import rack_findings
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.state import METER
 from racktwin.twin.event_log import timeline
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site.schema import Site
@@ -46,13 +44,13 @@ class Run:
 def _job_table(twin: Twin, end_s: float) -> pd.DataFrame:
     inputs, ledger = twin.inputs, twin.state.ledger[0, :-2]
     hours = ledger["gpu_hours"].copy()
-    runs = twin.state.run[0, : twin.state.site["runs_used"][0]]
+    runs = twin.state.running[0, : twin.state.jobs["runs_used"][0]]
     runs = runs[runs["job"] >= 0]
     hours[runs["job"]] += runs["milli_gpus"] / codes.MILLI_PER_GPU * (end_s - runs["start_s"]) / 3600.0
     submit_s = inputs.jobs["submit_s"].to_numpy()
     # Jobs that a full queue kept in the trace are waiting all the same.
     state = np.where(
-        (ledger["state"] == codes.UNSEEN) & (submit_s >= 0) & (submit_s < end_s), codes.QUEUED, ledger["state"]
+        (ledger["status"] == codes.UNSEEN) & (submit_s >= 0) & (submit_s < end_s), codes.QUEUED, ledger["status"]
     )
     waited_s = np.where(np.isnan(ledger["start_s"]), end_s, ledger["start_s"]) - submit_s
 
@@ -87,7 +85,7 @@ def _team_table(twin: Twin, jobs: pd.DataFrame, gpu_hours: float) -> pd.DataFram
     teams = teams.sort_values("server_kwh", ascending=False).reset_index()
     idle, unqueued = twin.state.ledger[0, -2:]
     rows = [{"team": "(idle)", "jobs": 0, "gpu_hours": 0.0, **{name: idle[name] for name in _CHARGES}}]
-    if twin.state.site["has_service"][0]:
+    if twin.state.inference["active"][0]:
         name = "(inference)" if twin.inputs.outside["it_load"][0] < 0 else "(fixed load)"
         rows.insert(
             0,
@@ -197,7 +195,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "overheat_c_h",
         "downtime_s",
     ]
-    causes = zip(twin.site.faults.causes, twin.state.site["cause_count"][0].tolist(), strict=False)
+    causes = zip(twin.site.faults.causes, twin.state.faults["cause_count"][0].tolist(), strict=False)
     summary = {
         "site": twin.site.name,
         "figures": "simulated",
@@ -237,7 +235,7 @@ def simulate(
     stored_kwh = float(twin.stored_heat_kwh()[0])
     whole = int(inputs.duration_s / step_s + 1e-9)
     rest_s = inputs.duration_s - whole * step_s
-    readings = np.zeros(whole + (rest_s >= 0.001), METER)
+    readings = np.zeros(whole + (rest_s >= 0.001), meter.READING)
     if not len(readings):
         raise ConfigError("A run must last at least a millisecond.")
     stride = max(len(readings) // 100, 1)

@@ -1,22 +1,22 @@
 """The twin: any number of independent worlds of one site, stepped together."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import ConfigError, suggest
+from racktwin.jit import DirectCall, is_compiled
 from racktwin.twin import faults
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.initial_state import initial_world, work_space
-from racktwin.twin.engine.state import CONTROL, METER, SCRATCH, World
-from racktwin.twin.engine.step import run_worlds
+from racktwin.twin.engine import constants
+from racktwin.twin.engine.initial_state import array_sizes, initial_world
+from racktwin.twin.engine.state.meter import Meter
+from racktwin.twin.engine.state.world import Batch, new_batch
+from racktwin.twin.engine.step import RESET, RUN_OUT, STEP, run_worlds
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site.schema import Site
 from racktwin.twin.site.sizing import Design
 
-_LINE = 64
 CONTROL_RANGES = {
     "supply_air_c": (10.0, 40.0), "chilled_water_c": (4.0, 35.0), "liquid_supply_c": (10.0, 50.0),
     "air_flow": (0.5, 2.0), "chilled_flow": (0.2, 1.0), "liquid_flow": (0.2, 1.0), "tower_effort": (0.2, 1.0),
@@ -38,29 +38,23 @@ class Twin:
             raise ConfigError(f"A twin needs at least one world, not {worlds}.")
         self.site, self.inputs, self.worlds = site, inputs, worlds
         self.design = Design(site)
-        layout = self.design.layout
-        self._initial = initial_world(self.design, inputs, record)
-        self._all = np.arange(worlds)
-        sizes = {name: ((worlds, *array.shape), array.dtype) for name, array in self._initial.items()}
-        sizes |= {
-            name: ((worlds, n), np.dtype(dtype)) for name, (n, dtype) in work_space(self.design, inputs, record).items()
-        }
-        self.state = World(
-            **_in_one_block(sizes),
-            meter=np.zeros((worlds, 1), METER),
-            scratch=np.zeros(layout.servers, SCRATCH),
-            bench=np.vstack([layout.warmth_of, np.zeros((3, layout.servers))]),
+        sizes = array_sizes(self.design, inputs, record)
+        self._initial, self._all = initial_world(self.design, inputs, sizes), np.arange(worlds)
+        self.state: Batch = new_batch(
+            worlds,
+            sizes,
+            exogenous=inputs.outside,
             trace=inputs.trace,
-            outside=inputs.outside,
-            planned=faults.plan(self.design, inputs.faults),
-            script=np.zeros(0, CONTROL),
+            warmth=self.design.layout.warmth_of,
+            fault_schedule=faults.plan(self.design, inputs.faults),
         )
+        self._run_worlds = DirectCall(run_worlds)
         self.reset(seeds=seed + self._all)
 
     @property
     def now_s(self) -> NDArray[np.float64]:
         """Return each world's time, in seconds from the start of the inputs."""
-        return self.state.site["now_s"].copy()
+        return self.state.clock["now_s"].copy()
 
     @property
     def readings(self) -> NDArray:
@@ -68,14 +62,19 @@ class Twin:
         return self.state.meter[:, 0]
 
     @property
+    def controls(self) -> NDArray:
+        """Return a copy of each world's present controls, as records with the names that `set` takes."""
+        return self.state.control.copy()
+
+    @property
     def gpu_c(self) -> NDArray[np.float64]:
         """Return the temperature of each server's hottest GPU, by world and server."""
-        return self.state.chip[:, codes.GPU_C].copy()
+        return self.state.chip[:, constants.GPU_C].copy()
 
     @property
     def server_w(self) -> NDArray[np.float64]:
         """Return each server's mean power at the wall in the last step, by world and server."""
-        return self.state.load[:, codes.POWER_W].astype(np.float64)
+        return self.state.load[:, constants.POWER_W].astype(np.float64)
 
     def reset(
         self,
@@ -93,19 +92,22 @@ class Twin:
         which = self._all if worlds is None else np.ascontiguousarray(self._all[np.atleast_1d(worlds)])
         if not (np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()):
             raise ConfigError("A reset needs finite times, and seeds from 0.")
-        for name, blank in self._initial.items():
+        for name, initial in self._initial.items():
             # As bytes, since NumPy copies records field by field.
-            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = blank.reshape(-1).view(np.uint8)
+            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = initial.reshape(-1).view(
+                np.uint8
+            )
         self.state.meter.view(np.float64)[which] = 0.0
-        site = self.state.site
-        site["now_s"][which], site["seed"][which], site["job_shift_s"][which] = start_s, seeds, job_shift_s
-        run_worlds(self.state, which, 0.0)
+        self.state.clock["now_s"][which] = start_s
+        self.state.faults["seed"][which] = seeds
+        self.state.sched["job_shift_s"][which] = job_shift_s
+        run_worlds(self.state, which, RESET, 0.0)
 
     def set(self, **controls: ArrayLike) -> None:
         """Set controls, to one value for all worlds or one for each. They hold until set again."""
         for name, value in controls.items():
             if name not in CONTROL_RANGES:
-                raise ConfigError(f"{name!r} is not a control. {suggest(name, CONTROL.names or ())}")
+                raise ConfigError(f"{name!r} is not a control. {suggest(name, CONTROL_RANGES)}")
             low, high = CONTROL_RANGES[name]
             values = np.asarray(value, dtype=float)
             if not ((values >= low) & (values <= high)).all():
@@ -116,14 +118,14 @@ class Twin:
         """Advance every world, and return `readings`."""
         _check_step(step_s)
         self.state.meter.view(np.float64).fill(0.0)
-        run_worlds(self.state, self._all, float(step_s))
+        self._run_worlds(self.state, self._all, STEP, float(step_s))
         return self.readings
 
     def run(self, steps: int, step_s: float = 300.0) -> NDArray:
         """Advance every world by many steps under the present controls; return readings by world and step."""
         _check_step(step_s)
-        readings = np.zeros((self.worlds, steps), METER)
-        run_worlds(self.state._replace(meter=readings), self._all, float(step_s))
+        readings = np.zeros((self.worlds, steps), Meter.dtype)
+        run_worlds(self.state._replace(meter=readings), self._all, STEP, float(step_s))
         if steps:
             self.state.meter[:, 0] = readings[:, -1]
         return readings
@@ -134,30 +136,26 @@ class Twin:
         Only the scheduler runs, so no energy is metered; `work_kwh` says how much work the run had left behind.
         The worlds need a reset afterwards.
         """
-        readings = np.zeros((self.worlds, 1), METER)
-        run_worlds(self.state._replace(meter=readings), self._all, -1.0)
+        readings = np.zeros((self.worlds, 1), Meter.dtype)
+        run_worlds(self.state._replace(meter=readings), self._all, RUN_OUT, 0.0)
         return readings[:, 0]
 
     def stored_heat_kwh(self) -> NDArray[np.float64]:
         """Return the heat in each world's chips, air, metal and water, above 0 °C."""
-        state: Any = self.state
+        state = self.state
         joules = (state.loop["j_per_k"] * state.loop["supply_c"]).sum(axis=1)
         for store, temperature in (("air", "inlet_c"), ("mass", "mass_c"), ("coolant", "coolant_c")):
             joules += (state.hall[f"{store}_j_per_k"] * state.hall[temperature]).sum(axis=1)
         for group in state.group[0]:
-            joules += group.gpus * group.chip_j_per_k * state.chip[:, codes.MEAN_C, group.first : group.end].sum(axis=1)
+            joules += (
+                group.gpus * group.chip_j_per_k * state.chip[:, constants.MEAN_C, group.first : group.end].sum(axis=1)
+            )
         return joules / 3.6e6
 
 
-def _in_one_block(sizes: dict[str, tuple[tuple[int, ...], np.dtype]]) -> dict[str, NDArray]:
-    """Return zeroed arrays that start on cache lines, in one allocation that can use huge pages."""
-    lengths = [math.prod(shape) * dtype.itemsize for shape, dtype in sizes.values()]
-    block, arrays, at = np.zeros(sum(lengths) + _LINE * len(sizes), np.uint8), {}, 0
-    for (name, (shape, dtype)), length in zip(sizes.items(), lengths, strict=True):
-        at += -(block.ctypes.data + at) % _LINE
-        arrays[name] = block[at : at + length].view(dtype).reshape(shape)
-        at += length
-    return arrays
+def engine_is_compiled() -> bool:
+    """Say whether the first twin can start without a wait for the compiler."""
+    return is_compiled(run_worlds)
 
 
 def _check_step(step_s: float) -> None:

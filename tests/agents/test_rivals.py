@@ -10,9 +10,9 @@ from scipy.optimize import linprog, minimize
 from racktwin.agents import Constant, Controller, evaluate, rival, shipped_policy, tune
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import CoolingTask, load_task
-from racktwin.envs.factory import changed, episodes_for
-from racktwin.envs.multisite.tables import PLACE
-from racktwin.envs.placement.linear_program import JOB_CLASS, PlacementLp, job_classes
+from racktwin.envs.episodes import changed
+from racktwin.envs.multisite.state import Place
+from racktwin.envs.placement.linear_program import JobClass, PlacementLp, job_classes
 from racktwin.twin import Inputs, simulate
 from tests.helpers import preset
 
@@ -55,7 +55,7 @@ def cheats(task):
 def test_doing_nothing_deferring_one_site_and_extremes_all_lose_to_the_tuned_rule(name):
     task, period = load_task(name, part="test", days=40)
     actions, days = np.array(cheats(task)), {"cooling": 1, "scheduling": 4, "placement": 10}[name]
-    batch, one = (episodes_for(task, period, worlds, episode_days=days) for worlds in (len(actions), 1))
+    batch, one = (task.episodes(period, worlds, episode_days=days) for worlds in (len(actions), 1))
     start_s = np.array([one.latest_start_s / 2 // 3600 * 3600])
 
     rule = roll_out(one, shipped_rival(task, "rule"), start_s, ZERO).objective.item()
@@ -65,7 +65,7 @@ def test_doing_nothing_deferring_one_site_and_extremes_all_lose_to_the_tuned_rul
 
 
 def test_tuning_finds_as_good_a_constant_as_scipy_and_mpc_keeps_up():
-    episodes, tuned = episodes_for(COOLING, STEADY, episode_days=1), tune(COOLING, STEADY, effort=0.6)
+    episodes, tuned = COOLING.episodes(STEADY, episode_days=1), tune(COOLING, STEADY, effort=0.6)
 
     def objective(policy):
         return roll_out(episodes, policy, np.zeros(1), ZERO).objective.item()
@@ -94,7 +94,7 @@ def test_an_optimiser_acts_alike_whatever_the_future_holds(name):
         return replace(inputs, outside=outside, jobs=jobs.assign(duration_s=jobs["duration_s"] + 5000 * running))
 
     def actions(period):
-        episodes = episodes_for(task, period, episode_days=1)
+        episodes = task.episodes(period, episode_days=1)
         kept = roll_out(episodes, shipped_rival(task, "optimiser"), np.array([3 * 86_400.0]), ZERO, keep=True)
         return np.split(kept.steps["actions"][0], [round(6 * 3600 / episodes.step_s)])
 
@@ -127,7 +127,7 @@ def test_the_safety_layer_holds_any_policy_to_a_grids_request():
 
 def test_the_dual_search_agrees_with_highs():
     rng, sites, hours = np.random.default_rng(0), 3, 40
-    places, jobs = np.zeros(sites, PLACE), np.zeros(60, JOB_CLASS)
+    places, jobs = np.zeros(sites, Place.dtype), np.zeros(60, JobClass.dtype)
     places["gpus"], places["speed"], places["gpu_kw"], places["range_kw"] = 50, 1, 0.04, 0.63
     jobs["first"], jobs["hours"], jobs["gpus"] = (
         rng.integers(0, 15, 60),

@@ -10,7 +10,6 @@ from racktwin.agents.rl.learners import actor_layers, make_learner, restore, sta
 from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.agents.sb3 import TwinVecEnv
 from racktwin.envs import CoolingTask, load_task
-from racktwin.envs.factory import episodes_for
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario
 from racktwin.twin import PRESETS, Inputs
@@ -103,7 +102,7 @@ def test_episodes_to_learn_from_keep_clear_of_those_held_out():
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_the_saved_network_acts_as_sb3s_does_and_its_state_comes_back(algorithm):
     model, fresh = (
-        make_learner(algorithm, TwinVecEnv(episodes_for(TASK, STEADY, 4)), SETTINGS[algorithm], seed) for seed in (0, 1)
+        make_learner(algorithm, TwinVecEnv(TASK.episodes(STEADY, 4)), SETTINGS[algorithm], seed) for seed in (0, 1)
     )
     model.learn(128)
     seen = np.random.default_rng(0).normal(size=(50, 14)).astype(np.float32)
@@ -119,7 +118,7 @@ def test_the_saved_network_acts_as_sb3s_does_and_its_state_comes_back(algorithm)
 
 
 def test_the_vec_env_restarts_in_the_same_step_and_marks_truncation():
-    env = TwinVecEnv(episodes_for(TASK, STEADY, 2, episode_days=2 / 288), terms=True)
+    env = TwinVecEnv(TASK.episodes(STEADY, 2, episode_days=2 / 288), terms=True)
     first = env.reset()
 
     ends = [env.step(np.ones((2, 7))) for _ in range(2)]

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 from racktwin.envs import TwinEnv, TwinVectorEnv, load_task
-from racktwin.envs.factory import changed, episodes_for
+from racktwin.envs.episodes import changed
 from racktwin.errors import ConfigError
 
 TASKS = ["cooling", "scheduling", "placement"]
@@ -101,7 +101,7 @@ def test_changing_the_future_changes_no_observation(task):
         return replace(inputs, outside=outside, jobs=jobs.assign(duration_s=jobs["duration_s"] + 5000 * running))
 
     def seen(period):
-        episodes = episodes_for(problem, period, episode_days=1)
+        episodes = problem.episodes(period, episode_days=1)
         episodes.reset(start_s, 0)
         rows = [episodes.observe()]
         for action in actions(problem, round(6 * 3600 / episodes.step_s) + 1):

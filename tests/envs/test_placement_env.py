@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from racktwin.envs import load_task
-from racktwin.envs.factory import episodes_for
 from racktwin.errors import InputError
 from racktwin.telemetry import Scenario, load_scenario
 from racktwin.telemetry.scenarios.schema import Links
@@ -36,7 +35,7 @@ def run(jobs, grids, controls=GREEDY, pausing=False, sites=None, **scenario):
         inputs = Inputs.build(DAYS, carbon_g_per_kwh=hourly.repeat(12), jobs=None if at else jobs, forecasts=forecasts)
         built["abc"[at]] = (sites[at] if sites else small_site(2), inputs)
     task, period = load_task("placement", Scenario(built, longest_job_s=72 * HOUR, **scenario), pausing=pausing)
-    episodes, by_site, whole = episodes_for(task, period, episode_days=1), [], []
+    episodes, by_site, whole = task.episodes(period, episode_days=1), [], []
     episodes.reset(0.0, 0)
     while not episodes.ended:
         episodes.step(task.to_action(**controls)[None])
@@ -146,7 +145,7 @@ def test_a_job_takes_longer_on_slower_gpus_and_one_too_big_is_counted():
 
 def test_every_job_is_done_whatever_the_actions():
     task, period = load_task("placement", days=6, pausing=True)
-    episodes, rng = episodes_for(task, period, 4, episode_days=2), np.random.default_rng(0)
+    episodes, rng = task.episodes(period, 4, episode_days=2), np.random.default_rng(0)
     episodes.reset(86_400.0, 0)
 
     readings = []

@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 
 from racktwin.envs import SchedulingTask, TwinEnv, load_task
-from racktwin.envs.factory import episodes_for
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Twin, meter, simulate
-from racktwin.twin.engine.state import METER
 from tests.helpers import job_table, small_site
 
 HOUR = 3600.0
@@ -13,7 +11,7 @@ HOUR = 3600.0
 
 def episode(task, inputs, days, **controls):
     """Return an episode's totals, drain included, and its return."""
-    episodes, totals, earned = episodes_for(task, inputs, episode_days=days), np.zeros(1, METER), 0.0
+    episodes, totals, earned = task.episodes(inputs, episode_days=days), np.zeros(1, meter.READING), 0.0
     episodes.reset(0.0, 0)
     while not episodes.ended:
         earned += episodes.step(task.to_action(**controls)[None])[0].item()

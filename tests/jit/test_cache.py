@@ -1,12 +1,19 @@
 """The kernel cache, tried on a copy of the package with a small kernel of its own."""
 
+import importlib
+import inspect
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+import racktwin
+from racktwin.jit.cache import sources_of
 from tests.helpers import ROOT
 
 PROBE = """
@@ -59,3 +66,36 @@ def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(ru
 
 def test_kernels_run_where_nothing_can_be_cached(run_probe, tmp_path):
     assert run_probe(tmp_path / "probe.py" / "not-a-folder") == ["0.232", "0"]
+
+
+def ours(value):
+    return str(getattr(value, "__module__", None)).startswith("racktwin")
+
+
+def files_reached(function, seen):
+    """Add the file of a kernel, and those of all functions that it calls."""
+    function = inspect.unwrap(function)
+    if function not in seen and function.__name__ != "<lambda>":
+        seen[function] = Path(inspect.getfile(function))
+        for value in map(function.__globals__.get, function.__code__.co_names):
+            if ours(value) and inspect.isfunction(inspect.unwrap(value)):
+                files_reached(value, seen)
+    return set(seen.values())
+
+
+def test_the_key_of_every_entry_point_covers_all_that_it_calls():
+    names = [found.name for found in pkgutil.walk_packages(racktwin.__path__, "racktwin.")]
+    modules = [
+        importlib.import_module(name) for name in names if "@jit_entry" in Path(find_spec(name).origin).read_text()
+    ]
+    options = {
+        value: getattr(value, "targetoptions", {})
+        for module in modules
+        for value in vars(module).values()
+        if callable(value) and ours(value)
+    }
+    entries = [value for value in options if options[value].get("nogil")]
+
+    assert len(entries) > 15
+    for entry in entries:
+        assert files_reached(entry, {}) <= set(sources_of(Path(inspect.getfile(entry.py_func)).parent)), entry

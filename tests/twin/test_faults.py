@@ -252,7 +252,7 @@ def test_llama3_stops_about_419_times_in_54_days_for_the_published_causes():
     """The rate is an input, so this checks the mechanism only."""
     readings, twin = llama_runs(12)
     stops = readings["jobs_stopped"].sum(axis=1)
-    causes = twin.state.site["cause_count"].sum(axis=0)[:12]
+    causes = twin.state.faults["cause_count"].sum(axis=0)[:12]
     print("mean stops", stops.mean())
 
     assert stops.mean() == pytest.approx(419, abs=3 * math.sqrt(419 / 12))

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from racktwin.twin import Fault, Inputs, Site, Twin, meter, simulate
-from racktwin.twin.engine import codes
+from racktwin.twin import Fault, Inputs, Site, Twin, codes, meter, simulate
+from racktwin.twin.engine import constants
 from racktwin.twin.site.catalogue import built_in
 from racktwin.twin.site.sizing import Design
 from racktwin.twin.twin import CONTROL_RANGES
@@ -102,15 +102,15 @@ def busy_day(site, seed, **extra):
 def assert_no_gpu_given_twice(twin):
     state = twin.state
     held = np.zeros((state.server.shape[1], codes.MAX_GPUS), int)
-    for run in state.run[0, : state.site["runs_used"][0]]:
-        at, gpus = run.share if run.job >= 0 else -1, 0
+    for run in state.running[0, : state.jobs["runs_used"][0]]:
+        at, gpus = run.allocation if run.job >= 0 else -1, 0
         while at >= 0:
-            share = state.share[0, at]
-            taken = (share.gpus >> np.arange(codes.MAX_GPUS)) & 1
+            share = state.allocation[0, at]
+            taken = (share.gpu_mask >> np.arange(codes.MAX_GPUS)) & 1
             held[share.server] += taken * min(run.milli_gpus, 1000)
             gpus, at = gpus + taken.sum(), share.next
         assert run.job < 0 or gpus == -(-run.milli_gpus // 1000)
-    batch = state.server["state"][0] == codes.AWAKE
+    batch = state.server["status"][0] == constants.AWAKE
     assert held.max() <= 1000
     assert not held[~batch].any()
     assert not held[np.arange(codes.MAX_GPUS) >= twin.design.layout.gpus_of[:, None]].any()

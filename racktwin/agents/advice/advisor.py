@@ -22,11 +22,11 @@ from racktwin.agents.advice.options import JobOptions, Snapshot
 from racktwin.agents.advice.policy_prices import ShadowPrices, choose_policy, prices
 from racktwin.agents.advice.site_forecast import CappedRun, SiteForecast
 from racktwin.agents.advice.usage import Usage, used_shares
-from racktwin.envs.multisite.placer import STARTS, TYPICAL_DEMAND
+from racktwin.envs.multisite.scoring import STARTS, TYPICAL_DEMAND
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
-from racktwin.twin.engine.codes import MILLI_PER_GPU
+from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.inputs import utc
 from racktwin.twin.marginal_energy import MarginalEnergy
 

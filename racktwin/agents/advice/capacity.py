@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from racktwin.agents.advice.jobs import HORIZON_H
 from racktwin.jit import jit_entry
-from racktwin.jit.records import Record
+from racktwin.jit.records import Array
 from racktwin.twin import Site
-from racktwin.twin.engine.codes import MILLI_PER_GPU
+from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.marginal_energy import held_gpu_w
 from racktwin.twin.site.catalogue import Accelerator
 from racktwin.twin.site.layout import Layout
@@ -44,7 +44,7 @@ def pools_of(number: int, site: Site) -> list[Pool]:
 
 
 @jit_entry
-def _next_room(taken: Record, most: int, first: int, last: int, minutes: int, every: int, starts: Record) -> int:
+def _next_room(taken: Array, most: int, first: int, last: int, minutes: int, every: int, starts: Array) -> int:
     """List the starts that have room for so many minutes: `first`, then each multiple of `every` up to `last`."""
     count, clear_to, start = 0, first, first
     while start <= last and start + minutes <= len(taken) and count < len(starts):

@@ -12,13 +12,13 @@ from racktwin.agents.policies import Policy
 from racktwin.agents.rl.policy_io import load_policy, shipped_policy
 from racktwin.agents.safety import SafetyShield
 from racktwin.agents.tuning import rival
-from racktwin.envs.multisite import placer
+from racktwin.envs.multisite import scoring
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError
 from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 
-_BLOCKS = np.searchsorted(placer.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
+_BLOCKS = np.searchsorted(scoring.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
 
 
 def _winner(task: PlacementTask, path: Path) -> Policy:
@@ -75,11 +75,11 @@ def prices(
         ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([usage.waiting])
     )
     action = task.middle + task.half * SafetyShield(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
-    usual, hours = ahead[:, : placer.USUAL_H], np.arange(grams.shape[1])
-    shares = booked[:, np.minimum(np.arange(AHEAD_H), placer.STARTS - 1)] / gpus[:, None]
+    usual, hours = ahead[:, : scoring.USUAL_H], np.arange(grams.shape[1])
+    shares = booked[:, np.minimum(np.arange(AHEAD_H), scoring.STARTS - 1)] / gpus[:, None]
     each = zip(action, ahead, shares, job_kw, strict=True)
-    price = np.array([placer.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
+    price = np.array([scoring.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
     price = price[:, np.where(hours < AHEAD_H, hours, AHEAD_H - 24 + hours % 24)]
     sums = np.column_stack([np.zeros(len(gpus)), price.cumsum(axis=1)])
-    delay = np.maximum(action[:, placer.DELAY_PRICE], usage.wait_factor * action[:, placer.DELAY_PRICE])
-    return ShadowPrices(action[:, placer.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)
+    delay = np.maximum(action[:, scoring.DELAY_PRICE], usage.wait_factor * action[:, scoring.DELAY_PRICE])
+    return ShadowPrices(action[:, scoring.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)

@@ -3,7 +3,8 @@
 import math
 
 from racktwin.jit import inlined, jit_entry
-from racktwin.jit.records import Record
+from racktwin.jit.records import Array
+from racktwin.twin.physics.curves import area_over
 
 Terms = tuple[float, float, float, float, float, float, float, float, float]
 """When the curves begin, the present, the job's hours and kW, and what moving its data causes; then the weights of
@@ -13,28 +14,19 @@ _APART_S = 3 * 3600.0
 
 
 @inlined
-def _area(sums: Record, first_h: float, hours: float) -> float:
-    """Return an hourly curve's area over a span, from its running sums."""
-    last = len(sums) - 2
-    a, b = min(int(first_h), last), min(int(first_h + hours), last)
-    end = sums[b] + (first_h + hours - b) * (sums[b + 1] - sums[b])
-    return end - sums[a] - (first_h - a) * (sums[a + 1] - sums[a])
-
-
-@inlined
-def _caused(start_s: float, sums: Record, terms: Terms) -> float:
-    return terms[3] * _area(sums, (start_s - terms[0]) / 3600.0, terms[2]) + terms[4]
+def _caused(start_s: float, sums: Array, terms: Terms) -> float:
+    return terms[3] * area_over(sums, (start_s - terms[0]) / 3600.0, terms[2]) + terms[4]
 
 
 @jit_entry
-def caused(start_s: float, sums: Record, terms: Terms) -> float:
+def caused(start_s: float, sums: Array, terms: Terms) -> float:
     """Return the objective of a job that runs to its limit, in thousandths of its unit."""
     return _caused(start_s, sums, terms)
 
 
 @jit_entry
 def two_best(
-    starts_s: Record, sums: Record, prices: Record, used: Record, terms: Terms, most: float
+    starts_s: Array, sums: Array, prices: Array, used: Array, terms: Terms, most: float
 ) -> tuple[tuple[float, float], tuple[float, float]]:
     """Return the score and time of the best start that causes no more than `most`, and of the best well apart from it.
 
@@ -49,8 +41,8 @@ def two_best(
                 continue
             first_h, value, price, whole = (start_s - origin_s) / 3600.0, 0.0, 0.0, 0.0
             for share in used:
-                value += it_kw * _area(sums, first_h, share * hours) + moving
-                price += _area(prices, first_h, share * hours)
+                value += it_kw * area_over(sums, first_h, share * hours) + moving
+                price += area_over(prices, first_h, share * hours)
                 whole += share
             wait = of_wait + of_both * abs(value / whole)
             score = (of_caused * value + of_price * price) / whole + wait * (start_s - now_s) / 3600.0

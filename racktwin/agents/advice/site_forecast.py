@@ -11,7 +11,7 @@ from racktwin.agents.advice.capacity import Pool
 from racktwin.agents.advice.jobs import HORIZON_H, iso
 from racktwin.telemetry.live.feeds import LiveSite
 from racktwin.twin.marginal_energy import MarginalEnergy
-from racktwin.twin.physics.chip import capped_speed
+from racktwin.twin.physics.chip import capped_speed, gpu_demand_w
 
 NEEDS = {"carbon": ("carbon", "weather"), "cost": ("price", "weather"), "energy": ("weather",)}
 _DELAY_KW = 2.0
@@ -34,7 +34,7 @@ def best_cap(pool: Pool, gpus: float, gpu_util: float, slowest: float) -> tuple[
     The choice counts all that a held GPU draws, since no other job can have it meanwhile.
     """
     gpu = pool.gpu
-    demand_w = gpu.idle_w + gpu_util * (gpu.tdp_w - gpu.idle_w)
+    demand_w = gpu_demand_w(gpu_util, gpu.idle_w, gpu.tdp_w)
     options = [(gpu.tdp_w, 1.0, demand_w)]
     for cap_w in range(int(demand_w // _CAP_STEP_W) * _CAP_STEP_W, int(gpu.min_cap_w) - 1, -_CAP_STEP_W):
         if (

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.multisite.placer import STARTS
+from racktwin.envs.multisite.scoring import STARTS
 
 _QUANTILES = (np.arange(8) + 0.5) / 8
 _FEWEST, _LEAST_SHARE = 20, 0.05

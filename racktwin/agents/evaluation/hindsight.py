@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from racktwin.envs.placement.episodes import MultiSiteEpisodes
 from racktwin.envs.placement.linear_program import PlacementLp, job_classes
-from racktwin.envs.placement.task import MultiSiteEpisodes
 
 RELAXES = (
     "The hindsight LP knows all carbon, arrivals and true durations. It may split a job between sites and starts, "
@@ -52,7 +52,7 @@ def least_job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray) -> NDArr
 def job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray, readings: NDArray) -> NDArray[np.float64]:
     """Return the same linear measure for episodes that were run, from their readings by episode, step and site."""
     tables = episodes.multisite.tables
-    busy_kw = np.array([twin.state.site["busy_gpu_w"][0] for twin in episodes.multisite.twins]) / 1000.0
+    busy_kw = np.array([twin.design.layout.groups[0].busy_gpu_w for twin in episodes.multisite.twins]) / 1000.0
     added_kwh = readings["work_kwh"] - (busy_kw - tables.places["gpu_kw"]) * readings["work_gpu_h"]
     hours = ((starts_s[:, None] + episodes.step_s * np.arange(readings.shape[1])) // 3600).astype(int)
     return (added_kwh * tables.actual.T[np.minimum(hours, tables.actual.shape[1] - 1)]).sum(axis=(1, 2)) / 1000.0

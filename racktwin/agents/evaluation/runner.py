@@ -12,18 +12,15 @@ from racktwin.agents.evaluation import hindsight, scores
 from racktwin.agents.policies import KINDS, Policy, default_policy
 from racktwin.agents.rl.residual_policy import Network
 from racktwin.agents.rollouts import Rollout, roll_out, spread_starts, transitions
-from racktwin.agents.shifts import SHIFTS
 from racktwin.envs.episodes import Episodes, TaskInputs
-from racktwin.envs.factory import episodes_for
-from racktwin.envs.placement.task import MultiSiteEpisodes
+from racktwin.envs.placement.episodes import MultiSiteEpisodes
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
 from racktwin.runner import SERIAL, Runner
 from racktwin.twin import meter
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin.physics.time_units import DAY_S
 
-LONGEST_DAYS = {"cooling": 7.0, "scheduling": 7.0, "placement": 14.0}
 _SHIFTED_EPISODES, _SHIFTED_SHARE = 12, 2 / 7
 
 
@@ -53,7 +50,7 @@ def _batch(task: Task, period: TaskInputs, count: int, longest_days: float) -> t
             f"An evaluation needs 2 to 1,000 episodes of at least {max(task.step_s / 60, 15):g} minutes each; "
             f"{count} do not suit these inputs."
         )
-    batch = episodes_for(task, period, count, episode_days=days)
+    batch = task.episodes(period, count, episode_days=days)
     batch.latest_start_s = max(batch.latest_start_s, (count - 1) * batch.arrivals_s)
     return batch, spread_starts(batch, count)
 
@@ -95,29 +92,15 @@ def _add_bound(batch: MultiSiteEpisodes, starts_s: NDArray, rows: list[scores.Sc
 def _shifted(
     task: Task, period: TaskInputs, policies: list[Policy], count: int, seed: int, runner: Runner, progress: Progress
 ) -> list[dict[str, Any]]:
-    results, wanted = [], [name for name, (tasks, _, _) in SHIFTS.items() if task.name in tasks]
-    for at, name in enumerate(wanted):
-        _, make, meaning = SHIFTS[name]
-        if (shifted := make(task, period)) is not None:
-            batch, starts_s = _batch(
-                task, shifted, min(count, _SHIFTED_EPISODES), _SHIFTED_SHARE * LONGEST_DAYS[task.name]
-            )
-            rows = _run(
-                batch,
-                starts_s,
-                policies,
-                seed,
-                False,
-                runner,
-                part_of(progress, at / len(wanted), (at + 1) / len(wanted)),
-            )[0]
-            described = {
-                "name": name,
-                "meaning": meaning,
-                "episodes": batch.worlds,
-                "episode_days": batch.arrivals_s / DAY_S,
-            }
-            results.append(described | {"policies": rows, "verdict": scores.verdict(rows)})
+    results = []
+    for at, shift in enumerate(task.shifts):
+        if (shifted := shift.make(task, period)) is None:
+            continue
+        batch, starts_s = _batch(task, shifted, min(count, _SHIFTED_EPISODES), _SHIFTED_SHARE * task.evaluation_days)
+        tell = part_of(progress, at / len(task.shifts), (at + 1) / len(task.shifts))
+        rows = _run(batch, starts_s, policies, seed, False, runner, tell)[0]
+        described = {"episodes": batch.worlds, "episode_days": batch.arrivals_s / DAY_S, "policies": rows}
+        results.append({"name": shift.name, "meaning": shift.meaning, **described, "verdict": scores.verdict(rows)})
     return results
 
 
@@ -180,7 +163,7 @@ def evaluate(
                 f"A policy has a `name`, a `kind` ({', '.join(KINDS[1:-1])}) and `act(observations)`; "
                 f"{policy!r} does not."
             )
-    longest_days = LONGEST_DAYS[task.name]
+    longest_days = task.evaluation_days
     count = (24 if period.duration_s >= 12 * longest_days * DAY_S else 12) if episodes is None else episodes
     batch, starts_s = _batch(task, period, count, longest_days)
     everyone, main_share = [default_policy(task), *policies], 0.6 if shifts else 1.0

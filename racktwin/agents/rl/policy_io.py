@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from racktwin import __version__
 from racktwin.agents.rl.residual_policy import Layers, Network
+from racktwin.agents.tuning import baselines_of
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format, staged, to_json
@@ -25,11 +26,11 @@ _RECORD_KEYS = ("site", "site_fingerprints", "pausing", "weights", "start", "end
 
 def _interface(task: Task) -> dict[str, Any]:
     """The env's version with the scales that normalise observations and actions."""
-    scales = {"observations": task.observations, "actions": task.actions}
+    variables = {"observations": task.observations, "actions": task.actions}
     return {
         "task": task.name,
         "env_id": task.env_id,
-        **{key: [list(astuple(s)) for s in each] for key, each in scales.items()},
+        **{key: [list(astuple(s)) for s in each] for key, each in variables.items()},
     }
 
 
@@ -90,8 +91,8 @@ def load_policy(folder: str | Path, task: Task) -> Network:
             raise ConfigError(f"{folder}: this policy is for {described['task']}, not for {task.name}.")
         if any(described[key] != value for key, value in _interface(task).items()):
             raise ConfigError(
-                f"{folder}: this policy is for {described['env_id']} as it was scaled then, "
-                f"not for {task.env_id}. Train it again."
+                f"{folder}: this policy is for {described['env_id'] or task.name} as it was scaled then, "
+                f"not for {task.env_id or 'the task as it is now'}. Train it again."
             )
         weights = (folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != described["weights_sha256"]:
@@ -101,7 +102,7 @@ def load_policy(folder: str | Path, task: Task) -> Network:
         record = described["training"]
         for key in _RECORD_KEYS:
             record[key]
-        for kind in ("constant", "rule", "optimiser"):
+        for kind in baselines_of(task):
             dict(record["rivals"][kind])
         return Network(task, to_layers(safetensors.numpy.load(weights)), record, folder.resolve().name)
 
@@ -111,9 +112,13 @@ def shipped_policy(task: Task) -> Network | None:
 
     Scheduling and placement policies carry over to other designs, with a warning. A cooling policy does not.
     """
-    networks = [load_policy(folder, task) for folder in sorted(SHIPPED.glob(f"{task.name}-*"))]
+    networks = []
+    for folder in sorted(SHIPPED.glob("*/")):
+        # Most are for other tasks.
+        with suppress(ConfigError):
+            networks.append(load_policy(folder, task))
     fitting = [network for network in networks if network.fits_sites]
-    for network in fitting or networks[: task.name != "cooling"]:
+    for network in fitting or networks[: int(task.carries_over)]:
         network.name = "shipped"
         return network
     return None

@@ -11,7 +11,7 @@ import numpy as np
 from racktwin.agents.episode_split import EpisodeSplit
 from racktwin.agents.rl.checkpoints import Checkpoint, load_checkpoint
 from racktwin.agents.rl.residual_policy import Network, fingerprint
-from racktwin.agents.tuning import Tuned, rival, tune_on
+from racktwin.agents.tuning import Tuned, baselines_of, rival, tune_on
 from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError, suggest
@@ -48,7 +48,9 @@ def is_trained(network: Network, period: TaskInputs, *, algorithm: str, steps: i
 
 
 def _begin(split: EpisodeSplit, plan: dict[str, Any], tuned: Tuned) -> Checkpoint:
-    scores = {kind: split.judge(rival(split.task, tuned, kind)) for kind in ("constant", "rule")}
+    scores = {
+        kind: split.judge(rival(split.task, tuned, kind)) for kind in baselines_of(split.task) if kind != "optimiser"
+    }
     record = plan | {"versions": {name: version(name) for name in ("stable-baselines3", "torch")}, "rivals": tuned}
     record |= {
         "base": min(scores, key=scores.__getitem__),

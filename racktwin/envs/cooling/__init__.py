@@ -1,1 +1,1 @@
-"""The cooling task, with its rule, its MPC and its training settings."""
+"""The cooling task, with its rule and its MPC."""

@@ -1,21 +1,38 @@
-"""`racktwin/Cooling-v0`: choose setpoints and flows. Its spaces and reward are described in docs/envs.md."""
+"""`racktwin/Cooling-v0`: choose setpoints and flows."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from racktwin.envs import kernels
-from racktwin.envs.task import OBSERVATION_LIMIT, SiteTask, Variable, meter_selector
-from racktwin.twin import Site, Twin, meter
+from racktwin.envs.cooling.mpc import CoolingMpc
+from racktwin.envs.cooling.rule import WetBulbReset
+from racktwin.envs.rule import Observed
+from racktwin.envs.task import SiteTask, Variable
+from racktwin.twin import Site, meter
+from racktwin.twin.site.layout import Layout
+
+_INLET_MARGIN_K = 1.5
+_GPU_MARGIN_K = 3.0
 
 
 class CoolingTask(SiteTask):
     """Minimise facility energy and water for the work done, within temperature limits. PUE is never rewarded.
 
-    An observation is a level or a maximum of the meter, or, named `_share`, a mean power over the
-    site's nameplate IT power.
+    Actions: 7 numbers from -1 to 1, which stand for the ranges in `actions`. They are the setpoints of supply air,
+    chilled water and facility liquid (°C); air flow over what the racks draw; the two loops' flows over design; and
+    the tower fans' top speed.
+
+    Observations: 14 numbers, scaled by the ranges in `observations`. They are the weather and six temperatures (°C),
+    and the mean power of the IT, its fans, chillers, towers, pumps and free cooling over nameplate IT power.
+
+    Reward: minus the weighted `terms`, in kWh, with the nominal IT energy refunded. Steps are 5 minutes, and episodes
+    are cut off after 2 days.
+
+    Args:
+        site: The site to control.
+        weights: kWh for each unit of `energy` (kWh), `water` (L), `lost_work` (GPU-hours) or `overheating` (K·h).
     """
 
     name = "cooling"
@@ -52,40 +69,43 @@ class CoolingTask(SiteTask):
         "overheating": ("overheat_c_h",),
     }
     default_name = "design setpoints"
+    rule = WetBulbReset
+    optimiser = CoolingMpc
+    objective_text = "facility energy plus prices on water, lost work and overheating"
+    score_columns: ClassVar = {
+        "Facility saved": ("facility_saving", ".1%"),
+        "Cooling and fans saved": ("cooling_and_fan_saving", ".1%"),
+        "Water L": ("water_l", ",.0f"),
+        "Overheat K·h": ("overheat_c_h", ".3f"),
+    }
 
     def __init__(self, site: Site, weights: Mapping[str, float] | None = None) -> None:
         super().__init__(site, weights)
-        names = [scale.name for scale in self.observations]
-        self._levels, per_nameplate = sum(name in meter.FIELDS for name in names), 3600.0 / self.nameplate_kw
-        columns = [
-            meter_selector(n) if n in meter.FIELDS else per_nameplate * meter_selector(n.replace("_share", "_kwh"))
-            for n in names
-        ]
-        self._observed = kernels.links(np.stack(columns, axis=1) / self.seen_half)
-        self._offset = self.seen_middle / self.seen_half
+        self._safe_inlet_c = site.cooling.inlet_limit_c - _INLET_MARGIN_K
+        self._safe_gpu_c = min(group.gpu.throttle_c for group in Layout(site).groups) - _GPU_MARGIN_K
 
     def default_weights(self) -> dict[str, float]:
         """Price lost work above the energy that it saves, and a kelvin too many above a whole plant's power."""
         per_gpu_kw = self.nameplate_kw / self.gpus
         return {"energy": 1.0, "water": 0.01, "lost_work": 2.0 * per_gpu_kw, "overheating": 0.25 * self.nameplate_kw}
 
-    def default_controls(self) -> dict[str, float]:
-        return {scale.name: getattr(self.site.setpoints, scale.name) for scale in self.actions}
-
     def credits(self) -> dict[str, tuple[str, float]]:
         return {"energy": ("base_kwh", 1.0)}
 
-    def observe(self, twin: Twin) -> NDArray[np.float32]:
-        out = np.empty((twin.worlds, len(self.observations)), np.float32)
-        readings = twin.state.meter.view(np.float64)
-        kernels.observe(readings, self._observed, self._levels, self._offset, OBSERVATION_LIMIT, out)
-        return out
+    def excess_k(self, seen: Any) -> NDArray:
+        """Return how far the hottest inlet or GPU, in observations or readings, lies above its safe temperature."""
+        return np.maximum(seen["max_inlet_c"] - self._safe_inlet_c, seen["max_gpu_c"] - self._safe_gpu_c)
 
-    def apply(self, twin: Twin, actions: ArrayLike) -> None:
-        given = np.array(actions, np.float64, order="C")
-        # The cooling actions are the twin's first controls.
-        controls = twin.state.control.view(np.float64).reshape(twin.worlds, -1)
-        if given.shape != (twin.worlds, len(self.actions)) or not kernels.unscale(
-            given, self.middle, self.half, controls
-        ):
-            raise self.refusal(given)
+    def near_limit(self, seen: Observed) -> NDArray[np.bool_]:
+        """Say where an inlet is within 1.5 K of its limit, or a GPU within 3 K of throttling."""
+        return self.excess_k(seen) > 0.0
+
+    def plotted_inputs(self, readings: NDArray) -> dict[str, dict[str, NDArray]]:
+        return {"°C": {"Wet bulb": readings["wet_bulb_c"][:, 0]}}
+
+    def plotted(self, readings: NDArray, controls: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        return {
+            "cooling and fans, kW": meter.per_hour(readings[:, 0], "cooling_kwh", "server_fan_kwh"),
+            "hottest inlet, °C": readings["max_inlet_c"][:, 0],
+            **controls,
+        }

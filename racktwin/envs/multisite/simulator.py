@@ -1,13 +1,18 @@
 """A scenario's twins on one clock, with the placer between them."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.multisite import placer, tables
+from racktwin.envs.multisite import placer, scoring, tables
+from racktwin.envs.multisite.site_link import SiteArrays, deliver, survey
+from racktwin.envs.multisite.state import COUNTS, Booking, PlacerClock, PlacerState, Room, Rules, SiteLoad
+from racktwin.jit import DirectCall
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
-from racktwin.twin.engine.state import METER, POSTED
-from racktwin.twin.engine.step import run_worlds
+from racktwin.twin.engine.state.jobs import RemoteJob
+from racktwin.twin.engine.step import STEP, run_worlds
 
 _CHUNK = 16
 
@@ -20,28 +25,34 @@ class MultiSiteSim:
         jobs, places, links = self.tables.jobs, self.tables.places, scenario.links
         sites = [site for site, _ in scenario.sites.values()]
         self.twins = [Twin(site, inputs, worlds) for site, inputs in zip(sites, self.tables.inputs, strict=True)]
-        self.readings, self.site_readings = np.zeros(worlds, METER), np.zeros((worlds, len(sites)), METER)
+        self.readings, self.site_readings = (
+            np.zeros(worlds, meter.READING),
+            np.zeros((worlds, len(sites)), meter.READING),
+        )
         each, ahead = (worlds, len(sites)), self.tables.forecast.shape[2]
         self._chunks = np.array_split(np.arange(worlds), -(-worlds // _CHUNK))
         movable = int(places["gpus"].sum()) if pausing else 0
-        terms = [(pausing, tick_s, links.gb_per_s, links.kwh_per_gb, self.tables.wait_s)]
-        self.state = tables.PlacerState(
-            clock=np.zeros(worlds, tables.CLOCK),
-            waiting=np.zeros((worlds, self.tables.most_waiting + movable), tables.WAIT),
-            movable=np.zeros((worlds, movable), tables.WAIT),
-            room=np.zeros((*each, places["pools"].max()), tables.ROOM),
-            load=np.zeros(each, tables.LOAD),
-            running=np.zeros((*each, ahead)),
-            booked=np.zeros((*each, placer.STARTS)),
-            action=np.zeros((*each, placer.FIRST_PRICE + len(placer.PRICE_EDGES_H) - 1)),
-            carbon=np.zeros((*each, placer.CURVE_H + 1)),
-            price=np.zeros((*each, placer.CURVE_H + 1)),
-            outbox=np.zeros((len(sites), worlds, min(twin.state.inbox.shape[1] for twin in self.twins)), POSTED),
-            terms=np.array(terms, tables.TERMS),
+        rules = {"tick_s": tick_s, "wait_s": self.tables.wait_s, "pausing": pausing}
+        inbox = min(twin.state.inbox.shape[1] for twin in self.twins)
+        self.state: Any = PlacerState(
+            rules=Rules.from_rows([rules | {"gb_per_s": links.gb_per_s, "kwh_per_gb": links.kwh_per_gb}]),
             jobs=jobs,
             places=places,
             forecast=self.tables.forecast,
+            clock=PlacerClock.array(worlds),
+            waiting=Booking.array((worlds, self.tables.most_waiting + movable)),
+            movable=Booking.array((worlds, movable)),
+            room=Room.array((*each, places["pools"].max())),
+            load=SiteLoad.array(each),
+            running=np.zeros((*each, ahead)),
+            booked=np.zeros((*each, scoring.STARTS)),
+            action=np.zeros((*each, len(scoring.ACTIONS))),
+            carbon=np.zeros((*each, scoring.CURVE_H + 1)),
+            price=np.zeros((*each, scoring.CURVE_H + 1)),
+            outbox=RemoteJob.array((len(sites), worlds, inbox)),
         )
+        self._run_worlds = [DirectCall(run_worlds) for _ in self.twins]
+        self._read = [SiteArrays(*(getattr(twin.state, name) for name in SiteArrays._fields)) for twin in self.twins]
 
     def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, action: NDArray) -> None:
         """Start anew with jobs running where `action` put them. Further jobs arrive for `arrivals_s`."""
@@ -52,7 +63,7 @@ class MultiSiteSim:
         self.state.action[:] = action
         for s, twin in enumerate(self.twins):
             twin.reset(start_s=clock["now_s"], seeds=np.asarray(seeds, np.uint64) * np.uint64(64) + np.uint64(s))
-            placer.survey(self.state, np.arange(twin.worlds), s, twin.state.site, twin.state.pool, twin.state.run, True)
+            survey(self.state, np.arange(twin.worlds), s, self._read[s], True)
         self.step(1, carry_in=True)
 
     def step(self, ticks: int, carry_in: bool = False) -> None:
@@ -65,11 +76,11 @@ class MultiSiteSim:
             for tick in range(ticks):
                 placer.place(placer_state, worlds, tick == 0, carry_in)
                 for s, state in enumerate(twin.state for twin in self.twins):
-                    placer.deliver(placer_state, worlds, s, state.site, state.inbox)
-                    run_worlds(state, worlds, self.tick_s)
-                    placer.survey(placer_state, worlds, s, state.site, state.pool, state.run, tick == ticks - 1)
+                    deliver(placer_state, worlds, s, state.sched, state.inbox)
+                    self._run_worlds[s](state, worlds, STEP, float(self.tick_s))
+                    survey(placer_state, worlds, s, self._read[s], tick == ticks - 1)
         self.readings = self.together([twin.readings for twin in self.twins])
-        for counted, field in tables.COUNTS.items():
+        for counted, field in COUNTS.items():
             self.readings[field] += placer_state.clock[counted]
             placer_state.clock[counted] = 0.0
         self.readings["jobs_queued"] += placer_state.clock["waiting"]

@@ -1,79 +1,28 @@
-"""What the placer knows, as record arrays. Durations are those on the first site's GPUs."""
+"""A scenario as the placer's tables of jobs, sites and forecasts. Durations are those on the first site's GPUs."""
 
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from racktwin.envs.multisite.state import Place, PlacedJob
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import forecast_table
 from racktwin.twin import Inputs
-from racktwin.twin.engine.codes import MAX_GPUS
-from racktwin.twin.engine.state import record
-from racktwin.twin.inputs import DAY_S
 from racktwin.twin.marginal_energy import MarginalEnergy
+from racktwin.twin.physics.jobs import USED_SHARE
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout
 
 MAX_SITES = 62
 PROMPT_S = 3600.0
 """A job that is not flexible is late if it ends this much later than it could have."""
-_PRIOR_SHARE, _PRIOR_JOBS = 0.6, 20
-
-JOB = record(
-    "submit_s latest_s work_s expected_s limit_s demand data_gb gpus", "milli home allowed flexible earlier_longer"
-)
-"""`latest_s` is its latest start, and `allowed` has a bit for each site. Plans use `expected_s`, never `work_s`."""
-
-PLACE = record("gpus speed gpu_kw range_kw restart_s", "pools")
-"""A site. A job's GPU adds `gpu_kw + demand * range_kw` to its IT."""
-
-WAIT = record(
-    "work_s expected_s latest_s ready_s start_s gpus", job="i4", run="i4", site="i2", origin="i2", restarts="i4"
-)
-"""A job in the placer's hands, booked on `site` (or -1) at `start_s`. Its data can leave `origin` from `ready_s`."""
-
-ROOM = record("", "gpus servers", count=("i8", MAX_GPUS + 1))
-"""A pool of a site: how many of its servers have each number of GPUs free."""
-
-LOAD = record("busy_gpus queued_gpus", "posted accepts")
-"""A site at present. `accepts` is how many more jobs it can take in this tick."""
-
-CLOCK = record("now_s stop_s forced_s moved_kwh moved_kg pauses submitted too_big waited_h", "next_job waiting movable")
-"""A world's own state. Jobs arrive until `stop_s`; at `forced_s` the first waiting one can wait no longer."""
-
-COUNTS = {
-    "submitted": "jobs_submitted", "too_big": "jobs_too_big", "waited_h": "delay_job_h", "pauses": "jobs_preempted",
-    "moved_kwh": "transfer_kwh", "moved_kg": "transfer_co2e_kg",
-}  # fmt: skip
-"""What a clock counts during a step, and where the readings show it."""
-
-TERMS = record("tick_s gb_per_s kwh_per_gb wait_s", "pausing")
-
-
-class PlacerState(NamedTuple):
-    """Every array that the placer touches. Those from `terms` on are the same for all worlds."""
-
-    clock: Any
-    waiting: Any
-    movable: Any
-    room: Any
-    load: Any
-    running: Any
-    booked: Any
-    action: Any
-    carbon: Any
-    price: Any
-    outbox: Any
-    terms: Any
-    jobs: Any
-    places: Any
-    forecast: Any
+_PRIOR_JOBS = 20
 
 
 def _allowed(jobs: pd.DataFrame, scenario: Scenario) -> NDArray[np.int64]:
@@ -102,7 +51,7 @@ def _used_share(jobs: pd.DataFrame, wait_s: NDArray) -> NDArray[np.float64]:
     order = np.argsort(sure_s, kind="stable")
     sums = np.cumsum(np.append(0.0, (jobs["duration_s"] / jobs["limit_s"].clip(lower=1.0)).clip(upper=2.0).iloc[order]))
     known = np.searchsorted(sure_s[order], jobs["submit_s"].to_numpy() // DAY_S * DAY_S)
-    return (sums[known] + _PRIOR_SHARE * _PRIOR_JOBS) / (known + _PRIOR_JOBS)
+    return (sums[known] + USED_SHARE * _PRIOR_JOBS) / (known + _PRIOR_JOBS)
 
 
 def _padded(inputs: Inputs, extra_s: float) -> NDArray:
@@ -136,7 +85,7 @@ class Tables:
         speeds = [layout.groups[0].gpu.tflops / layouts[0].groups[0].gpu.tflops for layout in layouts]
         self.overheads = np.array([marginal_energy.overheads.mean() for marginal_energy in self.marginal_energies])
         as_run = {speed: replace(whole, jobs=self._as_run(whole, speed)) for speed in set(speeds)}
-        self.places = np.zeros(len(sites), PLACE)
+        self.places = Place.array(len(sites))
         self.inputs: list[Inputs] = []
         forecasts = []
         for at, (site, inputs, marginal_energy) in enumerate(zip(sites, periods, self.marginal_energies, strict=True)):
@@ -154,8 +103,8 @@ class Tables:
         """By hour, site and hour ahead: the grams that a kWh more of IT is expected to cause."""
 
     def _job_table(self, whole: Inputs, scenario: Scenario) -> NDArray:
-        jobs, trace, table = whole.jobs, whole.trace, np.zeros(len(whole.jobs), JOB)
-        for name in ("submit_s", "work_s", "milli", "earlier_longer"):
+        jobs, trace, table = whole.jobs, whole.trace, PlacedJob.array(len(whole.jobs))
+        for name in ("submit_s", "work_s", "milli_gpus", "earlier_longer"):
             table[name] = trace[name]
         table["latest_s"], table["flexible"] = trace["submit_s"] + whole.may_wait_s, whole.may_wait_s > 0
         table["limit_s"] = np.minimum(trace["limit_s"], scenario.longest_job_s)

@@ -13,15 +13,25 @@ import pandas as pd
 import scipy
 from numpy.typing import NDArray
 
-from racktwin.jit import inlined, jit_entry
-from racktwin.jit.records import Record
-from racktwin.twin.engine.state import record
+from racktwin.envs.multisite.state import Place
+from racktwin.jit import jit_entry
+from racktwin.jit.records import Array, Record, Records, parameter
+from racktwin.twin.physics.curves import area_until
 
-JOB_CLASS = record("hours gpus demand", "first last allowed")
-"""Alike jobs, which may start in the hours from `first` to `last`. `hours` is their length on the first site."""
 DEAREST_G = 1000.0
 """A site may be overfilled at this price for a GPU-hour, so that there always is a solution."""
 _LENGTH_STEP, _DEMAND_STEP = 1.25, 0.1
+
+
+class JobClass(Record):
+    """Alike jobs, which the program places together."""
+
+    hours: float = parameter("h", "Their length on the first site")
+    gpus: float = parameter("GPUs", "Their total size")
+    demand: float = parameter("share", "Their GPUs' draw, from idle to TDP")
+    first: int = parameter("h", "The first hour in which they may start")
+    last: int = parameter("h", "The last")
+    allowed: int = parameter("bits", "The sites that they may run on")
 
 
 def job_classes(
@@ -38,7 +48,7 @@ def job_classes(
     ]
     sums = pd.DataFrame({"gpus": gpus, "work": work, "demand": work * demand})[work > 0]
     sums = sums.groupby([np.asarray(key)[work > 0] for key in keys]).sum()
-    merged = np.zeros(len(sums), JOB_CLASS)
+    merged = np.zeros(len(sums), JobClass.dtype)
     for level, name in enumerate(("first", "last", "allowed")):
         merged[name] = sums.index.get_level_values(level)
     merged["gpus"], merged["hours"], merged["demand"] = (
@@ -49,17 +59,17 @@ def job_classes(
     return merged
 
 
-@inlined
-def _between(sums: Record, s: int, start: int, end: float) -> float:
-    at = min(int(end), sums.shape[1] - 2)
-    return sums[s, at] + (end - at) * (sums[s, at + 1] - sums[s, at]) - sums[s, start]
-
-
 @jit_entry
 def _dual(
-    job_classes: Record, places: Record, carbon: Record, price: Record, smooth: float, costs: Record, starts: Record
+    job_classes: Records[JobClass],
+    places: Records[Place],
+    carbon: Array,
+    price: Array,
+    smooth: float,
+    costs: Array,
+    starts: Array,
 ) -> float:
-    """Return what the classes of jobs pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
+    """Return what all jobs pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
     total, horizon = 0.0, carbon.shape[1] - 1
     for job_class in job_classes:
         least, last = math.inf, min(job_class.last, horizon - 1)
@@ -68,7 +78,8 @@ def _dual(
             for t in range(job_class.first, last + 1):
                 costs[s, t] = math.inf
                 if (job_class.allowed >> s) & 1:
-                    costs[s, t] = kw * _between(carbon, s, t, t + hours) + _between(price, s, t, t + hours)
+                    costs[s, t] = kw * (area_until(carbon[s], t + hours) - carbon[s, t])
+                    costs[s, t] += area_until(price[s], t + hours) - price[s, t]
                 least = min(least, costs[s, t])
         width, weights = max(smooth * job_class.hours, 1e-12), 0.0
         for s in range(len(places)):

@@ -1,25 +1,31 @@
-"""`racktwin/Placement-v0`: steer where and when jobs start. Its spaces and reward are described in docs/envs.md."""
+"""`racktwin/Placement-v0`: steer where and when jobs start, across several sites."""
 
-import math
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs import kernels
-from racktwin.envs.episodes import Episodes, drained
-from racktwin.envs.multisite.placer import FIRST_PRICE, PRICE_EDGES_H
+from racktwin.config import read_toml
+from racktwin.envs.episodes import TaskInputs
+from racktwin.envs.multisite.scoring import ACTIONS, FIRST_PRICE, SPAN_PRICES
 from racktwin.envs.multisite.simulator import MultiSiteSim
-from racktwin.envs.render import rack_picture
-from racktwin.envs.task import Task, Variable
+from racktwin.envs.placement.episodes import MultiSiteEpisodes
+from racktwin.envs.placement.rolling_lp import RollingLp
+from racktwin.envs.placement.rule import Greedy
+from racktwin.envs.rule import Observed
+from racktwin.envs.shifts import FAILED_CHILLER, HEAT_WAVE, OTHER_GRID, WORSE_FORECAST
+from racktwin.envs.task import Task, Variable, positions
 from racktwin.errors import ConfigError
 from racktwin.telemetry import Scenario
 from racktwin.twin import Site, meter
 
-LONGEST_JOB_HOURS = 72.0
-TICK_S = 300.0
+_LONG_QUEUE = 0.15
+"""The safety layer takes over when a site's own queue wants this share of its GPUs, since jobs then run late."""
+_MOST_PLOTTED = 6
 _SEEN_EDGES_H = (0, 2, 6, 12, 24, 48, 96)
 _BLOCKS = [f"{first}_{end}h" for first, end in pairwise(_SEEN_EDGES_H)]
 _BOOKED_HOURS = [3, 12, 24]
@@ -29,7 +35,26 @@ _MEANS = np.stack(
 
 
 class PlacementTask(Task):
-    """Minimise the carbon of several sites. Each has the same observations and actions, so a policy fits any number."""
+    """Minimise the carbon of several sites. Each has the same observations and actions, so a policy fits any number.
+
+    A placer books each job on the site and hour with the best score, and the action sets the prices in that score.
+
+    Actions: 25 numbers from -1 to 1 for each site, which stand for the ranges in `actions`. They are the weight of
+    carbon, the share by which a site may be overbooked, and prices in grams for each GPU-hour: on waiting, on clean or
+    crowded hours, and on each span of hours ahead.
+
+    Observations: 25 numbers for each site, scaled by the ranges in `observations`. They are its carbon forecast (g for
+    each kWh of IT) alone and against the other sites', and the shares of GPUs that are busy, queued and booked.
+
+    Reward: minus the weighted `terms`, in kg CO2e, with a refund for work done. Steps are an hour. Jobs arrive for 14
+    days, and the episode is cut off once they can all have ended.
+
+    Args:
+        sites: The sites by name.
+        weights: What a unit of `carbon` (kg), `transfer` (kg), `late` (kg of late jobs) or `delay` (job-hours)
+            counts for.
+        pausing: Whether a running job may be stopped, and resumed later or elsewhere.
+    """
 
     name = "placement"
     env_id = "racktwin/Placement-v0"
@@ -54,7 +79,7 @@ class PlacementTask(Task):
         Variable("scarce_below", -2, 2),
         Variable("crowding_price", -40, 100),
         Variable("price", -60, 60),
-        *(Variable(f"price_{first}_{end}h", -400, 400) for first, end in pairwise(PRICE_EDGES_H)),
+        *(Variable(name, -400, 400) for name in SPAN_PRICES),
     )
     terms: ClassVar[dict[str, tuple[str, ...]]] = {
         "carbon": ("co2e_kg",),
@@ -68,6 +93,22 @@ class PlacementTask(Task):
     episode_days = 14.0
     unit = "kg CO2e"
     per_kwh = 0.4
+    default_source = "three-sites"
+    longest_job_hours = 72.0
+    rule = Greedy
+    optimiser = RollingLp
+    settings = read_toml(Path(__file__).with_name("settings.toml"))
+    carries_over = True
+    evaluation_days = 14.0
+    shifts = (HEAT_WAVE, FAILED_CHILLER, WORSE_FORECAST, OTHER_GRID)
+    objective_text = "all sites' carbon and that of moving data, with a late job's charged twice more"
+    score_columns: ClassVar = {
+        "Carbon saved": ("carbon_saving", ".2%"),
+        "Of the LP's": ("share_of_bound", ".0%"),
+        "Completion time": ("completion_change", "+.0%"),
+        "Late": ("late_share", ".2%"),
+    }
+    plotted_by = "carbon_g_per_kwh"
 
     def __init__(
         self, sites: Mapping[str, Site], weights: Mapping[str, float] | None = None, pausing: bool = False
@@ -75,19 +116,44 @@ class PlacementTask(Task):
         self.pausing = pausing
         super().__init__(sites, weights)
 
+    @classmethod
+    def from_scenario(cls, scenario: Scenario, **options: Any) -> tuple[Self, Scenario]:
+        return cls({name: site for name, (site, _) in scenario.sites.items()}, **options), scenario
+
+    def episodes(self, period: TaskInputs, worlds: int = 1, **options: Any) -> MultiSiteEpisodes:
+        if not isinstance(period, Scenario):
+            raise ConfigError(f"The {self.name} task runs on a Scenario, not on {type(period).__name__}.")
+        return MultiSiteEpisodes(self, period, worlds, **options)
+
     def default_weights(self) -> dict[str, float]:
         """A late job is charged its carbon twice more. A delay within the deadline is free."""
         return {"carbon": 1.0, "transfer": 1.0, "late": 2.0, "delay": 0.0}
 
     def default_controls(self) -> dict[str, float]:
         """With no weight on carbon, a job starts at once on its own site, or on another if that is full."""
-        return {scale.name: 0.0 for scale in self.actions} | {"delay_price": 1.0, "overbooking": 0.7}
+        return dict.fromkeys(ACTIONS, 0.0) | {"delay_price": 1.0, "overbooking": 0.7}
 
     def credits(self) -> dict[str, tuple[str, float]]:
         return {"carbon": ("work_kwh", self.per_kwh)}
 
+    def near_limit(self, seen: Observed) -> NDArray[np.bool_]:
+        """Say where some site's own queue wants more than 15% of its GPUs."""
+        return seen["queued_share"].max(axis=-1) > _LONG_QUEUE
+
+    @cached_property
+    def _action_columns(self) -> NDArray[np.int64]:
+        return positions(self.actions, ACTIONS, "`apply` and `default_controls`")
+
+    @cached_property
+    def _observed_columns(self) -> NDArray[np.int64]:
+        return positions(self.observations, [one.name for one in PlacementTask.observations], "`observe`")
+
+    def apply(self, sites: MultiSiteSim, actions: ArrayLike) -> None:
+        """Give the placer each world's row of scaled actions. Values beyond -1 and +1 are clipped."""
+        self._unscale(actions, self._action_columns, sites.state.action.reshape(-1, len(ACTIONS)))
+
     def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
-        """A control is one value, one for each world, or an array by world and site."""
+        """Return the scaled action for these controls. Each is one value, or an array by world or by world and site."""
         by_site = {
             name: np.asarray(value)[..., None] if np.ndim(value) < 2 else value for name, value in controls.items()
         }
@@ -109,95 +175,31 @@ class PlacementTask(Task):
         blocks, day = ahead @ _MEANS, ahead[:, :, :24].mean(axis=2, keepdims=True)
         running, booked = running[:, :, _BOOKED_HOURS], booked[:, :, _BOOKED_HOURS]
         own = np.concatenate([busy[..., None], queued[..., None], running, booked], 2) / gpus[:, None]
-        multisite = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), waiting], axis=1) / gpus.sum()
-        multisite[:, 2] **= 0.5
+        fleet = np.stack([busy.sum(axis=1), booked[:, :, 1].sum(axis=1), waiting], axis=1) / gpus.sum()
+        fleet[:, 2] **= 0.5
+        # In the order of `PlacementTask.observations`.
         parts = (
             blocks,
             blocks - blocks.mean(axis=1, keepdims=True),
             day.max(axis=1, keepdims=True) - day,
             day - day.min(axis=1, keepdims=True),
             own,
-            multisite[:, None].repeat(len(gpus), axis=1),
+            fleet[:, None].repeat(len(gpus), axis=1),
         )
-        return self.scaled(np.concatenate(parts, axis=2).reshape(-1, len(self.observations)))
+        return self.scaled(
+            np.concatenate(parts, axis=2)[..., self._observed_columns].reshape(-1, len(self.observations))
+        )
 
     def named(self, observations: NDArray) -> dict[str, NDArray]:
-        """Each has a last axis of sites."""
+        """Return scaled observations by name and in their own units, each with a last axis of sites."""
         return super().named(observations.reshape(*observations.shape[:-1], len(self.sites), -1))
 
+    def plotted_inputs(self, readings: NDArray) -> dict[str, dict[str, NDArray]]:
+        return {
+            "grid, g/kWh": dict(zip(list(self.sites)[:_MOST_PLOTTED], readings["carbon_g_per_kwh"].T, strict=False))
+        }
 
-class MultiSiteEpisodes(Episodes):
-    """Jobs arrive for `episode_days`; the episode then goes on until the last of them can have ended."""
-
-    task: PlacementTask
-
-    def __init__(
-        self, task: PlacementTask, scenario: Scenario, worlds: int = 1, tick_s: float = TICK_S, **options: Any
-    ) -> None:
-        super().__init__(task, scenario, worlds, **options)
-        if list(scenario.sites) != list(task.sites):
-            raise ConfigError(
-                f"This task is for the sites {task.title}, but the scenario has {', '.join(scenario.sites)}."
-            )
-        if 3600.0 % self.step_s:
-            raise ConfigError(f"A placement step must divide an hour, and {self.step_s:g} s does not.")
-        self.ticks = math.ceil(self.step_s / tick_s)
-        self.multisite = MultiSiteSim(scenario, worlds, self.step_s / self.ticks, task.pausing)
-        drain_s = self.multisite.tables.drain_s
-        self.length += math.ceil(drain_s / self.step_s)
-        # Where the period is long enough, the last jobs end on real inputs too.
-        if self.latest_start_s > 4 * drain_s:
-            self.latest_start_s -= drain_s
-
-    @property
-    def readings(self) -> NDArray:
-        return self.multisite.readings
-
-    @property
-    def hours(self) -> NDArray[np.int64]:
-        """Return each world's hour of the period."""
-        return np.minimum(
-            (self.multisite.state.clock["now_s"] / 3600.0 + 1e-9).astype(int), len(self.multisite.state.forecast) - 1
-        )
-
-    def picture(self, world: int) -> NDArray[np.uint8]:
-        """The sites stand above one another."""
-        parts = [rack_picture(twin, world) for twin in self.multisite.twins]
-        width = max(part.shape[1] for part in parts)
-        return np.vstack(
-            [np.pad(part, ((0, 16), (0, width - part.shape[1]), (0, 0)), constant_values=255) for part in parts]
-        )
-
-    def _begin(self, seeds: ArrayLike) -> None:
-        self.multisite.reset(
-            self.starts_s, seeds, self.arrivals_s, np.array(list(self.task.default_controls().values()))
-        )
-
-    def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
-        given, action, task = np.array(actions, np.float64, order="C"), self.multisite.state.action, self.task
-        rows = action.reshape(-1, len(task.actions))
-        if given.shape != (self.worlds, action[0].size) or not kernels.unscale(
-            given.reshape(rows.shape), task.middle, task.half, rows
-        ):
-            raise task.refusal(given)
-        self.multisite.step(self.ticks)
-        return meter.as_matrix(self.readings)
-
-    def _observe(self) -> NDArray[np.float32]:
-        placer_state = self.multisite.state
-        load = (
-            placer_state.load["busy_gpus"],
-            placer_state.load["queued_gpus"],
-            placer_state.running,
-            placer_state.booked,
-            placer_state.clock["waiting"],
-        )
-        return self.task.observe(placer_state.forecast[self.hours], placer_state.places["gpus"], *load)
-
-    def _drain(self) -> NDArray:
-        multisite, last = self.multisite, self.multisite.site_readings.copy()
-        left = multisite.together(
-            [drained(*pair) for pair in zip(multisite.twins, multisite.tables.overheads, strict=True)]
-        )
-        multisite.site_readings = last
-        return left
+    def plotted(self, readings: NDArray, controls: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        labels = [f"GPUs busy, {site}" for site in list(self.sites)[:_MOST_PLOTTED]]
+        busy = dict(zip(labels, readings["gpus_busy"].T, strict=False))
+        return busy | {"kg CO2e an hour": meter.per_hour(readings, "co2e_kg").sum(axis=1)}

@@ -1,117 +1,66 @@
-"""`racktwin/Scheduling-v0`: caps, sleep, packing and admission. Its spaces and reward are described in docs/envs.md."""
+"""`racktwin/Scheduling-v0`: choose power caps, sleep, packing and admission."""
 
-import math
 from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.task import SiteTask, Variable
+from racktwin.config import read_toml
+from racktwin.envs.rule import Observed
+from racktwin.envs.scheduling.mpc import SchedulingMpc
+from racktwin.envs.scheduling.rule import IdleTimeout
+from racktwin.envs.scheduling.spaces import (
+    ACTIONS,
+    NEVER_MINUTES,
+    NO_LIMIT_SHARE,
+    OBSERVATIONS,
+    look_ahead,
+    read_twin,
+    set_controls,
+)
+from racktwin.envs.shifts import FAILED_CHILLER, GRID_REQUEST, HEAT_WAVE, OTHER_GRID, WORSE_FORECAST
+from racktwin.envs.task import SiteTask, positions
 from racktwin.errors import ConfigError, suggest
-from racktwin.jit import jit_entry
-from racktwin.jit.records import Record
-from racktwin.telemetry.forecasting.rolling import forecast_table
-from racktwin.twin import Inputs, Site, Twin
-from racktwin.twin.engine.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
+from racktwin.twin import Inputs, Site, Twin, meter
+from racktwin.twin.codes import COOLEST, PACKED, SPREAD
 from racktwin.twin.engine.initial_state import design_controls
 from racktwin.twin.marginal_energy import MarginalEnergy
 
 OBJECTIVES = {"energy": ("kWh", 1.0), "carbon": ("kg CO2e", 0.4), "cost": ("in money", 0.06)}
 """Each choice's unit, and what a kWh is taken to be worth in it where delays and faults are priced."""
-NEVER_MINUTES = 60.0
-NO_LIMIT_SHARE = 1.5
-NOTICE_S = 3600.0
+_NEAR_LIMIT = 0.9
+"""The safety layer takes over above this share of a power limit."""
 _PACKING = {PACKED: 1.0, COOLEST: 0.0, SPREAD: -1.0}
-_AHEAD = 9
-
-
-@jit_entry
-def _set_controls(actions: Record, middle: Record, half: Record, servers: int, controls: Record) -> bool:
-    for value in actions.flat:
-        if math.isnan(value):
-            return False
-    for world in range(len(actions)):
-        row, control = actions[world], controls[world]
-        for at in range(len(middle)):
-            row[at] = middle[at] + half[at] * min(max(row[at], -1.0), 1.0)
-        control.cap_pretrain, control.cap_finetune, control.cap_inference = row[0], row[1], row[2]
-        control.sleep_after_s = 60.0 * row[3] if row[3] < NEVER_MINUTES - 1e-4 else math.inf
-        control.spare_servers = math.floor(row[4] * servers + 0.5)
-        control.placement = PACKED if row[5] > 1 / 3 else SPREAD if row[5] < -1 / 3 else COOLEST
-        control.admit = row[6] if row[6] < 1.0 - 1e-6 else 1.0
-    return True
-
-
-@jit_entry
-def _read(sites: Record, pools: Record, meters: Record, ahead: Record, nameplate_kw: float, out: Record) -> None:
-    for world in range(len(sites)):
-        site, meter, row = sites[world], meters[world, 0], out[world]
-        per_gpu, free, asleep = 1.0 / site.gpus, 0, 0
-        for pool in pools[world]:
-            free, asleep = free + pool.free_gpus, asleep + pool.asleep * pool.gpus
-        row[0], row[1], row[2] = meter.gpus_busy * per_gpu, free * per_gpu, asleep * per_gpu
-        row[3], row[4] = math.sqrt(max(site.queued_gpus, 0.0) * per_gpu), math.sqrt(site.queue_length * per_gpu)
-        row[5], row[6] = math.sqrt(max(site.gated_gpus, 0.0) * per_gpu), math.sqrt(site.recent_jobs * per_gpu)
-        for at, kind in ((7, PRETRAIN), (11, FINETUNE)):
-            jobs, gpus = max(site.mix[kind, 0], 0.01), max(site.mix[kind, 1], 0.01)
-            row[at], row[at + 1] = gpus * per_gpu, jobs / gpus
-            row[at + 2], row[at + 3] = site.mix[kind, 3] / gpus, site.mix[kind, 2] / jobs
-        row[15], row[16] = site.serving_gpus * per_gpu, site.serving_short_gpus * per_gpu
-        row[17], row[18] = meter.grid_kwh * 3600.0 / (meter.seconds * nameplate_kw), meter.wet_bulb_c
-        row[19], row[20] = meter.carbon_g_per_kwh, meter.price_per_mwh
-        cell = min(max(int(site.now_s / site.cell_s + 1e-9), 0), len(ahead) - 1)
-        for at in range(_AHEAD):
-            row[21 + at] = ahead[cell, at]
 
 
 class SchedulingTask(SiteTask):
-    """Minimise facility energy, carbon or cost, plus a price on every hour that a job ends later than it could."""
+    """Minimise facility energy, carbon or cost, plus a price on every hour that a job ends later than it could.
+
+    Actions: 7 numbers from -1 to 1, which stand for the ranges in `actions`. They are a power cap for each kind of job
+    (share of TDP), the idle time before a server sleeps (minutes), the share of servers kept awake, how tightly jobs
+    are packed, and the share of busy GPUs up to which flexible jobs are let in.
+
+    Observations: 30 numbers, scaled by the ranges in `observations`. They are the shares of GPUs that are busy, free
+    and asleep; the queue; the mix of running jobs; inference; power and its limit; wet bulb, carbon and price with
+    forecasts; and the time of day. docs/envs.md defines each.
+
+    Reward: minus the weighted `terms`, with a refund for work done. Steps are 5 minutes, and episodes are cut off after
+    2 days; the jobs that are left are then run to their end and charged.
+
+    Args:
+        site: The site to control.
+        weights: What a unit of `energy` (kWh), `carbon` (kg), `cost`, `delay` (job-hours), `late` (jobs), `unserved`
+            (GPU-hours) or `over_limit` (kWh) counts for.
+        objective: "energy", "carbon" or "cost": the term that has a weight of 1, and in which the others are priced.
+    """
 
     name = "scheduling"
     env_id = "racktwin/Scheduling-v0"
-    observations = (
-        Variable("busy_share", 0.2, 1),
-        Variable("free_share", 0, 0.2),
-        Variable("asleep_share", 0, 0.6),
-        Variable("queued_root", 0, 0.5),
-        Variable("jobs_queued_root", 0, 0.5),
-        Variable("gated_root", 0, 0.5),
-        Variable("arrivals_root", 0, 0.5),
-        Variable("pretrain_share", 0, 0.8),
-        Variable("pretrain_jobs_per_gpu", 0, 0.2),
-        Variable("pretrain_demand", 0.5, 0.85),
-        Variable("pretrain_job_demand", 0.5, 0.85),
-        Variable("finetune_share", 0, 0.6),
-        Variable("finetune_jobs_per_gpu", 0.3, 1),
-        Variable("finetune_demand", 0.5, 0.85),
-        Variable("finetune_job_demand", 0.5, 0.85),
-        Variable("serving_share", 0, 0.5),
-        Variable("unserved_share", 0, 0.05),
-        Variable("power_share", 0.2, 0.9),
-        Variable("wet_bulb_c", -5, 27),
-        Variable("carbon_g_per_kwh", 0, 800),
-        Variable("price_per_mwh", 0, 400),
-        Variable("inference_ahead_share", 0, 0.5),
-        Variable("carbon_6h", 0, 800),
-        Variable("carbon_24h", 0, 800),
-        Variable("price_6h", 0, 400),
-        Variable("price_24h", 0, 400),
-        Variable("limit_share", 0, NO_LIMIT_SHARE),
-        Variable("limit_ahead_share", 0, NO_LIMIT_SHARE),
-        Variable("hour_sin", -1, 1),
-        Variable("hour_cos", -1, 1),
-    )
-    actions = (
-        Variable("cap_pretrain", 0.25, 1),
-        Variable("cap_finetune", 0.25, 1),
-        Variable("cap_inference", 0.25, 1),
-        Variable("sleep_after_minutes", 0, NEVER_MINUTES),
-        Variable("spare_share", 0, 0.125),
-        Variable("packing", -1, 1),
-        Variable("admit_share", 0, 1),
-    )
+    observations = OBSERVATIONS
+    actions = ACTIONS
     terms: ClassVar[dict[str, tuple[str, ...]]] = {
         "energy": ("facility_kwh",),
         "carbon": ("co2e_kg",),
@@ -122,6 +71,22 @@ class SchedulingTask(SiteTask):
         "over_limit": ("over_limit_kwh",),
     }
     default_name = "always on"
+    rule = IdleTimeout
+    optimiser = SchedulingMpc
+    settings = read_toml(Path(__file__).with_name("settings.toml"))
+    carries_over = True
+    shifts = (HEAT_WAVE, FAILED_CHILLER, WORSE_FORECAST, OTHER_GRID, GRID_REQUEST)
+    objective_text = (
+        "the facility's energy, carbon or cost plus a price on delay, with unfinished work run out and charged"
+    )
+    score_columns: ClassVar = {
+        "Facility saved": ("facility_saving", ".1%"),
+        "Idle saved": ("idle_saving", ".1%"),
+        "Carbon saved": ("carbon_saving", ".1%"),
+        "Completion time": ("completion_change", "+.1%"),
+        "Over limit kWh": ("over_limit_kwh", ",.0f"),
+    }
+    plotted_by = "gpus_busy"
 
     def __init__(self, site: Site, weights: Mapping[str, float] | None = None, objective: str = "energy") -> None:
         if objective not in OBJECTIVES:
@@ -130,7 +95,7 @@ class SchedulingTask(SiteTask):
         self.overhead = self.drain_overhead = float(MarginalEnergy.of(site).overheads.mean())
         super().__init__(site, weights)
         self._inputs: Inputs | None = None
-        self._ahead = np.zeros((0, _AHEAD))
+        self._ahead = np.zeros((0, 0))
         controls = design_controls(site)
         sleep_minutes = min(controls["sleep_after_s"] / 60.0, NEVER_MINUTES)
         if sleep_minutes < NEVER_MINUTES or controls["cap_pretrain"] < 1.0:
@@ -141,6 +106,7 @@ class SchedulingTask(SiteTask):
             "packing": _PACKING[controls["placement"]],
             "admit_share": 1.0,
         }
+        self._default_row = np.array([[self._defaults[one.name] for one in ACTIONS]], np.float64)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_inputs": None, "_ahead": self._ahead[:0]}
@@ -156,31 +122,40 @@ class SchedulingTask(SiteTask):
         return self._defaults
 
     def credits(self) -> dict[str, tuple[str, float]]:
-        """Work earns what it would cost to drain, so putting it off gains nothing, even for a short-sighted agent."""
+        """Work earns what it would cost to run out, so putting it off gains nothing, even for a short-sighted agent."""
         return {name: ("work_kwh", self.overhead * per_kwh) for name, (_, per_kwh) in OBJECTIVES.items()}
 
-    def _look_ahead(self, inputs: Inputs) -> NDArray[np.float64]:
-        """Return the last observations for each cell: forecasts, the power limit as announced, and the clock."""
-        seconds = np.arange(len(inputs.outside) + 1) * inputs.cell_s
-        hour = (seconds // 3600).astype(int)
-        columns = [forecast_table(inputs, "inference_gpus")[:, :2].max(axis=1).clip(0.0) / self.gpus]
-        for name in ("carbon_g_per_kwh", "price_per_mwh"):
-            columns += [forecast_table(inputs, name)[:, :hours].mean(axis=1) for hours in (6, 24)]
-        limit = np.minimum(np.pad(inputs.outside["limit_kw"], (0, 1), "edge") / self.nameplate_kw, NO_LIMIT_SHARE)
-        announced = pd.Series(limit[::-1]).rolling(max(int(NOTICE_S / inputs.cell_s), 1), min_periods=1).min()[::-1]
-        turn = 2.0 * np.pi * (inputs.start.timestamp() + seconds) / 86_400.0
-        by_cell = [column[np.minimum(hour, len(column) - 1)] for column in columns]
-        return np.column_stack([*by_cell, limit, announced, np.sin(turn), np.cos(turn)])
+    def near_limit(self, seen: Observed) -> NDArray[np.bool_]:
+        """Say where power is above 90% of a limit that holds or is announced, or where inference goes unserved."""
+        limit = seen["limit_ahead_share"]
+        near = (limit < NO_LIMIT_SHARE - 1e-3) & (seen["power_share"] > _NEAR_LIMIT * limit)
+        return near | (seen["unserved_share"] > 1e-4)
+
+    @cached_property
+    def _observed_columns(self) -> NDArray[np.int64] | slice:
+        if self.observations is OBSERVATIONS:
+            return slice(None)
+        return positions(self.observations, [one.name for one in OBSERVATIONS], "`observe`")
+
+    @cached_property
+    def _action_columns(self) -> NDArray[np.int64]:
+        return positions(self.actions, [one.name for one in ACTIONS], "`apply` and `default_controls`")
 
     def observe(self, twin: Twin) -> NDArray[np.float32]:
         if twin.inputs is not self._inputs:
-            self._inputs, self._ahead = twin.inputs, self._look_ahead(twin.inputs)
-        values, state = np.empty((twin.worlds, len(self.observations))), twin.state
-        _read(state.site, state.pool, state.meter, self._ahead, self.nameplate_kw, values)
-        return self.scaled(values)
+            self._inputs, self._ahead = twin.inputs, look_ahead(twin.inputs, self.gpus, self.nameplate_kw)
+        return self.scaled(read_twin(twin, self._ahead, self.nameplate_kw)[:, self._observed_columns])
 
     def apply(self, twin: Twin, actions: ArrayLike) -> None:
-        given = np.array(actions, np.float64, order="C")
-        fits = given.shape == (twin.worlds, len(self.actions))
-        if not (fits and _set_controls(given, self.middle, self.half, self.servers, twin.state.control)):
-            raise self.refusal(given)
+        values = self._default_row.repeat(twin.worlds, axis=0)
+        self._unscale(actions, self._action_columns, values)
+        set_controls(twin, values)
+
+    def plotted(self, readings: NDArray, controls: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        counts = {"GPUs busy": "gpus_busy", "servers asleep": "servers_asleep", "jobs queued": "jobs_queued"}
+        shown = ("cap_pretrain", "cap_finetune", "spare_share", "admit_share")
+        return {
+            "facility, kW": meter.per_hour(readings[:, 0], "facility_kwh"),
+            **{label: readings[name][:, 0] for label, name in counts.items()},
+            **{name: controls[name] for name in shown if name in controls},
+        }

@@ -20,6 +20,7 @@ from racktwin.telemetry.scenarios.loader import read_inputs
 from racktwin.telemetry.scenarios.resolve import SERIES, ResolvedScenario, resolve_scenario
 from racktwin.telemetry.scenarios.schema import Files, ScenarioFile
 from racktwin.twin import Site, check
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.planning.building import server_with
 from racktwin.twin.planning.prices import Prices
 
@@ -149,7 +150,7 @@ def run_case(packed: SweepCase) -> dict[str, Any]:
     return {
         **figures,
         **on_premises(runs.values(), packed.prices, packed.years),
-        "simulated_days": scenario.duration_s / 86_400.0,
+        "simulated_days": scenario.duration_s / DAY_S,
         "currency": summary["currency"],
         "carbon_basis": summary["carbon_basis"],
         "synthetic": ", ".join(dict.fromkeys(name for name, origin in origins if origin.synthetic)),

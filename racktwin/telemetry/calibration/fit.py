@@ -17,7 +17,7 @@ from racktwin.telemetry.calibration.predictions import SITE_TARGETS, it_load, me
 from racktwin.telemetry.calibration.residual_model import Residual, fit_residual, residual_values
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Site
-from racktwin.twin.engine.codes import COLD
+from racktwin.twin.codes import COLD
 from racktwin.twin.inputs import utc
 from racktwin.twin.site.schema import Calibration
 from racktwin.twin.site.sizing import Design

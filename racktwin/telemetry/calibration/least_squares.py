@@ -17,7 +17,8 @@ _STEP = 0.02
 """Of a parameter's spread. Plant comes on in stages, so a smaller step would see only the flats between them."""
 _KNOWN, _SEEN = 0.1, 0.9
 """A parameter is identified if the data leave less than the first share of its spread, and unseen above the second."""
-_ROUNDS, _STEPS, _ENOUGH = 8, 6, 0.3
+_ROUNDS = 8
+_EVALUATIONS = 12
 _LEAST_WORTH = 150
 """In the fit, a channel counts as at least so many independent rows, or a wrong site file would outweigh it."""
 _LEAST_NOISE = 1e-3
@@ -96,7 +97,7 @@ class Problem:
         return float(np.log(self._noise(self.residuals(offsets))).sum())
 
     def _solve(self, offsets: NDArray, free: NDArray[np.bool_]) -> tuple[NDArray, NDArray, NDArray]:
-        """Return better moves, the weighted errors there, and their Jacobian by the free moves."""
+        """Return better offsets, the weighted errors there, and their Jacobian by the free offsets."""
         residuals = self.residuals(offsets)
         noise = self._noise(residuals)
         weights = [np.sqrt(min(max(_independent_rows(own), _LEAST_WORTH) / len(own), 1.0)) for own in residuals]
@@ -123,24 +124,16 @@ class Problem:
                 ]
             )
 
-        # Each step solves the linear problem within the bounds exactly, and is halved until it gains.
-        own = offsets[free].clip(low, high)
-        for _ in range(_STEPS):
-            here, slopes = weighted(own), jacobian(own)
-            step = _bounded_step(slopes, here, low - own, high - own)[0]
-            for _ in range(5):
-                if (gain := (here**2).sum() - (weighted(own + step) ** 2).sum()) > 0:
-                    own = own + step
-                    break
-                step = step / 2
-            if gain < _ENOUGH:
-                break
+        # The default method starts with tiny steps from a point on a bound, and missed the fit of an H100's power.
+        found = scipy.optimize.least_squares(
+            weighted, offsets[free].clip(low, high), jacobian, (low, high), "dogbox", ftol=1e-3, max_nfev=_EVALUATIONS
+        )
         offsets = offsets.copy()
-        offsets[free] = own
-        return offsets, weighted(own), slopes
+        offsets[free] = found.x
+        return offsets, found.fun, found.jac
 
     def _needed(self, offsets: NDArray, errors: NDArray, slopes: NDArray, unseen: NDArray) -> tuple[NDArray, NDArray]:
-        """Put back, smallest first, each move that the others can make up for within one unit of chi-squared."""
+        """Put back, smallest first, each offset that the others can make up for within one unit of chi-squared."""
         free, (turn, square) = np.ones(len(offsets), bool), np.linalg.qr(slopes)
         at_rest, cost = turn.T @ errors - square @ offsets, float(((turn.T @ errors) ** 2).sum())
         for at in np.lexsort((np.abs(offsets), ~unseen)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from racktwin.config import validated
 from racktwin.twin import Site
-from racktwin.twin.engine.codes import COLD, WARM
+from racktwin.twin.codes import COLD, WARM
 from racktwin.twin.site.sizing import Design
 
 _RATED_AT_C = (6.7, 29.4)

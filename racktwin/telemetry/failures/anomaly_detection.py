@@ -7,9 +7,10 @@ from scipy import stats
 
 from racktwin.errors import InputError
 from racktwin.telemetry.failures.features import WINDOW, columns
-from racktwin.telemetry.failures.fleet import DAY_S, Fleet
+from racktwin.telemetry.failures.fleet import Fleet
 from racktwin.telemetry.failures.model import listing
 from racktwin.telemetry.failures.reasons import reasons
+from racktwin.twin.physics.time_units import DAY_S
 
 _FEWEST_PEERS, _EXPLAINED = 4, 100
 _TELLING = {"error": ("level", "rise_7"), "event": ("rise_7",), "gauge": ("over_peers", "over_past")}

@@ -16,10 +16,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from racktwin.errors import ConfigError, InputError
 from racktwin.progress import Progress
 from racktwin.telemetry.failures.features import model_inputs, never_better, total
-from racktwin.telemetry.failures.fleet import DAY_S, Rows
+from racktwin.telemetry.failures.fleet import Rows
 from racktwin.telemetry.failures.model import Curve, log_odds
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.telemetry.failures.signals import Signal
+from racktwin.twin.physics.time_units import DAY_S
 
 FEWEST_FAILURES, FOLDS = 10, 5
 _MOST_ROWS = {"failing": 20_000, "with errors": 15_000, "quiet": 10_000}

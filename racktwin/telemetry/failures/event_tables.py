@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
-from racktwin.telemetry.failures.fleet import DAY_S, moments, seconds
+from racktwin.telemetry.failures.fleet import moments, seconds
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.wide import device_names, first_column
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.parsing.values import as_text
+from racktwin.twin.physics.time_units import DAY_S
 
 _STEP_S, _RECENT, _COHORT_S = 30 * DAY_S, 6, 182 * DAY_S
 _PRIOR_YEARS = 5.0

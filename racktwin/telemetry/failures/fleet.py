@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from racktwin.errors import InputError
 from racktwin.telemetry.failures.features import WINDOW, FeatureWindow, columns
 from racktwin.telemetry.failures.signals import Signal, by_reading, inputs_of, signals_of
+from racktwin.twin.physics.time_units import DAY_S
 
-DAY_S = 86_400.0
 SIMULATED = "GPU-simulated-"
 """How the twin's devices are named, so that their data is known for what it is in any file or database."""
 MAX_CELLS = 1_000_000_000

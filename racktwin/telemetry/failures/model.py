@@ -18,9 +18,10 @@ from racktwin import __version__
 from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.storage import check_format, staged, to_json
 from racktwin.telemetry.failures.features import columns, model_inputs
-from racktwin.telemetry.failures.fleet import DAY_S, Fleet, Rows, moments
+from racktwin.telemetry.failures.fleet import Fleet, Rows, moments
 from racktwin.telemetry.failures.reasons import reasons
 from racktwin.telemetry.failures.signals import Signal
+from racktwin.twin.physics.time_units import DAY_S
 
 # ONNX Runtime reports to its maker as soon as it is imported, which is too early for its own function to stop that.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

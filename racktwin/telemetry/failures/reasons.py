@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.telemetry.failures.features import WINDOW, columns
-from racktwin.telemetry.failures.fleet import DAY_S
 from racktwin.telemetry.failures.signals import Signal
+from racktwin.twin.physics.time_units import DAY_S
 
 _MOST, _LEAST_SHARE = 3, 0.2
 

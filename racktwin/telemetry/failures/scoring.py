@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from racktwin.telemetry.failures.fleet import DAY_S, Rows
+from racktwin.telemetry.failures.fleet import Rows
+from racktwin.twin.physics.time_units import DAY_S
 
 _RESAMPLES, _CURVE_POINTS = 200, 200
 

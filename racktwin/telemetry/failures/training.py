@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.progress import Progress, part_of
 from racktwin.telemetry.failures.classifier import Aim, check_enough, fit, fit_curve, unseen_votes
-from racktwin.telemetry.failures.fleet import DAY_S, Fleet, Rows, moments
+from racktwin.telemetry.failures.fleet import Fleet, Rows, moments
 from racktwin.telemetry.failures.leaks import find_leaks
 from racktwin.telemetry.failures.model import FailureModel, log_odds
 from racktwin.telemetry.failures.rules import age_rules, counter_rules
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.twin.inputs import utc
+from racktwin.twin.physics.time_units import DAY_S
 
 SPLITS = ("devices", "time")
 _FEW_FAILURES, _LATER_SHARE = 30, 0.3

@@ -23,7 +23,8 @@ from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import OWN_MEASUREMENT, Gatherer
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
-from racktwin.twin.inputs import DAY_S, utc
+from racktwin.twin.inputs import utc
+from racktwin.twin.physics.time_units import DAY_S
 
 FORMAT = 1
 USUAL_EVERY_S = 300

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from racktwin.telemetry.forecasting.rolling import AHEAD_H, rolling_forecasts
+from racktwin.twin.physics.curves import area_over
 
 HOUR_S = 3600.0
 _JUDGED_H, _FEWEST_ERRORS = 24 * 28, 24
@@ -68,13 +69,9 @@ class Ahead:
         self._error_sums = np.column_stack([np.zeros(len(errors)), errors.cumsum(axis=1)])
         self._bounds: dict[tuple[int, int], list[float]] = {}
 
-    def _area(self, hours: float) -> float:
-        at = min(int(hours), len(self._sums) - 2)
-        return float(self._sums[at] + (hours - at) * (self._sums[at + 1] - self._sums[at]))
-
     def window(self, start_h: float, hours: float) -> tuple[float, float, float]:
         """Return the mean over a span, and its 90% interval. Errors of neighbouring hours go together, and do here."""
-        mean = (self._area(start_h + hours) - self._area(start_h)) / hours
+        mean = area_over(self._sums, start_h, hours) / hours
         if len(self._error_sums) < _FEWEST_ERRORS:
             return mean, mean - _UNJUDGED * abs(mean), mean + _UNJUDGED * abs(mean)
         first = min(self.lag_h + int(start_h), AHEAD_H - 1)

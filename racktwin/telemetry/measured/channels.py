@@ -72,7 +72,7 @@ _BY_ALIAS = {
 
 
 def recognise(name: str) -> tuple[Channel, str, int] | None:
-    """Return the channel that a column or metric holds, the unit that its name states, and its rank among other columns for it."""
+    """Return the channel that a column or metric holds, the unit that its name states, and the name's preference."""
     spelled, bracket = plain(name), re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$", name)
     if is_channel(spelled):
         return channel(spelled), channel(spelled).unit, 0

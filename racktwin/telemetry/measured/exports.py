@@ -11,7 +11,7 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import Gatherer
-from racktwin.telemetry.readers.parsing.times import parse_times
+from racktwin.telemetry.readers.parsing.times import parse_times, ticks_per_second
 from racktwin.telemetry.readers.result import MOST_UNREADABLE, Reading
 
 Key = tuple[str, str, tuple[tuple[str, str], ...]]
@@ -77,10 +77,7 @@ def _line_protocol(text: str, path: Path, skipped: dict[str, int]) -> dict[Key, 
 
 def _microseconds(stamp: int) -> int:
     """A file does not say its precision, so a time's size has to."""
-    size = abs(stamp)
-    return (
-        stamp * 10**6 if size < 10**10 else stamp * 1000 if size < 10**13 else stamp if size < 10**16 else stamp // 1000
-    )
+    return stamp * 10**6 // ticks_per_second(stamp)
 
 
 def _prometheus(text: str, path: Path) -> dict[Key, list[tuple[float, float]]]:

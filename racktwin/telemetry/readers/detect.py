@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from racktwin.errors import InputError, RacktwinError, suggest
+from racktwin.storage import to_text
 from racktwin.telemetry.measured import cleaning, exports, wide
 from racktwin.telemetry.measured.channels import is_channel, recognise
 from racktwin.telemetry.measured.mapping import Map
@@ -92,7 +93,7 @@ def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | No
     """Return the table in Parquet, in a workbook, or in a large text that is no other format."""
     if raw.startswith((b"PAR1", b"PK\x03\x04")):
         return tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
-    head = raw[:_HEAD_BYTES].decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    head = to_text(raw[: raw.rfind(b"\n", 0, _HEAD_BYTES) + 1 or _HEAD_BYTES]) or ""
     other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
     return None if other or sacct.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
 

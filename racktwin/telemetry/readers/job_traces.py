@@ -12,7 +12,7 @@ from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.times import UTC_TYPE
 from racktwin.telemetry.readers.parsing.units import SECONDS, SHARE, plain
 from racktwin.telemetry.readers.result import Reading
-from racktwin.twin.engine.codes import JOB_KINDS
+from racktwin.twin.codes import JOB_KINDS
 
 _KIND_WORDS = {
     **dict.fromkeys(("pretrain", "pre_train", "pretraining", "pre_training", "train", "training"), "pretrain"),

@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import InputError
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin.physics.time_units import DAY_S
 
 LONGEST_FILL_S = DAY_S
 """Longest gap, and longest shortfall at either end, that is filled."""

@@ -19,7 +19,8 @@ from racktwin.telemetry.scenarios.schema import Files, Links, ScenarioFile
 from racktwin.telemetry.scenarios.site_workload import Work, share_out
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin.faults import Fault
-from racktwin.twin.inputs import DAY_S, Inputs, Origin, utc
+from racktwin.twin.inputs import Inputs, Origin, utc
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Site
 

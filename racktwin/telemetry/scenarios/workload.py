@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from racktwin.errors import InputError
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin.physics.time_units import DAY_S
 
 WEEK_S = 7 * DAY_S
 MAX_JOBS = 20_000_000

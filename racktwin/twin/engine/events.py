@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.world import World
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIX_A = np.uint64(0xBF58476D1CE4E5B9)
@@ -15,10 +15,11 @@ _MIX_B = np.uint64(0x94D049BB133111EB)
 @inlined
 def log(w: World, what: int, subject: int, value: float) -> None:
     """Note an event. `log_length` counts on past a full log, so that a reader can tell."""
-    if w.site.log_length < len(w.log):
-        entry = w.log[w.site.log_length]
-        entry.time_s, entry.what, entry.subject, entry.value = w.site.now_s, what, subject, value
-    w.site.log_length += 1
+    clock = w.clock
+    if clock.log_length < len(w.log):
+        entry = w.log[clock.log_length]
+        entry.time_s, entry.what, entry.subject, entry.value = clock.now_s, what, subject, value
+    clock.log_length += 1
 
 
 @inlined

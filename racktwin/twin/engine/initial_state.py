@@ -1,21 +1,25 @@
 """Filling the engine's arrays: one world of a site, before it starts."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.twin.engine import codes, state
+from racktwin.twin import codes
+from racktwin.twin.engine.state.world import RECORDS, restored_arrays
 from racktwin.twin.engine.step import LONGEST_STEP_S
-from racktwin.twin.inputs import DAY_S, Inputs
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
 from racktwin.twin.physics.heat import AIR_J_PER_M3_K, M3_PER_S_PER_CFM
+from racktwin.twin.physics.jobs import cross_pod_slowdown
+from racktwin.twin.physics.time_units import DAY_S, YEAR_S
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Site
 from racktwin.twin.site.sizing import RECHARGE_SHARE, Design, Fields
 
-YEAR_S = 365.0 * DAY_S
+if TYPE_CHECKING:
+    from racktwin.twin.inputs import Inputs
+
 INFERENCE_UTIL = (500.0 - 70.0) / (700.0 - 70.0)
 """A serving GPU's draw between idle and TDP: 500 W of an H100's 700 (an assumption)."""
 QUEUE_WINDOW = 2048
@@ -26,15 +30,6 @@ _CHIP_LAG_S = {"air": 60.0, "liquid": 10.0}
 _LEAST_FAN_SPEED = 0.3
 _BOARD_RISE_K = 42.0
 """With cold plates, the rise of the air-cooled parts at full load and full fan speed (an assumption)."""
-
-
-def records(dtype: np.dtype, rows: list[Fields]) -> NDArray:
-    """Return a record array with these fields set and the rest zero."""
-    array = np.zeros(len(rows), dtype)
-    for at, fields in enumerate(rows):
-        for name, value in fields.items():
-            array[name][at] = value
-    return array
 
 
 def design_controls(site: Site) -> Fields:
@@ -53,7 +48,7 @@ def design_controls(site: Site) -> Fields:
     }
 
 
-def _pools(layout: Layout, inputs: Inputs) -> list[Fields]:
+def _pools(layout: Layout, inputs: "Inputs") -> list[Fields]:
     pools = []
     for p, groups in enumerate(layout.pools):
         server, gpu, size = groups[0].server, groups[0].gpu, sum(group.spec.servers for group in groups)
@@ -80,7 +75,7 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
     return {
         "first": first, "end": end, "gpus": server.gpus, "pool": group.pool, "hall": group.hall,
         "block": layout.block_of[first], "liquid": spec.cooling == "liquid", "liquid_share": spec.to_liquid,
-        "rear_door": spec.rear_door, "dual_corded": spec.dual_corded, "sides": 1,
+        "rear_door": spec.rear_door, "dual_corded": spec.dual_corded,
         "idle_w": gpu.idle_w, "throttle_c": gpu.throttle_c, "shutdown_c": gpu.shutdown_c,
         "chip_k_per_w": k_per_w, "chip_j_per_k": _CHIP_LAG_S[spec.cooling] / k_per_w,
         "fan_w": server.fan_w * to_air, "air_w_per_k": server.airflow_cfm * to_air * M3_PER_S_PER_CFM * AIR_J_PER_M3_K,
@@ -100,10 +95,10 @@ def _units(design: Design) -> list[Fields]:
     for bank in design.banks:
         rates, utility = faults.units[codes.UNIT_KINDS[bank.kind]], bank.kind == codes.UTILITY
         sides, side = (len(design.sides), bank.place) if bank.kind < codes.STAGES else (1, 0)
-        kin_first, common = len(rows) - side * bank.installed, 1.0 if utility else faults.common_cause
+        first, common = len(rows) - side * bank.installed, 1.0 if utility else faults.common_cause
         shared = {
             "kind": bank.kind, "place": bank.place, "needed": bank.needed, "installed": bank.installed,
-            "kin_first": kin_first, "kin_end": kin_first + sides * bank.installed,
+            "common_cause_first": first, "common_cause_end": first + sides * bank.installed,
             "failures_per_s": rates.per_year / YEAR_S, "fixed_repair": rates.fixed_repair,
             "repair_s": 3600.0 * (rates.repair_hours + (0.0 if utility else faults.logistics_hours)),
             "common": common, "common_both": common * (faults.both_feeds if utility else faults.both_sides),
@@ -116,7 +111,7 @@ def _padded(values: list[Any], length: int) -> list[Any]:
     return values + values[-1:] * (length - len(values))
 
 
-def _failure_fields(site: Site) -> Fields:
+def _faults(site: Site) -> Fields:
     faults, causes = site.faults, list(site.faults.causes.values())
     total = sum(cause.weight for cause in causes)
     return {
@@ -130,7 +125,7 @@ def _failure_fields(site: Site) -> Fields:
         "cause_repair": _padded([cause.repair for cause in causes], codes.MAX_CAUSES),
         "repair_quantile": _padded([point[0] for point in faults.repair_hours], codes.REPAIR_POINTS),
         "repair_s": _padded([3600.0 * point[1] for point in faults.repair_hours], codes.REPAIR_POINTS),
-        "checkpoint_s": max(faults.checkpoint_pause_s, 1e-3),
+        "checkpoint_s": faults.checkpoint_pause_s,
         "checkpoint_s_per_gpu": faults.checkpoint_gb_per_gpu / site.network.storage_gb_per_s,
         "checkpoint_interval_s": 60.0 * (faults.checkpoint_minutes or 0.0), "restart_s": 60.0 * faults.restart_minutes,
         "generator_no_start": faults.generator_no_start, "switch_no_transfer": faults.switch_no_transfer,
@@ -139,73 +134,102 @@ def _failure_fields(site: Site) -> Fields:
     }  # fmt: skip
 
 
-def _site_fields(design: Design, inputs: Inputs) -> Fields:
-    site, power, network = design.site, design.site.power, design.site.network
-    server, gpu = design.layout.groups[0].server, design.layout.groups[0].gpu
-    never = ("timer_s", "service_s", "failure_s", "chillers_ready_s", "unit_event_s")
+def _power(design: Design) -> Fields:
+    power = design.site.power
     return {
-        **dict.fromkeys(never, math.inf), **dict.fromkeys(("changed_s", "due_until_s"), -math.inf),
-        **dict.fromkeys(("free_run", "free_share", "touched", "reserved_pool", "top_serving", "it_load"), -1),
-        "cell_s": inputs.cell_s, "longest_step_s": LONGEST_STEP_S, "caps": 1.0, "inference_power_share": INFERENCE_UTIL,
-        "arrivals": 0 if inputs.posted else len(inputs.jobs), "gpus": design.layout.gpus, "known_demand": -1.0,
-        "busy_gpu_w": gpu.idle_w + server.host_busy_w / server.gpus, "range_gpu_w": gpu.tdp_w - gpu.idle_w,
-        "has_service": inputs.outside["inference_gpus"].any() or inputs.outside["it_load"].max() >= 0,
-        "queue_window": QUEUE_WINDOW + site.scheduler.backfill_depth, "backfill_depth": site.scheduler.backfill_depth,
-        "pods": design.layout.pod_of.max() + 1,
-        "cross_pod_speed": 1.0 / (1.0 + network.cross_pod_share * (network.oversubscription - 1.0)),
-        "lighting_w": design.lighting_w, "cooling_live": 1, "chillers_ready": 1,
-        "inlet_limit_c": site.cooling.inlet_limit_c, "inlet_trip_c": site.cooling.inlet_trip_c,
-        "chiller_restart_s": 60.0 * site.cooling.chiller_restart_minutes,
-        "battery_s": 60.0 * power.battery_minutes, "peukert": power.peukert, "recharge_share": RECHARGE_SHARE,
-        "generator_start_s": power.generator_start_s, "trip_reset_s": 60.0 * power.trip_reset_minutes,
-        "emergency_cap": power.emergency_cap, "bypass": power.bypass, "pumps_on_ups": "rack-pumps" in power.on_ups,
-        "crahs_on_ups": "crah-fans" in power.on_ups, "loop_pumps_on_ups": "loop-pumps" in power.on_ups,
-        **_failure_fields(site),
-    }  # fmt: skip
-
-
-def initial_world(design: Design, inputs: Inputs, record: bool) -> dict[str, NDArray]:
-    """Return the arrays that a reset copies into a world. With `record` it keeps ledgers."""
-    layout = design.layout
-    server = np.zeros(layout.servers, state.SERVER_RECORD)
-    server["pool"], server["pod"] = layout.per_server([group.pool for group in layout.groups]), layout.pod_of
-    for at, (first, end) in enumerate(layout.runs()):
-        server["group"][first:end] = at
-    ledger = np.zeros(len(inputs.jobs) + 2 if record else 0, state.LEDGER)
-    ledger["start_s"] = ledger["end_s"] = np.nan
-    return {
-        "site": records(state.SITE, [_site_fields(design, inputs)]).reshape(()),
-        "control": records(state.CONTROL, [design_controls(design.site)]).reshape(()),
-        "pool": records(state.POOL, _pools(layout, inputs)),
-        "group": records(state.GROUP, [_group(layout, first, end) for first, end in layout.runs()]),
-        "hall": records(state.HALL, design.halls),
-        "loop": records(state.LOOP, design.loops),
-        "side": records(state.SIDE, design.sides),
-        "unit": records(state.UNIT, _units(design)),
-        "server": server,
-        "load": np.zeros((codes.LOADS + 1, layout.servers), np.float32),
-        "chip": np.zeros((2, layout.servers)),
-        "index": np.zeros((codes.INDEX_ROWS, -(-layout.servers // 64)), np.int64),
-        "ledger": ledger,
-        "server_ledger": np.zeros(layout.servers if record else 0, state.SERVER_LEDGER),
+        "lighting_w": design.lighting_w,
+        "battery_s": 60.0 * power.battery_minutes,
+        "peukert": power.peukert,
+        "recharge_share": RECHARGE_SHARE,
+        "bypass": power.bypass,
+        "generator_start_s": power.generator_start_s,
+        "trip_reset_s": 60.0 * power.trip_reset_minutes,
+        "emergency_cap": power.emergency_cap,
+        "pumps_on_ups": "rack-pumps" in power.on_ups,
+        "crahs_on_ups": "crah-fans" in power.on_ups,
+        "loop_pumps_on_ups": "loop-pumps" in power.on_ups,
     }
 
 
-def work_space(design: Design, inputs: Inputs, record: bool) -> dict[str, tuple[int, Any]]:
-    """Return length and type of the arrays that need no reset, each big enough for the worst case."""
-    gpus, milli_gpus = design.layout.gpus, inputs.trace["milli_gpus"]
+def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fields]]:
+    """Return, by array of `World`, the fields of its record or of each of its records."""
+    site, layout, outside = design.site, design.layout, inputs.outside
+    gpu, depth = layout.groups[0].gpu, site.scheduler.backfill_depth
+    return {
+        "clock": {"cell_s": inputs.cell_s, "longest_step_s": LONGEST_STEP_S},
+        "control": design_controls(site),
+        "sched": {
+            "arrivals": 0 if inputs.posted else len(inputs.jobs),
+            "queue_window": QUEUE_WINDOW + depth,
+            "backfill_depth": depth,
+        },
+        "jobs": {
+            "cross_pod_speed": 1.0 / cross_pod_slowdown(site.network.cross_pod_share, site.network.oversubscription),
+            "busy_gpu_w": layout.groups[0].busy_gpu_w,
+            "range_gpu_w": gpu.tdp_w - gpu.idle_w,
+        },
+        "inference": {
+            "active": outside["inference_gpus"].any() or outside["it_load"].max() >= 0,
+            "power_share": INFERENCE_UTIL,
+        },
+        "cluster": {"gpus": layout.gpus, "pods": layout.pod_of.max() + 1},
+        "pool": _pools(layout, inputs),
+        "server": {
+            "pod": layout.pod_of,
+            "pool": layout.per_server([group.pool for group in layout.groups]),
+            "group": np.repeat(np.arange(len(layout.runs())), [end - first for first, end in layout.runs()]),
+        },
+        "thermal": {
+            "inlet_limit_c": site.cooling.inlet_limit_c,
+            "inlet_trip_c": site.cooling.inlet_trip_c,
+            "chiller_restart_s": 60.0 * site.cooling.chiller_restart_minutes,
+        },
+        "group": [_group(layout, first, end) for first, end in layout.runs()],
+        "hall": design.halls,
+        "loop": design.loops,
+        "power": _power(design),
+        "side": design.sides,
+        "faults": _faults(site),
+        "unit": _units(design),
+    }
+
+
+def array_sizes(design: Design, inputs: "Inputs", record: bool) -> dict[str, int]:
+    """Return the sizes that `World` names. Each buffer holds the worst case; ledgers are kept only with `record`."""
+    layout, milli_gpus = design.layout, inputs.trace["milli_gpus"]
     fractions = milli_gpus[milli_gpus < codes.MILLI_PER_GPU]
-    shares = gpus + min(len(fractions), gpus * (codes.MILLI_PER_GPU // int(fractions.min(initial=codes.MILLI_PER_GPU))))
-    runs = max(min(shares, len(milli_gpus)), 1)
+    jobs_per_gpu = codes.MILLI_PER_GPU // int(fractions.min(initial=codes.MILLI_PER_GPU))
+    allocations = layout.gpus + min(len(fractions), layout.gpus * jobs_per_gpu)
+    runs = max(min(allocations, len(milli_gpus)), 1)
     waiting = QUEUE_WINDOW + design.site.scheduler.backfill_depth + runs + inputs.most_at_once
     inbox = inputs.most_at_once + INBOX if inputs.posted else 0
     return {
-        "queue": (1 << (waiting + inbox).bit_length(), state.WAITING),
-        "inbox": (inbox, state.POSTED),
-        "run": (runs, state.RUN),
-        "end_s": (runs, np.float64),
-        "share": (shares, state.SHARE),
-        "due": (runs + 1, state.DUE),
-        "usage": (3 * shares + 4096 if record else 0, state.USAGE),
-        "log": (100_000 if record else 0, state.LOGGED),
+        "servers": layout.servers,
+        "index_words": -(-layout.servers // 64),
+        "pools": len(layout.pools),
+        "groups": len(layout.runs()),
+        "halls": len(design.halls),
+        "sides": len(design.sides),
+        "units": len(design.unit_names),
+        "inbox": inbox,
+        "queue": 1 << (waiting + inbox).bit_length(),
+        "runs": runs,
+        "allocations": allocations,
+        "completions": runs + 1,
+        "ledger": record * (len(inputs.jobs) + 2),
+        "server_ledger": record * layout.servers,
+        "usage": record * (3 * allocations + 4096),
+        "log": record * 100_000,
     }
+
+
+def initial_world(design: Design, inputs: "Inputs", sizes: dict[str, int]) -> dict[str, NDArray]:
+    """Return the arrays that a reset copies into a world."""
+    arrays = restored_arrays(sizes)
+    for name, given in _parameters(design, inputs).items():
+        if isinstance(given, list):
+            arrays[name] = RECORDS[name].from_rows(given)
+        else:
+            for field, value in given.items():
+                arrays[name][field] = value
+    return arrays

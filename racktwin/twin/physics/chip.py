@@ -1,6 +1,7 @@
 """Accelerators and their servers: power caps, leakage, temperature and fans."""
 
 import math
+from typing import Any
 
 from racktwin.jit import formula
 
@@ -9,6 +10,12 @@ LEAKAGE_PER_K = 0.0015
 LEAKAGE_REFERENCE_C = 60.0
 """Chip temperature at which a job draws exactly its stated demand."""
 SLOWEST_SPEED = 0.02
+
+
+@formula
+def gpu_demand_w(power_share: Any, idle_w: float, tdp_w: float) -> Any:
+    """Return what a GPU draws without a cap, at a share of the way from idle to TDP. This works on arrays too."""
+    return idle_w + power_share * (tdp_w - idle_w)
 
 
 @formula
@@ -54,7 +61,10 @@ def lagged_c(start_c: float, inlet_c: float, power_w: float, resistance_k_per_w:
 def leaky_power_w(
     start_c: float, inlet_c: float, power_w: float, resistance_k_per_w: float, mean_weight: float
 ) -> float:
-    """Return mean power over a step with leakage, solved together with the heating that it causes."""
+    """Return mean power over a step with leakage, solved together with the heating that it causes.
+
+    It is `leakage_factor` at the mean temperature of `lagged_c`; both are linear, so the answer is closed.
+    """
     unheated_c = lagged_c(start_c, inlet_c, 0.0, resistance_k_per_w, mean_weight)
     feedback = min(LEAKAGE_PER_K * power_w * resistance_k_per_w * mean_weight, 0.5)
     return power_w * leakage_factor(unheated_c) / (1.0 - feedback)
@@ -64,7 +74,7 @@ def leaky_power_w(
 def power_to_reach_w(
     limit_c: float, start_c: float, inlet_c: float, resistance_k_per_w: float, end_weight: float
 ) -> float:
-    """Return the power, leakage included, at which a chip ends the step at `limit_c`."""
+    """Return the power, leakage included, at which a chip ends the step at `limit_c`: `lagged_c` inverted."""
     return (limit_c - lagged_c(start_c, inlet_c, 0.0, 0.0, end_weight)) / (resistance_k_per_w * end_weight)
 
 
@@ -73,7 +83,7 @@ def fan_cooling(sensor_c: float, low_c: float, slope_per_k: float, least: float)
     """Return the fan controller's output: heat-sink conductance as a share of that at full speed.
 
     Conductance goes with the square root of air flow, so fan speed is the square of this. The
-    controller is proportional: `least` up to `low_c`, then rising to 1.
+    controller is proportional: `least` up to `low_c`, then rising to 1. Both are assumptions.
     """
     return min(max(least + slope_per_k * (sensor_c - low_c), least), 1.0)
 
@@ -99,3 +109,32 @@ def cold_plate_resistance_k_per_w(rated_k_per_w: float, flow_share: float) -> fl
     loop keeps a trickle of conductance, which stands for conduction into the chassis.
     """
     return rated_k_per_w * (0.6 + 0.4 / max(flow_share, 0.004))
+
+
+@formula
+def solve_chip(
+    start_c: float,
+    air_c: float,
+    inlet_c: float,
+    power_w: float,
+    rated_k_per_w: float,
+    liquid: bool,
+    board_rise_k: float,
+    fan: tuple[float, float, float],
+    weights: tuple[float, float],
+) -> tuple[float, float, float, float]:
+    """Solve a GPU's fans, leakage and temperature together over one step.
+
+    `power_w` is before leakage. `inlet_c` is the coolant if `liquid`, and else `air_c`. With a cold plate the fans cool
+    only the rest of the board, whose rise at full speed is `board_rise_k`. `fan` is the controller's `low_c`,
+    `slope_per_k` and `least`. `weights` are from `lag_weights`, and (1, 1) gives the steady state.
+
+    Return the fan controller's mean output, the chip's thermal resistance, its mean power and its last temperature.
+    """
+    (low_c, slope_per_k, least), (end_weight, mean_weight) = fan, weights
+    cooling = settled_fan_cooling(air_c, board_rise_k if liquid else rated_k_per_w * power_w, low_c, slope_per_k, least)
+    k_per_w = rated_k_per_w if liquid else rated_k_per_w / cooling
+    drawn_w = leaky_power_w(start_c, inlet_c, power_w, k_per_w, mean_weight)
+    end_c = lagged_c(start_c, inlet_c, drawn_w, k_per_w, end_weight)
+    sensed = fan_cooling(lagged_c(start_c, inlet_c, drawn_w, k_per_w, mean_weight), low_c, slope_per_k, least)
+    return cooling if liquid else sensed, k_per_w, drawn_w, end_c

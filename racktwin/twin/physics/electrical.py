@@ -21,7 +21,7 @@ def part_load_loss_w(load_w: float, rating_w: float, fixed: float, linear: float
 
 
 def three_phase_w(volts: float, amps: float) -> float:
-    """Return the power of a three-phase feed at unit power factor."""
+    """Return the power of a three-phase feed at unit power factor, from its line voltage and current."""
     return math.sqrt(3.0) * volts * amps
 
 
@@ -38,7 +38,7 @@ def overload_tolerated_s(load_share: float, at_125_percent_s: float) -> float:
 
 @formula
 def battery_runtime_s(load_share: float, at_full_load_s: float, peukert: float) -> float:
-    """Return how long a full battery carries a share of its UPS's rating (Peukert's law)."""
+    """Return how long a full battery carries a share of its UPS's rating (Peukert's law; 1.2 suits lead-acid)."""
     return at_full_load_s * max(load_share, 1e-3) ** -peukert
 
 

@@ -9,6 +9,8 @@ WATER_J_PER_M3_K = 4_180_000.0
 GLYCOL_J_PER_M3_K = 4_000_000.0
 """25% propylene glycol, the usual coolant between CDU and cold plates."""
 M3_PER_S_PER_CFM = 0.000471947
+SHARED_RISE_K = 12.0
+"""Air's rise through network, storage and electrical gear."""
 PUMP_EFFICIENCY = 0.7
 STATIC_HEAD_SHARE = 0.3
 """Share of a pump's design pressure that is held at any flow (an assumption)."""
@@ -34,7 +36,7 @@ def exchanger_w_per_k(ua_w_per_k: float, one_w_per_k: float, other_w_per_k: floa
 
 
 def exchanger_ua_w_per_k(effectiveness: float, one_w_per_k: float, other_w_per_k: float) -> float:
-    """Return the size of the counterflow exchanger that has this effectiveness at these flows."""
+    """Return the size of the counterflow exchanger with this effectiveness: `exchanger_w_per_k` inverted."""
     least, most = sorted((one_w_per_k, other_w_per_k))
     if least <= 0.0:
         return 0.0
@@ -55,22 +57,25 @@ def approach_k_per_w(exchanger: float, hot_w_per_k: float) -> float:
 
 @formula
 def recirculation_rise_k(recirculated_share: float, rack_rise_k: float) -> float:
-    """Return how far rack inlets settle above supply air when a share of exhaust returns to them."""
+    """Return how far rack inlets settle above supply air when a share of exhaust returns to them.
+
+    This is the heat balance of mixing: inlet = (1 - r) supply + r (inlet + rise).
+    """
     return recirculated_share / (1.0 - recirculated_share) * rack_rise_k
 
 
 def mover_w(flow_m3_per_s: float, pressure_pa: float, efficiency: float) -> float:
-    """Return the electric power of a pump or fan."""
+    """Return the electric power of a pump or fan: its hydraulic power over its efficiency."""
     return flow_m3_per_s * pressure_pa / efficiency
 
 
 @formula
 def pump_power_share(flow_share: float) -> float:
-    """Return pump power as a share of design: cubic in flow, but for the pressure that is held."""
+    """Return pump power as a share of design: cubic in flow (the affinity laws), but for the pressure that is held."""
     return flow_share * (STATIC_HEAD_SHARE + (1.0 - STATIC_HEAD_SHARE) * flow_share * flow_share)
 
 
 @formula
 def heat_pump_cop(source_c: float, delivery_c: float) -> float:
-    """Return heat delivered per unit of electricity: half of Carnot's, and at most 12."""
+    """Return heat delivered per unit of electricity: half of Carnot's, and at most 12 (both assumptions)."""
     return min(0.5 * (delivery_c + 273.15) / max(delivery_c - source_c, 1.0), 12.0)

@@ -13,7 +13,7 @@ def saturation_pa(air_c: ArrayLike) -> NDArray[np.float64]:
 
 
 def pressure_at_pa(elevation_m: float) -> float:
-    """Return the standard atmosphere's pressure."""
+    """Return the standard atmosphere's pressure (ASHRAE Handbook of Fundamentals, ch. 1)."""
     return SEA_LEVEL_PA * (1.0 - 2.25577e-5 * elevation_m) ** 5.2559
 
 

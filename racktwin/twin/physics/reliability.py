@@ -6,6 +6,12 @@ from racktwin.jit import formula
 
 
 @formula
+def checkpoint_write_s(pause_s: float, s_per_gpu: float, gpus: float) -> float:
+    """Return the time to write a checkpoint: a fixed pause, and each GPU's state through the shared storage."""
+    return max(pause_s, 1e-3) + s_per_gpu * gpus
+
+
+@formula
 def young_interval_s(checkpoint_s: float, mtbf_s: float) -> float:
     """Return the first-order best computing time between checkpoints (Young, CACM 1974)."""
     return math.sqrt(2.0 * checkpoint_s * mtbf_s)

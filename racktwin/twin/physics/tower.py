@@ -2,7 +2,8 @@
 
 Heat leaves in proportion to the mean water temperature's excess over the sink: the wet bulb for a
 tower, the dry bulb for a dry cooler (Merkel's model, linearised). `effort` below is conductance as
-a share of that at full fan speed. It goes with speed^0.75, so fan power goes with effort^4.
+a share of that at full fan speed. It goes with speed^0.75, so fan power goes with effort^4. The design
+approach, range and least fan speed are EnergyPlus's defaults for a variable-speed tower.
 """
 
 import math
@@ -42,7 +43,7 @@ def effort_for_approach(design_approach_k: float, design_range_k: float, wanted_
 
 @formula
 def fan_power_share(effort: float) -> float:
-    """Return fan power as a share of design, by the cube law."""
+    """Return fan power as a share of design, by the affinity laws; below `LEAST_FAN_EFFORT` the fans cycle."""
     running = max(effort, LEAST_FAN_EFFORT)
     return running * running * running * effort
 
@@ -59,5 +60,8 @@ def latent_share(dry_bulb_c: float, wet_bulb_c: float, slope_kj_per_kg_k: float)
 
 @formula
 def make_up_l_per_s(latent_w: float, cycles: float) -> float:
-    """Return water drawn: evaporation, plus the blowdown and drift that hold cycles of concentration."""
+    """Return water drawn: evaporation, plus the blowdown and drift that hold cycles of concentration.
+
+    This is the balance of dissolved solids: make-up = evaporation x cycles / (cycles - 1).
+    """
     return latent_w / LATENT_J_PER_L * cycles / (cycles - 1.0)

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from racktwin.config import Strict, overridden, validated
 from racktwin.errors import ConfigError, suggest
+from racktwin.twin import codes
 from racktwin.twin.checks import AIR_FAULT_KW
-from racktwin.twin.engine import codes
 from racktwin.twin.physics.electrical import diesel_l_per_h
 from racktwin.twin.planning.limits import Limit, enforce
 from racktwin.twin.site.catalogue import Accelerator, Catalogue, Positive, Server, built_in

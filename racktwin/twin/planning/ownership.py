@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from racktwin.errors import ConfigError
-from racktwin.twin.engine import codes
+from racktwin.twin import codes
 from racktwin.twin.planning.prices import Quotes
 from racktwin.twin.simulation import Run
 from racktwin.twin.site.sizing import Design

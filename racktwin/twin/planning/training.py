@@ -11,8 +11,9 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import ConfigError
-from racktwin.twin.inputs import DAY_S
-from racktwin.twin.physics.reliability import daly_interval_s, expected_goodput, heat_hazard_factor
+from racktwin.twin.physics.jobs import cross_pod_slowdown
+from racktwin.twin.physics.reliability import checkpoint_write_s, daly_interval_s, expected_goodput, heat_hazard_factor
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.planning.building import Building
 from racktwin.twin.planning.limits import Limit, enforce
 from racktwin.twin.planning.precisions import peak_flop_per_s
@@ -150,11 +151,13 @@ class Sizer:
         )
 
         faults, network = site.faults, site.network
-        write_s = max(faults.checkpoint_pause_s, 1e-3) + faults.checkpoint_gb_per_gpu * gpus / network.storage_gb_per_s
+        write_s = checkpoint_write_s(
+            faults.checkpoint_pause_s, faults.checkpoint_gb_per_gpu / network.storage_gb_per_s, gpus
+        )
         mtbf_s = DAY_S / failures if failures else math.inf
         interval_s = 60.0 * (faults.checkpoint_minutes or 0.0) or daly_interval_s(write_s, mtbf_s)
         goodput = expected_goodput(interval_s, write_s, 60.0 * faults.restart_minutes, mtbf_s) if failures else 1.0
-        slowdown = 1.0 + network.cross_pod_share * (network.oversubscription - 1.0)
+        slowdown = cross_pod_slowdown(network.cross_pod_share, network.oversubscription)
         total_days = days * slowdown / max(goodput, 1e-30)
         storage = self._storage(total_days)
         storage[0]["gb_per_s"] = network.storage_gb_per_s

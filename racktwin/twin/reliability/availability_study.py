@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
 from racktwin.runner import SERIAL, Runner
-from racktwin.twin import meter
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.initial_state import YEAR_S, initial_world, records
+from racktwin.twin import codes, meter
+from racktwin.twin.engine.initial_state import array_sizes, initial_world
 from racktwin.twin.engine.reliability import monte_carlo
-from racktwin.twin.engine.state import TALLY
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import Inputs
+from racktwin.twin.physics.time_units import YEAR_S
 from racktwin.twin.site.files import load_site
 from racktwin.twin.site.schema import Site
 from racktwin.twin.site.sizing import LOOP_NAMES, Bank, Design
@@ -33,7 +32,12 @@ _UNRATED = dict.fromkeys(
     ]
 )
 """The designs that are compared are each sized afresh."""
-_HOW = ("{} failure", "{} common cause", "{} maintenance", "{} out of fuel")
+_HOW = {
+    monte_carlo.ALONE: "{} failure",
+    monte_carlo.COMMON: "{} common cause",
+    monte_carlo.MAINTENANCE: "{} maintenance",
+    monte_carlo.FUEL: "{} out of fuel",
+}
 
 
 def downtime_interval(total_s: float, squares_s2: float, unseen_s: float) -> tuple[float, float]:
@@ -83,29 +87,33 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
     if not 1 <= years <= MAX_YEARS or seed < 0:
         raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
     design = Design(site)
-    world = initial_world(design, Inputs.build(1), record=False)
-    sites, units = world["site"].reshape(1), world["unit"]
+    inputs = Inputs.build(1)
+    world: dict[str, Any] = initial_world(design, inputs, array_sizes(design, inputs, record=False))
+    units = world["unit"]
     units["needed"] = [_required(design, bank) for bank in design.banks for _ in range(bank.installed)]
-    sites["plant_faults"], sites["seed"] = 1, seed
+    world["faults"]["plant_faults"], world["faults"]["seed"] = 1, seed
     if years * YEAR_S * units["failures_per_s"].sum() > 1e9:
         raise ConfigError(f"At these failure rates {years:,} years hold over a billion events. Use fewer years.")
-    never = dict.fromkeys(("dark_s", "hot_s", "fuel_out_s"), math.inf)
     dual = all(racks.dual_corded for racks in site.racks)
-    tallies = records(TALLY, [{**never, "fuel_s": 3600.0 * site.power.fuel_hours, "dual_corded": dual}])
-    monte_carlo.run_years(sites, tallies, units, world["side"], _maintenance(design), YEAR_S, years)
+    stats = monte_carlo.AvailabilityStats.from_rows([{"fuel_s": 3600.0 * site.power.fuel_hours, "dual_corded": dual}])[
+        0
+    ]
+    plant = monte_carlo.PlantOnly(**{name: world[name][()] for name in monte_carlo.PlantOnly._fields})
+    monte_carlo.run_years(plant, stats, _maintenance(design), YEAR_S, years)
 
-    tally, span_s = tallies[0], years * YEAR_S
-    down_s, planned_s = tally.downtime_s.sum(), tally.downtime_s[monte_carlo.MAINTENANCE :: 4].sum()
-    unseen_s = max(tally.longest_s, units["repair_s"][units["failures_per_s"] > 0].max(initial=0.0))
-    least_s, most_s = downtime_interval(tally.downtime_s.reshape(-1, 4)[:, [0, 1, 3]].sum(), tally.squares_s2, unseen_s)
+    span_s, by_way = years * YEAR_S, stats.downtime_s.reshape(-1, monte_carlo.WAYS)
+    down_s, planned_s = stats.downtime_s.sum(), by_way[:, monte_carlo.MAINTENANCE].sum()
+    unseen_s = max(stats.longest_s, units["repair_s"][units["failures_per_s"] > 0].max(initial=0.0))
+    unplanned_s = np.delete(by_way, monte_carlo.MAINTENANCE, axis=1).sum()
+    least_s, most_s = downtime_interval(unplanned_s, stats.squares_s2, unseen_s)
     causes = [
         {
-            "cause": _HOW[cause % 4].format(codes.UNIT_KINDS[cause // 4]),
-            "outages": int(tally.outages[cause]),
-            "minutes_per_year": float(tally.downtime_s[cause] / 60.0 / years),
+            "cause": _HOW[cause % monte_carlo.WAYS].format(codes.UNIT_KINDS[cause // monte_carlo.WAYS]),
+            "outages": int(stats.outages[cause]),
+            "minutes_per_year": float(stats.downtime_s[cause] / 60.0 / years),
         }
-        for cause in np.argsort(-tally.downtime_s, kind="stable")
-        if tally.outages[cause]
+        for cause in np.argsort(-stats.downtime_s, kind="stable")
+        if stats.outages[cause]
     ]
     return {
         "site": site.name,
@@ -117,10 +125,10 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
         "interval": [float(max(1.0 - (planned_s + most_s) / span_s, 0.0)), float(1.0 - (planned_s + least_s) / span_s)],
         "downtime_minutes_per_year": float(down_s / 60.0 / years),
         "planned_minutes_per_year": float(planned_s / 60.0 / years),
-        "outages": int(tally.outages.sum()),
+        "outages": int(stats.outages.sum()),
         "downtime_by_cause": causes,
-        "mains_losses": int(tally.calls),
-        "mains_losses_carried": int(tally.calls - tally.calls_failed),
+        "mains_losses": int(stats.calls),
+        "mains_losses_carried": int(stats.calls - stats.calls_failed),
         "units": {
             kind: count for at, kind in enumerate(codes.UNIT_KINDS) if (count := int((units["kind"] == at).sum()))
         },

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
-from racktwin.twin import meter
+from racktwin.twin import codes, meter
 from racktwin.twin.checks import hottest_cells
-from racktwin.twin.engine import codes
 from racktwin.twin.event_log import timeline
 from racktwin.twin.faults import Fault, plan
-from racktwin.twin.inputs import DAY_S, Inputs
+from racktwin.twin.inputs import Inputs
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.files import load_site
 from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import Twin
@@ -169,7 +169,7 @@ def drill_each(
             *([Fault(maintained, at_s - LEAD_IN_S + 1.0)] if maintained else []),
             Fault(failed, at_s),
         ]
-        twin.state = twin.state._replace(planned=plan(twin.design, faults))
+        twin.state = twin.state._replace(fault_schedule=plan(twin.design, faults))
         _lead_in(twin, at_s - LEAD_IN_S + 1.0, at_s)
         before = twin.readings.copy()
         total = meter.totals(np.concatenate([twin.step(LEAD_IN_S - 1.0).copy(), twin.step(60.0 * minutes)]))

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict, Table, read_toml
 from racktwin.errors import suggest
-from racktwin.twin.engine.codes import MAX_GPUS
-from racktwin.twin.engine.state import CURVE
+from racktwin.twin.codes import MAX_GPUS
+from racktwin.twin.physics.chiller import ChillerCurve
 
 DATA = Path(__file__).parent / "data"
 SECTIONS = ("accelerators", "servers", "chillers", "ups")
@@ -146,10 +146,7 @@ class Chiller(Entry):
 
     def curve(self) -> Any:
         """Return the record that the functions of `physics.chiller` take."""
-        record = np.zeros(1, CURVE)
-        for name in CURVE.names or ():
-            record[name] = getattr(self, name)
-        return record[0]
+        return ChillerCurve.from_rows([self.model_dump(include=set(ChillerCurve.fields))])[0]
 
 
 class Ups(Entry):

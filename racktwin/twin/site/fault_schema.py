@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import suggest
-from racktwin.twin.engine.codes import MAX_CAUSES, REPAIR_POINTS
+from racktwin.twin.codes import MAX_CAUSES, REPAIR_POINTS
 from racktwin.twin.site.catalogue import NonNegative, Positive, Share
 
 

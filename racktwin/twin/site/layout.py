@@ -39,6 +39,11 @@ class RackGroup:
         return self.spec.servers * self.server.nameplate_kw * 1000.0
 
     @property
+    def busy_gpu_w(self) -> float:
+        """Return what an idle GPU draws with its part of a busy host: a job's draw before it does any work."""
+        return self.gpu.idle_w + self.server.host_busy_w / self.server.gpus
+
+    @property
     def breaker_w(self) -> float:
         if self.spec.feed_amps is None:
             return self.rack_w / CONTINUOUS_SHARE

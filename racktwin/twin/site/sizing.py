@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.thermal.servers import SHARED_RISE_K
+from racktwin.twin import codes
 from racktwin.twin.physics.chiller import chiller_capacity_w, chiller_power_w
 from racktwin.twin.physics.electrical import diesel_l_per_h, part_load_loss_w
 from racktwin.twin.physics.heat import (
@@ -18,6 +17,7 @@ from racktwin.twin.physics.heat import (
     GLYCOL_J_PER_M3_K,
     M3_PER_S_PER_CFM,
     PUMP_EFFICIENCY,
+    SHARED_RISE_K,
     WATER_J_PER_M3_K,
     exchanger_ua_w_per_k,
     mover_w,
@@ -268,11 +268,7 @@ class Design:
             "linear": losses[:, 1],
             "square": losses[:, 2],
             "overload_s": _OVERLOAD_S,
-            "charge": 1.0,
             "fuel_l": tank_l,
             "tank_l": tank_l,
             "safe_pdu_w": math.inf if rating_w[codes.PDU] >= block_w else rating_w[codes.PDU],
-            "mains": 1,
-            "bus": 1,
-            "output": 1,
         }

@@ -53,7 +53,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(raw: bytes, path: Path) -> str:
     """Return a file's text, or refuse one that is no text."""
-    if "\0" in (text := to_text(raw)):
+    if (text := to_text(raw)) is None or "\0" in text:
         raise InputError(f"{path}: this is not text, Parquet or an .xlsx sheet. Export it as CSV.")
     return text
 

@@ -14,7 +14,7 @@ from racktwin.telemetry.readers.parsing.values import as_text, numbers
 UTC_TYPE = "datetime64[us, UTC]"
 _OFFSET = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?\s*(?:[AaPp][Mm]\s*)?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)$"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)"
-_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SERIAL_DAYS = (25_569, 73_050)
 """1970 to 2099, as spreadsheets count days."""
 _MANY = 50_000
@@ -47,11 +47,14 @@ def zone(name: str) -> dt.tzinfo:
     return zoneinfo.ZoneInfo(names[name.lower()])
 
 
+def ticks_per_second(stamp: float) -> int:
+    """Return whether a time since 1970 counts seconds (1), milliseconds (1,000) or finer, going by its size."""
+    return next((per_s for per_s in _PER_SECOND.values() if abs(stamp) < 10**10 * per_s), _PER_SECOND["ns"])
+
+
 def _from_numbers(values: pd.Series, unit: str | None) -> Times:
-    typical = values.abs().median()
-    if unit not in _PER_SECOND:
-        unit = next((name for name, per_s in _PER_SECOND.items() if typical < 1e10 * per_s), "ns")
-    seconds = (values / _PER_SECOND[unit]).where(lambda s: s.abs() < 7e9)
+    per_s = _PER_SECOND.get(unit or "") or ticks_per_second(values.abs().median())
+    seconds = (values / per_s).where(lambda s: s.abs() < 7e9)
     utc = pd.to_datetime((seconds * 1e6).round().astype("Int64"), unit="us", utc=True).astype(UTC_TYPE)
     return Times(utc, relative=bool(seconds.median() < 1e8))
 

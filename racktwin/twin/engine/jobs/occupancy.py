@@ -1,14 +1,17 @@
 """What runs on each server, the load that follows, and the index that finds free GPUs.
 
-`World.index` has a row of bits for each count of free GPUs, and one for each size of free fraction.
+`World.free_index` has a row of bits for each count of free GPUs, and one for each size of free fraction.
 Placement reads it, so starting a job does not scan the site.
 """
+
+from typing import Any
 
 import numpy as np
 
 from racktwin.jit import inlined, kernel, trailing_zeros
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import (
+from racktwin.jit.records import Array
+from racktwin.twin.codes import MAX_GPUS, MILLI_PER_GPU
+from racktwin.twin.engine.constants import (
     ASLEEP,
     AWAKE,
     DYNAMIC_W,
@@ -19,15 +22,34 @@ from racktwin.twin.engine.codes import (
     IDLE_W,
     JOB_W,
     LOADS,
-    MAX_GPUS,
-    MILLI_PER_GPU,
     OFF,
     ON,
     PART_STEP,
     WAKING,
 )
-from racktwin.twin.engine.state import World
-from racktwin.twin.physics.chip import capped_speed
+from racktwin.twin.engine.state.jobs import DEMAND_BANDS, Jobs
+from racktwin.twin.engine.state.servers import Pool, Server
+from racktwin.twin.engine.state.world import World
+from racktwin.twin.physics.chip import capped_speed, gpu_demand_w
+
+
+@inlined
+def shape(pool: Pool, milli_gpus: int) -> tuple[int, int]:
+    """Return the servers that a job needs, and the free GPUs that each must have."""
+    gpus = (milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
+    if gpus <= pool.gpus:
+        return 1, gpus
+    servers = (gpus + pool.gpus - 1) // pool.gpus
+    return servers, (gpus + servers - 1) // servers
+
+
+@inlined
+def has_room(pool: Pool, servers: int, each: int) -> bool:
+    """Say whether that many servers have that many GPUs free."""
+    found = 0
+    for row in range(1, MAX_GPUS + 1):
+        found += pool.count[row] * (row >= each)
+    return found >= servers
 
 
 @inlined
@@ -36,18 +58,18 @@ def next_in_row(w: World, row: int, first: int, end: int) -> int:
     if first >= end:
         return -1
     word = first >> 6
-    bits = w.index[row, word] & (-1 << (first & 63))
+    bits = w.free_index[row, word] & (-1 << (first & 63))
     while bits == 0:
         word += 1
         if word << 6 >= end:
             return -1
-        bits = w.index[row, word]
+        bits = w.free_index[row, word]
     found = (word << 6) + trailing_zeros(bits)
     return found if found < end else -1
 
 
 @inlined
-def _refile(index: Record, pool: Record, s: int, old_row: int, new_row: int) -> None:
+def _refile(index: Array, pool: Pool, s: int, old_row: int, new_row: int) -> None:
     if old_row != new_row:
         bit = np.int64(1) << (s & 63)
         index[old_row, s >> 6] &= ~bit
@@ -57,13 +79,17 @@ def _refile(index: Record, pool: Record, s: int, old_row: int, new_row: int) -> 
 
 
 @inlined
-def _set_load(server: Record, row: int, value: float, late_s: float) -> None:
+def _set_load(server: Server, row: int, value: Any, late_s: float) -> None:
     server.late[row] += (value - server.load[row]) * late_s
     server.load[row] = value
 
 
 @kernel
-def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) -> None:
+def refresh(w: World, s: int) -> None:
+    """Derive a server's load and its place in the index from its GPUs, after they changed."""
+    clock = w.clock
+    server, index = w.server[s], w.free_index
+    pool = w.pool[server.pool]
     free, milli_gpus, largest_part = pool.gpus, 0, 0
     dynamic_w = hottest_w = headroom_w = np.float32(0.0)
     # A loop of fixed length unrolls; GPUs that a server lacks hold zeros.
@@ -76,12 +102,12 @@ def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) 
         hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
         headroom_w += server.headroom_w[gpu]
 
-    on = 0.0 if server.state == ASLEEP or server.state == OFF else 1.0
+    on = 0.0 if server.status == ASLEEP or server.status == OFF else 1.0
     busy_share = milli_gpus / (MILLI_PER_GPU * pool.gpus)
     host_w = on * (pool.host_idle_w + busy_share * (pool.host_busy_w - pool.host_idle_w))
-    if server.state == ASLEEP:
+    if server.status == ASLEEP:
         host_w = pool.sleep_w
-    late_s = site.now_s - site.step_start_s
+    late_s = clock.now_s - clock.step_start_s
     _set_load(server, ON, on, late_s)
     _set_load(server, HOST_W, host_w, late_s)
     _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli_gpus == 0 else 0.0), late_s)
@@ -90,13 +116,13 @@ def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) 
     _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
     _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli_gpus / MILLI_PER_GPU, late_s)
     if not server.touched:
-        server.next_touched, site.touched = site.touched, s
+        server.next_touched, w.cluster.first_touched = w.cluster.first_touched, s
     server.touched = 1
 
-    if server.state != AWAKE:
+    if server.status != AWAKE:
         free, largest_part = 0, 0
     if free == pool.gpus and server.free != free:
-        server.idle_since_s = site.now_s
+        server.idle_since_s = clock.now_s
     part_row = FIRST_PART_ROW + largest_part // PART_STEP if largest_part > 0 else 0
     pool.free_gpus += free - server.free
     # Row 0 collects whatever is filed nowhere, and is never read.
@@ -106,33 +132,27 @@ def _refresh(site: Record, pool: Record, server: Record, index: Record, s: int) 
 
 
 @inlined
-def refresh(w: World, s: int) -> None:
-    """Derive a server's load and its place in the index from its GPUs, after they changed."""
-    _refresh(w.site, w.pool[w.server[s].pool], w.server[s], w.index, s)
-
-
-@inlined
-def refresh_power(site: Record, pool: Record, server: Record, s: int) -> None:
+def refresh_power(w: World, pool: Pool, server: Server, s: int) -> None:
     """Do the part of `refresh` that a change of caps calls for."""
     dynamic_w = hottest_w = headroom_w = np.float32(0.0)
     for gpu in range(MAX_GPUS):
         dynamic_w += server.dynamic_w[gpu]
         hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
         headroom_w += server.headroom_w[gpu]
-    late_s = site.now_s - site.step_start_s
+    late_s = w.clock.now_s - w.clock.step_start_s
     _set_load(server, JOB_W, server.load[JOB_W] + dynamic_w - server.load[DYNAMIC_W], late_s)
     _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
     _set_load(server, HOTTEST_W, float(hottest_w), late_s)
     _set_load(server, HEADROOM_W, headroom_w + server.free * (pool.tdp_w - pool.idle_w), late_s)
     if not server.touched:
-        server.next_touched, site.touched = site.touched, s
+        server.next_touched, w.cluster.first_touched = w.cluster.first_touched, s
     server.touched = 1
 
 
 @inlined
 def publish_loads(w: World, dt_s: float) -> None:
     """Write the mean load over the step that just ended, for the servers whose load changed in it."""
-    s, per_s = w.site.touched, 1.0 / dt_s
+    s, per_s = w.cluster.first_touched, 1.0 / dt_s
     while s >= 0:
         server = w.server[s]
         for row in range(LOADS):
@@ -143,7 +163,7 @@ def publish_loads(w: World, dt_s: float) -> None:
 @inlined
 def settle_loads(w: World) -> None:
     """Once the step is solved and metered, replace those means with the loads that now hold."""
-    s, w.site.touched = w.site.touched, -1
+    s, w.cluster.first_touched = w.cluster.first_touched, -1
     while s >= 0:
         server = w.server[s]
         for row in range(LOADS):
@@ -152,39 +172,40 @@ def settle_loads(w: World) -> None:
 
 
 @inlined
-def capped(site: Record, pool: Record, kind: int, power_share: float) -> tuple[float, float, float]:
+def capped(jobs: Jobs, pool: Pool, kind: int, power_share: float) -> tuple[float, float, float]:
     """Return speed, draw above idle and room below the cap, for one GPU under the present cap."""
-    demand_w = pool.idle_w + power_share * (pool.tdp_w - pool.idle_w)
-    cap_w = max(site.caps[kind] * pool.tdp_w, pool.min_cap_w)
+    demand_w = gpu_demand_w(power_share, pool.idle_w, pool.tdp_w)
+    cap_w = max(jobs.caps[kind] * pool.tdp_w, pool.min_cap_w)
     draw_w = min(demand_w, cap_w)
     if cap_w >= demand_w:
         return 1.0, draw_w - pool.idle_w, cap_w - draw_w
     # Many jobs share a demand, and the power function is slow. `apply_caps` forgets these answers.
-    slot, key = 4 * kind + int(3.99 * power_share), power_share + 2.0 * pool.first
-    if site.known_demand[slot] != key:
-        site.known_demand[slot] = key
-        site.known_speed[slot] = capped_speed(cap_w, demand_w, pool.stall_w, pool.exponent)
-    return site.known_speed[slot], draw_w - pool.idle_w, 0.0
+    slot, key = DEMAND_BANDS * kind + int((DEMAND_BANDS - 0.01) * power_share), power_share + 2.0 * pool.first
+    if jobs.known_demand[slot] != key:
+        jobs.known_demand[slot] = key
+        jobs.known_speed[slot] = capped_speed(cap_w, demand_w, pool.stall_w, pool.exponent)
+    return jobs.known_speed[slot], draw_w - pool.idle_w, 0.0
 
 
 @inlined
 def set_state(w: World, s: int, state: int) -> None:
     """Change what a server is doing; its jobs must have left already."""
-    site, server = w.site, w.server[s]
+    cluster = w.cluster
+    server = w.server[s]
     pool = w.pool[server.pool]
-    asleep = (state == ASLEEP) - (server.state == ASLEEP)
-    waking = (state == WAKING) - (server.state == WAKING)
+    asleep = int(state == ASLEEP) - int(server.status == ASLEEP)
+    waking = int(state == WAKING) - int(server.status == WAKING)
     pool.asleep += asleep
-    site.asleep += asleep
+    cluster.asleep += asleep
     pool.waking += waking
-    site.waking += waking
-    site.down += (state == OFF) - (server.state == OFF)
-    server.state = state
+    cluster.waking += waking
+    cluster.down += int(state == OFF) - int(server.status == OFF)
+    server.status = state
     if state == WAKING:
-        server.back_s = site.now_s + pool.wake_s
-        site.timer_s = min(site.timer_s, server.back_s)
+        server.back_s = w.clock.now_s + pool.wake_s
+        cluster.timer_s = min(cluster.timer_s, server.back_s)
     for gpu in range(pool.gpus):
         server.milli_gpus[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
     server.serving_gpus = 0.0
-    site.reserved_pool, site.queue_tested = -1, 0
+    w.sched.reserved_pool, w.sched.queue_tested = -1, 0
     refresh(w, s)

@@ -3,94 +3,96 @@
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import MILLI_PER_GPU, QUEUED
-from racktwin.twin.engine.state import World
+from racktwin.jit.records import Array, Records
+from racktwin.twin.codes import MILLI_PER_GPU, QUEUED
+from racktwin.twin.engine.state.jobs import Completion, Jobs, QueuedJob
+from racktwin.twin.engine.state.world import World
 
 
 @inlined
-def queued(w: World, position: int) -> Record:
+def queued(w: World, position: int) -> QueuedJob:
     """Return the entry at a position from the head. The ring's length is a power of two."""
-    return w.queue[(w.site.queue_head + position) & (len(w.queue) - 1)]
+    return w.queue[(w.sched.queue_head + position) & (len(w.queue) - 1)]
 
 
 @inlined
-def _count(site: Record, entry: Record, sign: float) -> None:
-    site.queued_gpus += sign * entry.milli_gpus / MILLI_PER_GPU
-    site.stalled_gpus += sign * entry.stalled * entry.milli_gpus / MILLI_PER_GPU
-    site.delay_rate += sign
+def _count(w: World, entry: QueuedJob, sign: float) -> None:
+    w.sched.queued_gpus += sign * entry.milli_gpus / MILLI_PER_GPU
+    w.jobs.stalled_gpus += sign * entry.stalled * entry.milli_gpus / MILLI_PER_GPU
+    w.jobs.delay_rate += sign
 
 
 @inlined
 def enqueue(w: World, job: int, submit_s: float, work_s: float, limit_s: float, first: bool, stalled: int) -> None:
     """Add a job at the tail, or at the head. A `stalled` job is one that a fault stopped."""
-    site = w.site
+    sched = w.sched
     if first:
-        site.queue_head = (site.queue_head - 1) & (len(w.queue) - 1)
-        site.reserved_pool, site.queue_tested = -1, 0
-    entry = queued(w, 0 if first else site.queue_length)
+        sched.queue_head = (sched.queue_head - 1) & (len(w.queue) - 1)
+        sched.reserved_pool, sched.queue_tested = -1, 0
+    entry = queued(w, 0 if first else sched.queue_length)
     entry.job, entry.milli_gpus, entry.stalled = job, w.trace[job].milli_gpus, stalled
     entry.submit_s, entry.work_s, entry.limit_s = submit_s, work_s, limit_s
-    site.queue_length += 1
-    _count(site, entry, 1.0)
+    sched.queue_length += 1
+    _count(w, entry, 1.0)
     if len(w.ledger):
-        w.ledger[job].state = QUEUED
+        w.ledger[job].status = QUEUED
 
 
 @inlined
 def dequeue(w: World, position: int) -> None:
     """Remove an entry; those ahead of it keep their positions."""
-    site, mask = w.site, len(w.queue) - 1
-    _count(site, queued(w, position), -1.0)
-    for at in range(site.queue_head + position, site.queue_head, -1):
+    sched = w.sched
+    mask = len(w.queue) - 1
+    _count(w, queued(w, position), -1.0)
+    for at in range(sched.queue_head + position, sched.queue_head, -1):
         w.queue[at & mask] = w.queue[(at - 1) & mask]
-    site.queue_length -= 1
-    site.queue_head = (site.queue_head + 1) & mask
+    sched.queue_length -= 1
+    sched.queue_head = (sched.queue_head + 1) & mask
     if position == 0:
-        site.reserved_pool = -1
-    if site.queue_length == 0:
-        site.queue_head, site.queued_gpus, site.stalled_gpus = 0, 0.0, 0.0
+        sched.reserved_pool = -1
+    if sched.queue_length == 0:
+        sched.queue_head, sched.queued_gpus, w.jobs.stalled_gpus = 0, 0.0, 0.0
 
 
 @inlined
-def push_due(site: Record, due: Record, run: int, time_s: float) -> None:
+def push_completion(jobs: Jobs, heap: Records[Completion], run: int, time_s: float) -> None:
     """Put a run's end on the heap."""
-    at = site.due_length
-    site.due_length += 1
-    while at > 0 and due[(at - 1) >> 1].time_s > time_s:
-        due[at] = due[(at - 1) >> 1]
+    at = jobs.completions
+    jobs.completions += 1
+    while at > 0 and heap[(at - 1) >> 1].time_s > time_s:
+        heap[at] = heap[(at - 1) >> 1]
         at = (at - 1) >> 1
-    due[at].time_s, due[at].run = time_s, run
+    heap[at].time_s, heap[at].run = time_s, run
 
 
 @inlined
-def pop_due(site: Record, due: Record) -> int:
+def pop_completion(jobs: Jobs, heap: Records[Completion]) -> int:
     """Take the run that ends first off the heap."""
-    run = due[0].run
-    site.due_length -= 1
-    last, at = site.due_length, 0
+    run = heap[0].run
+    jobs.completions -= 1
+    last, at = jobs.completions, 0
     while 2 * at + 1 < last:
         child = 2 * at + 1
-        if child + 1 < last and due[child + 1].time_s < due[child].time_s:
+        if child + 1 < last and heap[child + 1].time_s < heap[child].time_s:
             child += 1
-        if due[child].time_s >= due[last].time_s:
+        if heap[child].time_s >= heap[last].time_s:
             break
-        due[at] = due[child]
+        heap[at] = heap[child]
         at = child
-    due[at] = due[last]
+    heap[at] = heap[last]
     return run
 
 
 @kernel
-def collect_due(site: Record, due: Record, end_s: Record, until_s: float) -> None:
+def collect_completions(jobs: Jobs, heap: Records[Completion], end_s: Array, until_s: float) -> None:
     """Fill the heap with the runs that end by `until_s`. Most runs are long, and never enter it early."""
-    site.due_length, site.due_until_s = 0, until_s
-    for run in range(site.runs_used):
+    jobs.completions, jobs.completions_until_s = 0, until_s
+    for run in range(jobs.runs_used):
         if end_s[run] <= until_s:
-            push_due(site, due, run, end_s[run])
+            push_completion(jobs, heap, run, end_s[run])
 
 
 @inlined
-def forget_due(site: Record) -> None:
+def forget_completions(jobs: Jobs) -> None:
     """Have the heap refilled before it is next read, after ends have moved."""
-    site.due_length, site.due_until_s = 0, -math.inf
+    jobs.completions, jobs.completions_until_s = 0, -math.inf

@@ -7,60 +7,61 @@ had it never waited is taken off, since it is the same under any policy and woul
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import MILLI_PER_GPU, OFF, WAKING
+from racktwin.twin.codes import MILLI_PER_GPU
+from racktwin.twin.engine.constants import OFF, WAKING
 from racktwin.twin.engine.jobs.arrivals import first_job_from
-from racktwin.twin.engine.jobs.queue import forget_due
+from racktwin.twin.engine.jobs.queue import forget_completions
 from racktwin.twin.engine.jobs.running import catch_up, count_run, nominal_w, schedule_end
 from racktwin.twin.engine.jobs.scheduler import can_hold
 from racktwin.twin.engine.jobs.server_states import change_state
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.world import World
 
 
 @inlined
-def _take_off_the_future(w: World) -> None:
-    site, job = w.site, w.site.arrivals - 1
+def _subtract_unavoidable_work(w: World) -> None:
+    job = w.sched.arrivals - 1
     while job >= 0:
         asked = w.trace[job]
-        left_s = asked.submit_s + site.job_shift_s + asked.work_s - site.now_s
+        left_s = asked.submit_s + w.sched.job_shift_s + asked.work_s - w.clock.now_s
         if left_s > 0.0 and can_hold(w, asked.milli_gpus):
             w.meter.completion_s -= left_s
             w.meter.gpu_hours -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
             w.meter.work_gpu_h -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
-            w.meter.work_kwh -= nominal_w(site, asked.milli_gpus, asked.power_share) * left_s / 3.6e6
+            w.meter.work_kwh -= nominal_w(w.jobs, asked.milli_gpus, asked.power_share) * left_s / 3.6e6
         job = job - 1 if left_s > 0.0 else asked.earlier_longer
 
 
 @kernel
-def begin_drain(w: World) -> None:
+def begin_run_out(w: World) -> None:
     """Stop arrivals and faults, and lift all that holds jobs back."""
-    site, control = w.site, w.control
-    site.arrivals = max(first_job_from(w, site.now_s), site.next_job)
-    _take_off_the_future(w)
+    jobs, inference = w.jobs, w.inference
+    control = w.control
+    w.sched.arrivals = max(first_job_from(w, w.clock.now_s), w.sched.next_job)
+    _subtract_unavoidable_work(w)
     control.cap_pretrain = control.cap_finetune = control.cap_inference = control.admit = 1.0
-    control.sleep_after_s = site.failure_s = site.service_s = math.inf
-    site.has_service = site.server_faults = site.emergency = 0
-    site.serving_gpus = site.served_gpus = site.serving_short_gpus = 0.0
+    control.sleep_after_s = w.faults.failure_s = inference.update_s = math.inf
+    inference.active = w.faults.server_faults = w.power.emergency = 0
+    inference.serving_gpus = inference.served_gpus = inference.unserved_gpus = 0.0
     for s in range(len(w.server)):
-        if w.server[s].state == OFF:
+        if w.server[s].status == OFF:
             w.server[s].off_for = 0
             change_state(w, s, WAKING)
-    for r in range(site.runs_used):
-        run = w.run[r]
+    for r in range(jobs.runs_used):
+        run = w.running[r]
         if run.job >= 0:
-            catch_up(site, run)
-            count_run(site, run, -1.0)
+            catch_up(w.clock, run)
+            count_run(jobs, run, -1.0)
             run.left_s, run.efficiency, run.throttle = run.left_s * run.efficiency, 1.0, 1.0
-            count_run(site, run, 1.0)
+            count_run(jobs, run, 1.0)
             schedule_end(w, r)
-    forget_due(site)
+    forget_completions(jobs)
 
 
 @kernel
-def drain_until_s(w: World) -> float:
+def run_out_until_s(w: World) -> float:
     """Return how far to run next; that is now once nothing runs or boots."""
-    site = w.site
-    until_s = site.timer_s + 1.0 if site.timer_s < math.inf else site.now_s
-    for r in range(site.runs_used):
-        if w.run[r].job >= 0:
+    until_s = w.cluster.timer_s + 1.0 if w.cluster.timer_s < math.inf else w.clock.now_s
+    for r in range(w.jobs.runs_used):
+        if w.running[r].job >= 0:
             until_s = max(until_s, w.end_s[r] + 1.0)
     return until_s

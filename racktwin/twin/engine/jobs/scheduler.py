@@ -1,12 +1,15 @@
-"""The batch scheduler: FIFO, with EASY backfill on requested times (Lifka, JSSPP 1995)."""
+"""The batch scheduler: first in, first out, with `backfill` on requested times."""
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import FIRST_PART_ROW, INDEX_ROWS, MILLI_PER_GPU, TOO_BIG
-from racktwin.twin.engine.jobs.allocation import choose_servers, choose_shared_gpu, has_room, reserve, shape
+from racktwin.twin.codes import MILLI_PER_GPU, TOO_BIG
+from racktwin.twin.engine.constants import FIRST_PART_ROW, INDEX_ROWS
+from racktwin.twin.engine.jobs.allocation import choose_servers, choose_shared_gpu
+from racktwin.twin.engine.jobs.backfill import reserve
+from racktwin.twin.engine.jobs.occupancy import has_room, shape
 from racktwin.twin.engine.jobs.queue import dequeue, enqueue, queued
 from racktwin.twin.engine.jobs.running import start
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.jobs import QueuedJob
+from racktwin.twin.engine.state.world import World
 
 
 @inlined
@@ -28,7 +31,7 @@ def submit(w: World, job: int, submit_s: float, done_s: float, first: bool) -> N
         return
     w.meter.jobs_too_big += 1.0
     if len(w.ledger):
-        w.ledger[job].state = TOO_BIG
+        w.ledger[job].status = TOO_BIG
 
 
 @inlined
@@ -46,30 +49,34 @@ def _largest_start(w: World) -> int:
 
 
 @inlined
-def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) -> tuple[bool, int]:
+def _try_start(w: World, entry: QueuedJob, backfilling: bool, refused_each: int) -> tuple[bool, int]:
     """Start a job if some pool has room.
 
     `refused_each` is the fewest GPUs on one server that the reservation has refused in this pass. It
     comes back updated, and spares a second search that is sure to fail.
     """
-    site = w.site
+    sched = w.sched
     for p in range(len(w.pool)):
         pool = w.pool[p]
         servers, each = shape(pool, entry.milli_gpus)
         whole_fit = servers <= pool.batch_servers and has_room(pool, servers, each)
         if not whole_fit and entry.milli_gpus >= MILLI_PER_GPU:
             continue
-        if backfilling and site.reserved_pool < 0:
-            reserve(site, w.pool, w.server, w.scratch, queued(w, 0).milli_gpus)
-        guarded = backfilling and p == site.reserved_pool and site.now_s + entry.limit_s / pool.speed > site.shadow_s
-        shared_gpu = choose_shared_gpu(w, pool, entry.milli_gpus, guarded) if entry.milli_gpus < MILLI_PER_GPU else -1
+        if backfilling and sched.reserved_pool < 0:
+            reserve(w, queued(w, 0).milli_gpus)
+        past_shadow = (
+            backfilling and p == sched.reserved_pool and w.clock.now_s + entry.limit_s / pool.speed > sched.shadow_s
+        )
+        shared_gpu = (
+            choose_shared_gpu(w, pool, entry.milli_gpus, past_shadow) if entry.milli_gpus < MILLI_PER_GPU else -1
+        )
         if shared_gpu < 0:
-            if not whole_fit or (guarded and each >= refused_each):
+            if not whole_fit or (past_shadow and each >= refused_each):
                 continue
-            if not choose_servers(w, pool, servers, each, guarded):
+            if not choose_servers(w, pool, servers, each, past_shadow):
                 refused_each = each if servers == 1 else refused_each
                 continue
-        start(w, entry, p, servers, shared_gpu, guarded)
+        start(w, entry, p, servers, shared_gpu, past_shadow)
         return True, refused_each
     return False, refused_each
 
@@ -77,10 +84,10 @@ def _try_start(w: World, entry: Record, backfilling: bool, refused_each: int) ->
 @kernel
 def schedule(w: World) -> None:
     """Start what can start now. The first `queue_tested` entries are known not to, and are skipped."""
-    site = w.site
-    position, largest, refused_each = site.queue_tested, _largest_start(w), MILLI_PER_GPU
-    depth = site.backfill_depth + 1 if site.backfill else 1
-    while position < min(site.queue_length, depth) and largest > 0:
+    sched = w.sched
+    position, largest, refused_each = sched.queue_tested, _largest_start(w), MILLI_PER_GPU
+    depth = sched.backfill_depth + 1 if sched.backfill else 1
+    while position < min(sched.queue_length, depth) and largest > 0:
         entry, started = queued(w, position), False
         if entry.milli_gpus <= largest:
             started, refused_each = _try_start(w, entry, position > 0, refused_each)
@@ -89,4 +96,4 @@ def schedule(w: World) -> None:
             largest = _largest_start(w)
         else:
             position += 1
-    site.queue_tested = site.queue_length
+    sched.queue_tested = sched.queue_length

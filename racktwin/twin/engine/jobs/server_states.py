@@ -3,21 +3,33 @@
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import ASLEEP, AWAKE, BROKEN, DRAINED, DUE, FAULT, OFF, SERVICED, SERVING, WAKING
-from racktwin.twin.engine.jobs.inference import leave_service
+from racktwin.twin.engine.constants import (
+    ASLEEP,
+    AWAKE,
+    BROKEN,
+    DRAIN_TIMED,
+    DRAINED,
+    FAULT,
+    OFF,
+    SERVICED,
+    SERVING,
+    WAKING,
+)
+from racktwin.twin.engine.jobs.inference import stop_serving
 from racktwin.twin.engine.jobs.occupancy import next_in_row, set_state
 from racktwin.twin.engine.jobs.running import stop_jobs_on
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.world import World
 
 
 @kernel
 def change_state(w: World, s: int, state: int) -> None:
     """Call `set_state` without compiling it into the caller."""
-    if w.server[s].state == SERVING:
-        leave_service(w, s)
+    inference = w.inference
+    if w.server[s].status == SERVING:
+        stop_serving(w, s)
     set_state(w, s, state)
-    if w.site.has_service:
-        w.site.service_s, w.site.reload_service = w.site.now_s, w.site.it_load >= 0.0
+    if inference.active:
+        inference.update_s, inference.reload = w.clock.now_s, inference.it_load >= 0.0
 
 
 @kernel
@@ -26,7 +38,7 @@ def switch_off(w: World, first: int, end: int, reason: int) -> None:
     stop_jobs_on(w, first, end, DRAINED if reason == SERVICED else FAULT)
     for s in range(first, end):
         w.server[s].off_for |= reason
-        if w.server[s].state != OFF:
+        if w.server[s].status != OFF:
             change_state(w, s, OFF)
 
 
@@ -35,56 +47,56 @@ def switch_on(w: World, s: int, reason: int) -> None:
     """Clear one reason for being off; the server boots when none is left."""
     server = w.server[s]
     server.off_for &= ~reason
-    if server.state == OFF and server.off_for == 0:
+    if server.status == OFF and server.off_for == 0:
         change_state(w, s, WAKING)
 
 
 @kernel
 def fire_timers(w: World) -> None:
     """Finish the boots, repairs and drains that are due."""
-    site = w.site
-    site.timer_s = math.inf
+    clock, cluster = w.clock, w.cluster
+    cluster.timer_s = math.inf
     for s in range(len(w.server)):
         server = w.server[s]
         if server.off_for & BROKEN:
-            if server.back_s <= site.now_s:
+            if server.back_s <= clock.now_s:
                 switch_on(w, s, BROKEN)
             else:
-                site.timer_s = min(site.timer_s, server.back_s)
-        elif server.state == WAKING:
-            if server.back_s <= site.now_s:
+                cluster.timer_s = min(cluster.timer_s, server.back_s)
+        elif server.status == WAKING:
+            if server.back_s <= clock.now_s:
                 change_state(w, s, AWAKE)
             else:
-                site.timer_s = min(site.timer_s, server.back_s)
-        elif server.care & DUE:
-            if server.back_s <= site.now_s:
-                server.care &= ~DUE
+                cluster.timer_s = min(cluster.timer_s, server.back_s)
+        elif server.maintenance_flags & DRAIN_TIMED:
+            if server.back_s <= clock.now_s:
+                server.maintenance_flags &= ~DRAIN_TIMED
                 switch_off(w, s, s + 1, SERVICED)
             else:
-                site.timer_s = min(site.timer_s, server.back_s)
+                cluster.timer_s = min(cluster.timer_s, server.back_s)
 
 
 @kernel
 def manage_sleep(w: World, may_sleep: bool) -> None:
     """Keep awake what the queue needs plus the spare servers; let others sleep once idle long enough."""
-    site, control = w.site, w.control
+    control = w.control
     for p in range(len(w.pool)):
         pool = w.pool[p]
         size = pool.end - pool.first
         wanted = math.ceil(min(control.spare_servers, len(w.server)) * size / len(w.server) - 1e-9)
-        wanted += math.ceil((site.queued_gpus + (site.serving_short_gpus if p == 0 else 0.0)) / pool.gpus - 1e-6)
+        wanted += math.ceil((w.sched.queued_gpus + (w.inference.unserved_gpus if p == 0 else 0.0)) / pool.gpus - 1e-6)
         if control.sleep_after_s == math.inf:
             wanted = size
         surplus = pool.count[pool.gpus] + pool.waking - wanted
         s = pool.first
         while surplus < 0 and pool.asleep > 0:
-            if w.server[s].state == ASLEEP:
+            if w.server[s].status == ASLEEP:
                 change_state(w, s, WAKING)
                 surplus += 1
             s += 1
         s = next_in_row(w, pool.gpus, pool.first, pool.end) if may_sleep else -1
         while surplus > 0 and s >= 0:
-            if site.now_s - w.server[s].idle_since_s >= control.sleep_after_s:
+            if w.clock.now_s - w.server[s].idle_since_s >= control.sleep_after_s:
                 change_state(w, s, ASLEEP)
                 surplus -= 1
             s = next_in_row(w, pool.gpus, s + 1, pool.end)

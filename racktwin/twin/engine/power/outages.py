@@ -1,48 +1,50 @@
-"""Units failing and coming back: by plan, by chance or by overload. Batteries and tanks running down."""
+"""Units failing and coming back: by schedule, by chance or by overload."""
 
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import (
-    BATTERY_EMPTY,
-    FUEL_OUT,
+from racktwin.jit.records import Records
+from racktwin.twin.codes import PDU, STAGES
+from racktwin.twin.engine.constants import (
     OVERLOADED,
-    PDU,
     SERVER_BACK,
     SERVER_OUT,
-    STAGES,
     TAKEN_OUT,
     UNIT_DOWN,
     UNIT_TRIPPED,
     UNIT_UP,
-    UPS,
 )
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
-from racktwin.twin.engine.power.flow import generator_l_per_s
-from racktwin.twin.engine.power.switching import rewire
+from racktwin.twin.engine.power.battery import update_battery
+from racktwin.twin.engine.power.generators import burn_fuel
+from racktwin.twin.engine.power.switching import resolve_power_topology
 from racktwin.twin.engine.reliability.unit_failures import draw_unit_failure, fail_by_chance, is_up
-from racktwin.twin.engine.state import World
-from racktwin.twin.physics.electrical import battery_runtime_s, overload_tolerated_s
+from racktwin.twin.engine.state.power import Power, Side
+from racktwin.twin.engine.state.reliability import Unit
+from racktwin.twin.engine.state.world import World
+from racktwin.twin.physics.electrical import overload_tolerated_s
 
 _COOL_OFF_S = 600.0
 """A unit forgets an overload that nearly tripped it in this long."""
 
 
 @inlined
-def _follow_plan(w: World) -> None:
-    site = w.site
-    while site.next_planned < len(w.planned) and w.planned[site.next_planned].time_s <= site.now_s:
-        event = w.planned[site.next_planned]
-        site.next_planned += 1
+def _follow_schedule(w: World) -> None:
+    faults = w.faults
+    while (
+        faults.next_scheduled < len(w.fault_schedule)
+        and w.fault_schedule[faults.next_scheduled].time_s <= w.clock.now_s
+    ):
+        event = w.fault_schedule[faults.next_scheduled]
+        faults.next_scheduled += 1
         if event.unit >= 0:
-            w.unit[event.unit].holds += event.change
+            w.unit[event.unit].scheduled_faults += event.change
             log(w, UNIT_DOWN if event.change > 0 else UNIT_UP, event.unit, 0.0)
             continue
-        w.server[event.server].holds += event.change
+        w.server[event.server].scheduled_faults += event.change
         log(w, SERVER_OUT if event.change > 0 else SERVER_BACK, event.server, 0.0)
-        if w.server[event.server].holds > 0:
+        if w.server[event.server].scheduled_faults > 0:
             switch_off(w, event.server, event.server + 1, TAKEN_OUT)
         else:
             switch_on(w, event.server, TAKEN_OUT)
@@ -51,37 +53,37 @@ def _follow_plan(w: World) -> None:
 @kernel
 def apply_unit_events(w: World) -> None:
     """Apply every failure, repair and planned change that is due, and switch the site over."""
-    site = w.site
-    _follow_plan(w)
+    clock = w.clock
+    _follow_schedule(w)
     for u in range(len(w.unit)):
         unit = w.unit[u]
-        if unit.broken and unit.back_s <= site.now_s:
+        if unit.broken and unit.back_s <= clock.now_s:
             unit.broken = 0
-            draw_unit_failure(site, w.unit, w.side, u)
+            draw_unit_failure(clock, w.faults, w.unit, w.side, u)
             log(w, UNIT_UP, u, 0.0)
-        elif not unit.broken and unit.fail_s <= site.now_s:
-            first, end = fail_by_chance(site, w.unit, w.side, u)
+        elif not unit.broken and unit.fail_s <= clock.now_s:
+            first, end = fail_by_chance(clock, w.faults, w.unit, w.side, u)
             for other in range(first, end):
                 log(w, UNIT_DOWN, other, 0.0)
-    site.changed_s = site.now_s
-    rewire(w)
+    clock.last_switching_s = clock.now_s
+    resolve_power_topology(w)
 
 
 @inlined
-def is_strained(site: Record, sides: Record) -> bool:
-    """Say whether anything is overloaded, draining or recharging; in most steps nothing is."""
-    strained = site.overloaded != 0
+def needs_power_update(power: Power, sides: Records[Side]) -> bool:
+    """Say whether anything is overloaded, on generator, discharging or recharging; in most steps nothing is."""
+    needed = power.overloaded != 0
     for a in range(len(sides)):
         side = sides[a]
-        strained |= side.battery_w != 0.0 or side.on_generator != 0
+        needed |= side.battery_w != 0.0 or side.on_generator != 0
         for stage in range(PDU):
-            strained |= side.load_w[stage] > side.up[stage] * side.rating_w[stage] > 0.0
-        strained |= side.load_w[PDU] > side.safe_pdu_w
-    return strained
+            needed |= side.load_w[stage] > side.up[stage] * side.rating_w[stage] > 0.0
+        needed |= side.load_w[PDU] > side.safe_pdu_w
+    return needed
 
 
 @inlined
-def _load_share(w: World, unit: Record) -> float:
+def _load_share(w: World, unit: Unit) -> float:
     side = w.side[unit.place]
     if unit.kind != PDU:
         return side.load_w[unit.kind] / (side.up[unit.kind] * side.rating_w[unit.kind])
@@ -94,30 +96,14 @@ def _load_share(w: World, unit: Record) -> float:
 
 
 @kernel
-def bear_strain(w: World, dt_s: float) -> None:
-    """Drain or charge batteries, burn fuel, and trip the units that have been overloaded too long."""
-    site = w.site
+def update_backup_and_overloads(w: World, dt_s: float) -> None:
+    """Discharge or charge batteries, burn fuel, and trip the units that have been overloaded too long."""
+    clock, power, faults = w.clock, w.power, w.faults
     for a in range(len(w.side)):
-        side = w.side[a]
-        if side.battery_w > 0.0:
-            load_share = side.load_w[UPS] / (side.up[UPS] * side.rating_w[UPS])
-            side.charge = max(side.charge - dt_s / battery_runtime_s(load_share, site.battery_s, site.peukert), 0.0)
-            if side.charge <= 1e-9:
-                side.charge, site.unit_event_s = 0.0, site.now_s
-                log(w, BATTERY_EMPTY, a, 0.0)
-        elif side.battery_w < 0.0:
-            side.charge += (1.0 - side.charge) * min(-side.battery_w * dt_s / side.owed_j, 1.0)
-        side.owed_j += side.battery_w * dt_s
-        side.owed_j = side.owed_j if side.owed_j > 1e-3 else 0.0
-        if side.on_generator:
-            side.fuel_l = max(side.fuel_l - generator_l_per_s(side) * dt_s, 0.0)
-            if side.fuel_l <= 1e-9:
-                side.fuel_l, site.unit_event_s = 0.0, site.now_s
-                log(w, FUEL_OUT, a, 0.0)
-        elif side.mains:
-            side.fuel_l = side.tank_l
+        update_battery(w, a, dt_s)
+        burn_fuel(w, a, dt_s)
 
-    site.overloaded = 0
+    power.overloaded = 0
     for u in range(len(w.unit)):
         unit = w.unit[u]
         if unit.kind >= STAGES or not is_up(unit):
@@ -131,7 +117,7 @@ def bear_strain(w: World, dt_s: float) -> None:
                 log(w, OVERLOADED, u, load_share)
             unit.stress += dt_s / tolerated_s
         if unit.stress >= 1.0:
-            unit.stress, unit.broken, unit.back_s = 0.0, 1, site.now_s + site.trip_reset_s
-            site.unit_event_s = site.now_s
+            unit.stress, unit.broken, unit.back_s = 0.0, 1, clock.now_s + power.trip_reset_s
+            faults.unit_event_s = clock.now_s
             log(w, UNIT_TRIPPED, u, load_share)
-        site.overloaded |= unit.stress > 0.0
+        power.overloaded |= unit.stress > 0.0

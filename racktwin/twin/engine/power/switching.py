@@ -3,37 +3,26 @@
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import (
+from racktwin.twin.codes import CDU, CHILLER, CRAH, LOOP_PUMP, PDU, PUMP, STAGES, TOWER
+from racktwin.twin.engine.constants import (
     CAP_OFF,
     CAP_ON,
-    CDU,
-    CHILLER,
     CHILLERS_READY,
     COOLING_DARK,
     COOLING_LIVE,
-    CRAH,
-    GENERATOR,
-    LOOP_PUMP,
     NO_START,
     ON_BATTERY,
     ON_GENERATOR,
     ON_MAINS,
-    PDU,
-    PUMP,
     RACKS_DARK,
     RACKS_LIVE,
-    STAGES,
-    SWITCH,
-    TOWER,
-    TRANSFORMER,
     UNPOWERED,
-    UPS,
-    UTILITY,
 )
 from racktwin.twin.engine.events import log, uniform
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
-from racktwin.twin.engine.reliability.unit_failures import draw_unit_failure, is_up, refuses_call
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.power.transfer_switch import answers_call, fails_on_demand, transfer, update_generator_call
+from racktwin.twin.engine.reliability.unit_failures import is_up
+from racktwin.twin.engine.state.world import World
 
 _FIRST_START_STREAM = 8
 
@@ -49,40 +38,38 @@ def _count_stages(w: World) -> None:
 
 
 @inlined
-def _call_generators(w: World, a: int, called: int) -> None:
-    site, side = w.site, w.side[a]
-    side.called, side.generator_ready_s = called, site.now_s + site.generator_start_s
-    if site.plant_faults:
-        side.generator_ready_s += site.generator_late_s * uniform(site.seed, _FIRST_START_STREAM + a, int(site.now_s))
+def _call_generators(w: World, a: int) -> None:
+    clock, faults, side = w.clock, w.faults, w.side[a]
+    side.generator_ready_s = clock.now_s + w.power.generator_start_s
+    if faults.plant_faults:
+        side.generator_ready_s += faults.generator_late_s * uniform(
+            faults.seed, _FIRST_START_STREAM + a, int(clock.now_s)
+        )
     for u in range(len(w.unit)):
         unit = w.unit[u]
-        if unit.place != a or (unit.kind != GENERATOR and unit.kind != SWITCH) or not is_up(unit):
-            continue
-        if called and refuses_call(site, w.unit, u):
+        if answers_call(unit, a) and is_up(unit) and fails_on_demand(clock, faults, w.unit, w.side, u):
             side.up[unit.kind] -= 1
             log(w, NO_START, u, 0.0)
-        elif unit.kind == GENERATOR:
-            draw_unit_failure(site, w.unit, w.side, u)
 
 
 @inlined
 def _switch_side(w: World, a: int) -> None:
-    site, side = w.site, w.side[a]
-    was = (side.bus, side.on_generator, side.output)
-    side.mains = side.up[UTILITY] > 0 and side.up[TRANSFORMER] > 0
-    if side.called == side.mains:
-        _call_generators(w, a, 1 - side.mains)
-    running = side.called and site.now_s >= side.generator_ready_s and side.up[GENERATOR] > 0 and side.fuel_l > 0.0
-    side.on_generator = running and side.up[SWITCH] > 0
-    side.bus = side.on_generator or (side.mains and side.up[SWITCH] > 0)
-    side.output = (side.up[UPS] > 0 and (side.bus or side.charge > 0.0)) or (site.bypass and side.bus)
-    if side.bus and (not was[0] or was[1] != side.on_generator):
+    side = w.side[a]
+    was_live, was_on_generator, had_output = side.bus_live, side.on_generator, side.output_live
+    if update_generator_call(side):
+        _call_generators(w, a)
+    transfer(side, w.clock.now_s >= side.generator_ready_s and side.fuel_l > 0.0, side.charge > 0.0, w.power.bypass)
+    if side.bus_live and (not was_live or was_on_generator != side.on_generator):
         log(w, ON_GENERATOR if side.on_generator else ON_MAINS, a, side.charge)
-    elif side.output and not side.bus and (was[0] or not was[2]):
+    elif side.output_live and not side.bus_live and (was_live or not had_output):
         log(w, ON_BATTERY, a, side.charge)
 
-    # Each block has its own PDU. Working spares stand in for the first blocks whose own has failed.
-    side.blocks, spare = 0, -1
+
+@inlined
+def _assign_pdus(w: World, a: int) -> None:
+    """Each block has its own PDU. Working spares stand in for the first blocks whose own has failed."""
+    side = w.side[a]
+    side.live_blocks, spare = 0, -1
     for u in range(len(w.unit)):
         unit = w.unit[u]
         if unit.kind == PDU and unit.place == a:
@@ -97,39 +84,39 @@ def _switch_side(w: World, a: int) -> None:
             covered = is_up(w.unit[spare])
             w.unit[spare].covers = unit.number if covered else -1
             spare += 1
-        side.blocks |= (1 if covered and side.output else 0) << unit.number
+        side.live_blocks |= (1 if covered and side.output_live else 0) << unit.number
 
 
 @inlined
 def _feed_groups(w: World) -> None:
-    site = w.site
-    was_w, site.unpowered_w = site.unpowered_w, 0.0
+    power = w.power
+    was_w, power.unpowered_w = power.unpowered_w, 0.0
     for g in range(len(w.group)):
         group, sides = w.group[g], 0
         for a in range(len(w.side)):
             # With one cord each, blocks of racks take the sides in turn.
             if group.dual_corded or a == group.block % len(w.side):
-                sides |= ((w.side[a].blocks >> group.block) & 1) << a
+                sides |= ((w.side[a].live_blocks >> group.block) & 1) << a
         if group.sides and not sides:
             switch_off(w, group.first, group.end, UNPOWERED)
         elif sides and not group.sides:
             for s in range(group.first, group.end):
                 switch_on(w, s, UNPOWERED)
         group.sides = sides
-        site.unpowered_w += 0.0 if sides else max(group.usual_w, 1.0)
-    if site.unpowered_w != was_w:
-        log(w, RACKS_DARK if site.unpowered_w > was_w else RACKS_LIVE, 0, abs(site.unpowered_w - was_w) / 1000.0)
+        power.unpowered_w += 0.0 if sides else max(group.usual_w, 1.0)
+    if power.unpowered_w != was_w:
+        log(w, RACKS_DARK if power.unpowered_w > was_w else RACKS_LIVE, 0, abs(power.unpowered_w - was_w) / 1000.0)
 
 
 @inlined
 def _feed_cooling(w: World, bus: int, output: int) -> None:
-    site = w.site
-    if bus != site.cooling_live:
+    thermal, power = w.thermal, w.power
+    if bus != thermal.cooling_live:
         log(w, COOLING_LIVE if bus else COOLING_DARK, 0, 0.0)
-        site.cooling_live, site.chillers_ready = bus, 0
-        site.chillers_ready_s = site.now_s + site.chiller_restart_s if bus else math.inf
-    if not site.chillers_ready and site.now_s >= site.chillers_ready_s:
-        site.chillers_ready, site.chillers_ready_s = 1, math.inf
+        thermal.cooling_live, thermal.chillers_ready = bus, 0
+        thermal.chillers_ready_s = w.clock.now_s + thermal.chiller_restart_s if bus else math.inf
+    if not thermal.chillers_ready and w.clock.now_s >= thermal.chillers_ready_s:
+        thermal.chillers_ready, thermal.chillers_ready_s = 1, math.inf
         log(w, CHILLERS_READY, 0, 0.0)
     for loop in (w.loop[0], w.loop[1]):
         loop.chillers_up, loop.tower_share, loop.pump_share = 0, 0.0, 0.0
@@ -140,40 +127,43 @@ def _feed_cooling(w: World, bus: int, output: int) -> None:
         if not is_up(unit):
             continue
         if unit.kind == CHILLER:
-            w.loop[unit.place].chillers_up += site.chillers_ready
+            w.loop[unit.place].chillers_up += thermal.chillers_ready
         elif unit.kind == TOWER:
             w.loop[unit.place].tower_share += bus / unit.needed
         elif unit.kind == LOOP_PUMP:
-            w.loop[unit.place].pump_share += (output if site.loop_pumps_on_ups else bus) / unit.needed
+            w.loop[unit.place].pump_share += (output if power.loop_pumps_on_ups else bus) / unit.needed
         elif unit.kind == CRAH:
-            w.hall[unit.place].crah_share += (output if site.crahs_on_ups else bus) / unit.needed
+            w.hall[unit.place].crah_share += (output if power.crahs_on_ups else bus) / unit.needed
         elif unit.kind == CDU:
             w.hall[unit.place].cdu_share += 1.0 / unit.needed
         elif unit.kind == PUMP:
-            w.hall[unit.place].pump_share += (output if site.pumps_on_ups else bus) / unit.needed
+            w.hall[unit.place].pump_share += (output if power.pumps_on_ups else bus) / unit.needed
 
 
 @kernel
-def rewire(w: World) -> None:
+def resolve_power_topology(w: World) -> None:
     """Work out the whole site's supply again, after any unit, battery, tank or timer changed."""
-    site = w.site
+    power, faults = w.power, w.faults
     _count_stages(w)
     bus = output = on_battery = 0
-    site.unit_event_s = w.planned[site.next_planned].time_s if site.next_planned < len(w.planned) else math.inf
+    faults.unit_event_s = (
+        w.fault_schedule[faults.next_scheduled].time_s if faults.next_scheduled < len(w.fault_schedule) else math.inf
+    )
     for a in range(len(w.side)):
         _switch_side(w, a)
+        _assign_pdus(w, a)
         side = w.side[a]
-        bus, output = bus | side.bus, output | side.output
-        on_battery |= 1 if side.output and not side.bus else 0
-        if side.called and side.generator_ready_s > site.now_s:
-            site.unit_event_s = min(site.unit_event_s, side.generator_ready_s)
+        bus, output = bus | side.bus_live, output | side.output_live
+        on_battery |= 1 if side.output_live and not side.bus_live else 0
+        if side.generators_called and side.generator_ready_s > w.clock.now_s:
+            faults.unit_event_s = min(faults.unit_event_s, side.generator_ready_s)
     _feed_groups(w)
     _feed_cooling(w, bus, output)
-    site.on_battery = on_battery
-    emergency = 1 if on_battery and not bus and site.emergency_cap < 1.0 else 0
-    if emergency != site.emergency:
-        site.emergency = emergency
-        log(w, CAP_ON if emergency else CAP_OFF, 0, site.emergency_cap)
-    site.unit_event_s = min(site.unit_event_s, site.chillers_ready_s)
+    power.on_battery = on_battery
+    emergency = 1 if on_battery and not bus and power.emergency_cap < 1.0 else 0
+    if emergency != power.emergency:
+        power.emergency = emergency
+        log(w, CAP_ON if emergency else CAP_OFF, 0, power.emergency_cap)
+    faults.unit_event_s = min(faults.unit_event_s, w.thermal.chillers_ready_s)
     for u in range(len(w.unit)):
-        site.unit_event_s = min(site.unit_event_s, w.unit[u].back_s if w.unit[u].broken else w.unit[u].fail_s)
+        faults.unit_event_s = min(faults.unit_event_s, w.unit[u].back_s if w.unit[u].broken else w.unit[u].fail_s)

@@ -8,85 +8,96 @@ only in those that one's heat lets through.
 import math
 
 from racktwin.jit import inlined, jit_entry, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import ASLEEP, BROKEN, FAULT, GPU_C, MENDED, OFF, REPAIR_POINTS, SERVER_FAILED
+from racktwin.jit.records import Record, Records, parameter
+from racktwin.twin.codes import REPAIR_POINTS
+from racktwin.twin.engine.constants import ASLEEP, BROKEN, FAULT, GPU_C, MENDED, OFF, SERVER_FAILED
 from racktwin.twin.engine.events import log, uniform, wait_s
 from racktwin.twin.engine.jobs.running import stop_jobs_on
 from racktwin.twin.engine.jobs.server_states import switch_off
-from racktwin.twin.engine.state import World, record
+from racktwin.twin.engine.state.inputs import Clock
+from racktwin.twin.engine.state.reliability import Faults
+from racktwin.twin.engine.state.world import World
 from racktwin.twin.physics.reliability import heat_hazard_factor
 
 HAZARD_CEILING = 4.0
 """Heat raises a server's hazard at most this many times."""
 _WAIT, _SERVER, _CAUSE, _ACCEPT, _REPAIR = range(5)
 
-CANDIDATE = record("time_s hazard repair_s", "server cause")
-"""A failure that will happen if heat has raised its server's rate by more than the factor `hazard`."""
+
+class CandidateFailure(Record):
+    """A server failure that will happen if the server is hot enough."""
+
+    time_s: float = parameter("s", "When it is due")
+    server: int = parameter("index", "The server")
+    cause: int = parameter("index", "Its cause, in the site file's order")
+    hazard: float = parameter("ratio", "It happens if heat has raised the failure rate by more than this factor")
+    repair_s: float = parameter("s", "How long its repair would take")
 
 
 @inlined
-def draw_next_failure(site: Record, servers: int) -> None:
+def draw_next_failure(clock: Clock, faults: Faults, servers: int) -> None:
     """Set the time of the next candidate failure."""
-    site.failure_draws += 1
-    wear = 1.0 + site.wear_per_s * (site.age_s + site.now_s - site.begun_s)
-    per_s = site.server_faults * servers * site.failures_per_server_s * HAZARD_CEILING * wear
-    site.failure_s = site.now_s + wait_s(uniform(site.seed, _WAIT, site.failure_draws), per_s)
+    faults.failure_draws += 1
+    wear = 1.0 + faults.wear_per_s * (faults.age_s + clock.now_s - clock.begun_s)
+    per_s = faults.server_faults * servers * faults.failures_per_server_s * HAZARD_CEILING * wear
+    faults.failure_s = clock.now_s + wait_s(uniform(faults.seed, _WAIT, faults.failure_draws), per_s)
 
 
 @inlined
-def _repair_s(site: Record, draw: float) -> float:
+def _repair_s(faults: Faults, draw: float) -> float:
     """Read the repair time off its quantiles, which are joined geometrically."""
     at = 1
-    while at < REPAIR_POINTS - 1 and site.repair_quantile[at] < draw:
+    while at < REPAIR_POINTS - 1 and faults.repair_quantile[at] < draw:
         at += 1
-    along = (draw - site.repair_quantile[at - 1]) / (site.repair_quantile[at] - site.repair_quantile[at - 1])
-    return site.repair_s[at - 1] * math.exp(along * math.log(site.repair_s[at] / site.repair_s[at - 1]))
+    along = (draw - faults.repair_quantile[at - 1]) / (faults.repair_quantile[at] - faults.repair_quantile[at - 1])
+    return faults.repair_s[at - 1] * math.exp(along * math.log(faults.repair_s[at] / faults.repair_s[at - 1]))
 
 
 @inlined
-def _cause(site: Record, count: int) -> int:
-    cause, left = 0, uniform(site.seed, _CAUSE, count) - site.cause_share[0]
-    while left > 0.0 and cause < site.causes - 1:
+def _cause(faults: Faults, count: int) -> int:
+    cause, left = 0, uniform(faults.seed, _CAUSE, count) - faults.cause_share[0]
+    while left > 0.0 and cause < faults.causes - 1:
         cause += 1
-        left -= site.cause_share[cause]
+        left -= faults.cause_share[cause]
     return cause
 
 
 @jit_entry
-def foresee(sites: Record, servers: int, candidates: Record) -> None:
-    """Fill in the next candidates of a copy of a world's site record, which is used up."""
-    site = sites[0]
+def foresee(clock: Clock, faults: Faults, servers: int, candidates: Records[CandidateFailure]) -> None:
+    """Fill in a world's next candidates. This moves `clock` and `faults` on, so pass copies."""
     for at in range(len(candidates)):
-        candidate, count = candidates[at], site.failure_draws
-        candidate.time_s = site.now_s = site.failure_s
-        candidate.server, candidate.cause = int(uniform(site.seed, _SERVER, count) * servers), _cause(site, count)
-        candidate.hazard = uniform(site.seed, _ACCEPT, count) * HAZARD_CEILING
-        candidate.repair_s = _repair_s(site, uniform(site.seed, _REPAIR, count))
-        draw_next_failure(site, servers)
+        candidate, count = candidates[at], faults.failure_draws
+        candidate.time_s = clock.now_s = faults.failure_s
+        candidate.server = int(uniform(faults.seed, _SERVER, count) * servers)
+        candidate.cause = _cause(faults, count)
+        candidate.hazard = uniform(faults.seed, _ACCEPT, count) * HAZARD_CEILING
+        candidate.repair_s = _repair_s(faults, uniform(faults.seed, _REPAIR, count))
+        draw_next_failure(clock, faults, servers)
 
 
 @kernel
 def try_failure(w: World) -> None:
     """Accept or discard the candidate failure that is due."""
-    site, count = w.site, w.site.failure_draws
-    draw_next_failure(site, len(w.server))
-    s = int(uniform(site.seed, _SERVER, count) * len(w.server))
+    faults = w.faults
+    count = faults.failure_draws
+    draw_next_failure(w.clock, faults, len(w.server))
+    s = int(uniform(faults.seed, _SERVER, count) * len(w.server))
     server = w.server[s]
-    mended = server.care & MENDED
-    server.care &= ~MENDED
-    if mended or server.state == OFF or server.state == ASLEEP:
+    mended = server.maintenance_flags & MENDED
+    server.maintenance_flags &= ~MENDED
+    if mended or server.status == OFF or server.status == ASLEEP:
         return
-    cause, hazard = _cause(site, count), 1.0
-    if site.cause_heat[cause]:
-        hazard = heat_hazard_factor(w.chip[GPU_C, s], site.heat_reference_c, site.heat_doubling_k)
-    if uniform(site.seed, _ACCEPT, count) * HAZARD_CEILING > hazard:
+    cause, hazard = _cause(faults, count), 1.0
+    if faults.cause_heat[cause]:
+        hazard = heat_hazard_factor(w.chip[GPU_C, s], faults.heat_reference_c, faults.heat_doubling_k)
+    if uniform(faults.seed, _ACCEPT, count) * HAZARD_CEILING > hazard:
         return
-    site.cause_count[cause] += 1
+    faults.cause_count[cause] += 1
     w.meter.server_failures += 1.0
     log(w, SERVER_FAILED, s, float(cause))
-    if site.cause_repair[cause]:
-        server.back_s = site.now_s + _repair_s(site, uniform(site.seed, _REPAIR, count))
-        site.timer_s = min(site.timer_s, server.back_s)
+    if faults.cause_repair[cause]:
+        server.back_s = w.clock.now_s + _repair_s(faults, uniform(faults.seed, _REPAIR, count))
+        w.cluster.timer_s = min(w.cluster.timer_s, server.back_s)
         switch_off(w, s, s + 1, BROKEN)
     else:
         stop_jobs_on(w, s, s + 1, FAULT)

@@ -7,9 +7,15 @@ and can be repeated with a better guess of the water temperature.
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.thermal.servers import SHARED_RISE_K
-from racktwin.twin.physics.heat import approach_k_per_w, exchanger_w_per_k, pump_power_share, recirculation_rise_k
+from racktwin.twin.engine.state.inputs import Control
+from racktwin.twin.engine.state.thermal import Hall
+from racktwin.twin.physics.heat import (
+    SHARED_RISE_K,
+    approach_k_per_w,
+    exchanger_w_per_k,
+    pump_power_share,
+    recirculation_rise_k,
+)
 
 LEAST_CRAH_SPEED = 0.3
 DEW_POINT_MARGIN_K = 2.0
@@ -18,13 +24,13 @@ _MOST_UNEVEN_RECIRCULATION = 0.3
 
 
 @inlined
-def server_inlet_c(hall: Record, warmth: float) -> float:
+def server_inlet_c(hall: Hall, warmth: float) -> float:
     """Return the inlet temperature of a server with this `Layout.warmth_of`."""
     return hall.inlet_c + hall.spread_k * warmth
 
 
 @inlined
-def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
+def prepare_hall(hall: Hall, control: Control, warm_w_per_k: float) -> None:
     """Start a step: keep the temperatures, and set the flows that the controls fix."""
     hall.inlet_was_c, hall.mass_was_c, hall.coolant_was_c = hall.inlet_c, hall.mass_c, hall.coolant_c
     if hall.coolant_w_per_k > 0.0:
@@ -36,7 +42,7 @@ def prepare_hall(hall: Record, control: Record, warm_w_per_k: float) -> None:
 
 
 @kernel
-def set_crah_fans(hall: Record, control: Record, cold_w_per_k: float) -> None:
+def set_crah_fans(hall: Hall, control: Control, cold_w_per_k: float) -> None:
     """Run the CRAH fans at the set multiple of the air that the racks draw."""
     hall.stream_w_per_k = (
         hall.open_w_per_k + hall.indoor_w / SHARED_RISE_K + (1.0 - hall.door_effectiveness) * hall.door_w_per_k
@@ -53,7 +59,7 @@ def set_crah_fans(hall: Record, control: Record, cold_w_per_k: float) -> None:
 
 
 @kernel
-def exchange_air(hall: Record, supply_air_c: float, water_c: float, dt_s: float) -> float:
+def exchange_air(hall: Hall, supply_air_c: float, water_c: float, dt_s: float) -> float:
     """Solve the hall's inlet temperature, and return the heat that CRAHs and doors give the cold loop.
 
     Of the air that racks draw, `through` comes from the CRAHs and the rest is their own exhaust.
@@ -95,7 +101,7 @@ def exchange_air(hall: Record, supply_air_c: float, water_c: float, dt_s: float)
 
 
 @inlined
-def exchange_coolant(hall: Record, water_c: float, dt_s: float) -> float:
+def exchange_coolant(hall: Hall, water_c: float, dt_s: float) -> float:
     """Solve the coolant's supply temperature, and return the heat that the CDUs give the warm loop.
 
     A CDU bypasses its exchanger rather than supply coolant near the dew point.

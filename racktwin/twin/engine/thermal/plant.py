@@ -7,8 +7,9 @@ supply temperature; where the plant cannot hold the setpoint, it warms.
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import AIR_COOLED, WATER_COOLED
+from racktwin.twin.codes import AIR_COOLED, WATER_COOLED
+from racktwin.twin.engine.state.inputs import Conditions
+from racktwin.twin.engine.state.thermal import Loop
 from racktwin.twin.physics.chiller import chiller_capacity_w, chiller_power_w, chillers_needed
 from racktwin.twin.physics.heat import heat_pump_cop, pump_power_share
 from racktwin.twin.physics.tower import (
@@ -22,7 +23,9 @@ from racktwin.twin.physics.tower import (
 
 
 @inlined
-def prepare_loop(loop: Record, site: Record, setpoint_c: float, flow: float, fan_speed: float, dt_s: float) -> None:
+def prepare_loop(
+    loop: Loop, conditions: Conditions, setpoint_c: float, flow: float, fan_speed: float, dt_s: float
+) -> None:
     """Start a step: set the flow, where the controller wants the loop to end, and what the towers can do."""
     overrun = loop.supply_c > loop.target_c + 0.01
     loop.was_c = loop.supply_c
@@ -33,18 +36,18 @@ def prepare_loop(loop: Record, site: Record, setpoint_c: float, flow: float, fan
     flow = min(flow, loop.pump_share)
     loop.flow_w_per_k = flow * loop.design_w_per_k
     loop.pump_w = loop.design_pump_w * pump_power_share(flow)
-    loop.sink_c, loop.conductance = site.wet_bulb_c, loop.tower_share
+    loop.sink_c, loop.conductance = conditions.wet_bulb_c, loop.tower_share
     if not loop.wet:
-        loop.sink_c = site.dry_bulb_c - loop.adiabatic * (site.dry_bulb_c - site.wet_bulb_c)
+        loop.sink_c = conditions.dry_bulb_c - loop.adiabatic * (conditions.dry_bulb_c - conditions.wet_bulb_c)
     elif loop.design_slope > 0.0:
-        loop.conductance *= site.tower_slope / loop.design_slope
+        loop.conductance *= conditions.tower_slope / loop.design_slope
     loop.most_effort = math.sqrt(fan_speed * math.sqrt(fan_speed))
 
 
 @inlined
-def _reuse(loop: Record, site: Record, need_w: float) -> None:
+def _reuse(loop: Loop, conditions: Conditions, need_w: float) -> None:
     demand_w = loop.reuse_w * min(
-        max((loop.reuse_none_c - site.dry_bulb_c) / (loop.reuse_none_c - loop.reuse_full_c), 0.0), 1.0
+        max((loop.reuse_none_c - conditions.dry_bulb_c) / (loop.reuse_none_c - loop.reuse_full_c), 0.0), 1.0
     )
     return_c = loop.target_c + need_w / loop.flow_w_per_k
     if loop.reuse_delivery_c > 0.0:
@@ -56,7 +59,7 @@ def _reuse(loop: Record, site: Record, need_w: float) -> None:
 
 
 @inlined
-def _run_towers(loop: Record, site: Record, heat_w: float, leaving_c: float) -> None:
+def _run_towers(loop: Loop, conditions: Conditions, heat_w: float, leaving_c: float) -> None:
     """Meter the fans, pumps and water that reject `heat_w` with water leaving at `leaving_c` or as near as can be."""
     wanted_k = (leaving_c - loop.sink_c) * loop.tower_heat_w / heat_w
     effort = min(effort_for_approach(loop.approach_k, loop.range_k, wanted_k) / loop.conductance, loop.most_effort)
@@ -66,17 +69,19 @@ def _run_towers(loop: Record, site: Record, heat_w: float, leaving_c: float) -> 
     if loop.free_w > 0.0:
         loop.condenser_pump_w += loop.economiser_pump_w * loop.pump_w / loop.design_pump_w if loop.pump_w > 0.0 else 0.0
     if loop.wet:
-        latent_w = (heat_w + loop.condenser_pump_w) * latent_share(site.dry_bulb_c, site.wet_bulb_c, site.tower_slope)
+        latent_w = (heat_w + loop.condenser_pump_w) * latent_share(
+            conditions.dry_bulb_c, conditions.wet_bulb_c, conditions.tower_slope
+        )
         loop.water_l_per_s = make_up_l_per_s(latent_w, loop.cycles)
     else:
         air_w_per_k = loop.air_w_per_k * loop.tower_share * effort ** (4.0 / 3.0)
-        loop.water_l_per_s = air_w_per_k * (site.dry_bulb_c - loop.sink_c) / LATENT_J_PER_L
+        loop.water_l_per_s = air_w_per_k * (conditions.dry_bulb_c - loop.sink_c) / LATENT_J_PER_L
 
 
 @inlined
-def _run_chillers(loop: Record, site: Record, load_w: float, tower_k_per_w: float, leaving_c: float) -> None:
+def _run_chillers(loop: Loop, conditions: Conditions, load_w: float, tower_k_per_w: float, leaving_c: float) -> None:
     """Take as much of `load_w` as the chillers can, with tower water no colder than `leaving_c`."""
-    condenser_c = site.dry_bulb_c
+    condenser_c = conditions.dry_bulb_c
     if loop.chiller == WATER_COOLED:
         rejected_per_w = 1.0 + 1.0 / loop.curve.cop
         # Chillers unload rather than trip on a hot condenser.
@@ -93,7 +98,7 @@ def _run_chillers(loop: Record, site: Record, load_w: float, tower_k_per_w: floa
 
 
 @kernel
-def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
+def run_plant(loop: Loop, conditions: Conditions, heat_w: float, dt_s: float) -> None:
     """Solve the loop's supply temperature and the plant's power, given the heat from the halls."""
     loop.free_w = loop.chilled_w = loop.compressor_w = loop.fan_w = loop.condenser_pump_w = 0.0
     loop.reused_w = loop.heat_pump_w = loop.water_l_per_s = 0.0
@@ -102,7 +107,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
     drive_w = mass * loop.was_c + heat_w + loop.pump_w
     need_w = drive_w - mass * loop.target_c if loop.flow_w_per_k > 0.0 else 0.0
     if need_w > 0.0 and loop.reuse_w > 0.0:
-        _reuse(loop, site, need_w)
+        _reuse(loop, conditions, need_w)
         need_w -= loop.reused_w
 
     if need_w > 1e-6:
@@ -127,7 +132,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
                 else:
                     leaving_c = loop.sink_c + loop.condenser_approach_k
                     leaving_c = min(max(leaving_c, loop.condenser_min_c), loop.condenser_max_c)
-                _run_chillers(loop, site, need_w - loop.free_w, tower_k_per_w, leaving_c)
+                _run_chillers(loop, conditions, need_w - loop.free_w, tower_k_per_w, leaving_c)
             if loop.free_w + loop.chilled_w < need_w * (1.0 - 1e-12) and free_k_per_w < math.inf:
                 # Short of capacity: the loop warms, and the economiser takes more as it does.
                 floor_c = loop.sink_c + loop.chilled_w * (tower_k_per_w * into_tower - 1.0 / loop.flow_w_per_k)
@@ -136,7 +141,7 @@ def run_plant(loop: Record, site: Record, heat_w: float, dt_s: float) -> None:
                 loop.free_w, leaving_c = min(loop.free_w, need_w - loop.chilled_w), -math.inf
         tower_w = loop.free_w + (0.0 if loop.chiller == AIR_COOLED else loop.chilled_w + loop.compressor_w)
         if tower_w > 0.0:
-            _run_towers(loop, site, tower_w, leaving_c)
+            _run_towers(loop, conditions, tower_w, leaving_c)
 
     loop.supply_c = (drive_w - loop.reused_w - loop.free_w - loop.chilled_w) / mass
     loop.rejected_w = loop.free_w + loop.chilled_w + loop.compressor_w + loop.fan_w + loop.condenser_pump_w

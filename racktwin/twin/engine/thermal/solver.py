@@ -8,10 +8,12 @@ Every pass hands heat on exactly, so energy is conserved whether or not the gues
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.jit.records import Record
-from racktwin.twin.engine.codes import COLD, WARM
+from racktwin.jit.records import Records
+from racktwin.twin.codes import COLD, WARM
 from racktwin.twin.engine.power.flow import feed_racks, feed_site
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.inputs import Conditions, Control
+from racktwin.twin.engine.state.thermal import Hall, Loop
+from racktwin.twin.engine.state.world import World
 from racktwin.twin.engine.thermal.halls import (
     exchange_air,
     exchange_coolant,
@@ -32,7 +34,7 @@ _PASSES = 30
 
 
 @inlined
-def _hall_heat_w(halls: Record, control: Record, which: int, water_c: float, dt_s: float) -> float:
+def _hall_heat_w(halls: Records[Hall], control: Control, which: int, water_c: float, dt_s: float) -> float:
     heat_w = 0.0
     for h in range(len(halls)):
         if which == COLD:
@@ -43,12 +45,14 @@ def _hall_heat_w(halls: Record, control: Record, which: int, water_c: float, dt_
 
 
 @kernel
-def _settle_loop(site: Record, control: Record, halls: Record, loop: Record, which: int, dt_s: float) -> None:
+def _settle_loop(
+    conditions: Conditions, control: Control, halls: Records[Hall], loop: Loop, which: int, dt_s: float
+) -> None:
     """Find the water temperature on which the halls and the plant agree, by the secant method."""
     guess_c = loop.guess_c
     last_c = last_miss_k = 0.0
     for attempt in range(_PASSES):
-        run_plant(loop, site, _hall_heat_w(halls, control, which, guess_c, dt_s), dt_s)
+        run_plant(loop, conditions, _hall_heat_w(halls, control, which, guess_c, dt_s), dt_s)
         miss_k = loop.supply_c - guess_c
         if abs(miss_k) < max(_TIGHT_K, min(_SHARE_OF_MOVE * abs(loop.supply_c - loop.was_c), 0.2)):
             break
@@ -60,28 +64,31 @@ def _settle_loop(site: Record, control: Record, halls: Record, loop: Record, whi
 
 
 @inlined
-def _share_out_cooling(site: Record, control: Record, halls: Record, loops: Record) -> None:
+def _share_out_cooling(w: World) -> None:
     """Set the CRAH fans, and split fan and pump power between the UPS and the plant's own supply."""
-    site.ups_cooling_w = site.plant_w = 0.0
+    power = w.power
+    control, halls, loops = w.control, w.hall, w.loop
+    power.ups_cooling_w = power.plant_w = 0.0
     crah_w = cdu_w = 0.0
     for h in range(len(halls)):
         set_crah_fans(halls[h], control, loops[COLD].flow_w_per_k)
         crah_w += halls[h].fan_w
         cdu_w += halls[h].pump_w
     pump_w = loops[COLD].pump_w + loops[WARM].pump_w
-    site.ups_cooling_w = site.crahs_on_ups * crah_w + site.pumps_on_ups * cdu_w + site.loop_pumps_on_ups * pump_w
-    site.plant_w = crah_w + cdu_w + pump_w - site.ups_cooling_w + site.cooling_live * site.lighting_w
+    power.ups_cooling_w = power.crahs_on_ups * crah_w + power.pumps_on_ups * cdu_w + power.loop_pumps_on_ups * pump_w
+    power.plant_w = crah_w + cdu_w + pump_w - power.ups_cooling_w + w.thermal.cooling_live * power.lighting_w
 
 
 @kernel
 def solve_step(w: World, dt_s: float) -> None:
     """Move every temperature on by `dt_s`, and leave every mean power in its record."""
-    site, control, groups, halls, loops, sides = w.site, w.control, w.group, w.hall, w.loop, w.side
+    conditions, thermal, power = w.conditions, w.thermal, w.power
+    control, groups, halls, loops, sides = w.control, w.group, w.hall, w.loop, w.side
     cold, warm = loops[COLD], loops[WARM]
-    site.tower_slope = saturated_air_kj_per_kg_k(site.wet_bulb_c)
-    prepare_loop(cold, site, control.chilled_water_c, control.chilled_flow, control.tower_effort, dt_s)
+    conditions.tower_slope = saturated_air_kj_per_kg_k(conditions.wet_bulb_c)
+    prepare_loop(cold, conditions, control.chilled_water_c, control.chilled_flow, control.tower_effort, dt_s)
     if warm.present:
-        prepare_loop(warm, site, control.liquid_supply_c, control.liquid_flow, control.tower_effort, dt_s)
+        prepare_loop(warm, conditions, control.liquid_supply_c, control.liquid_flow, control.tower_effort, dt_s)
     for h in range(len(halls)):
         hall = halls[h]
         prepare_hall(hall, control, warm.flow_w_per_k)
@@ -91,17 +98,17 @@ def solve_step(w: World, dt_s: float) -> None:
         hall.seen_inlet_c, hall.seen_coolant_c = hall.inlet_c, hall.coolant_c
     for g in range(len(groups)):
         prepare_group(groups[g], halls[groups[g].hall], dt_s)
-    remember_temperatures(w.chip, w.bench)
+    remember_temperatures(w.chip, w.thermal_scratch)
 
     stride, last_miss_k = 1.0, 0.0
     for _ in range(_PASSES):
         run_servers(w, dt_s)
-        _share_out_cooling(site, control, halls, loops)
-        feed_racks(site, groups, sides)
+        _share_out_cooling(w)
+        feed_racks(power, groups, sides)
         for h in range(len(halls)):
-            halls[h].indoor_w = halls[h].indoor_share * (site.indoor_loss_w + site.cooling_live * site.lighting_w)
+            halls[h].indoor_w = halls[h].indoor_share * (power.indoor_loss_w + thermal.cooling_live * power.lighting_w)
         for which in range(1 + warm.present):
-            _settle_loop(site, control, halls, loops[which], which, dt_s)
+            _settle_loop(conditions, control, halls, loops[which], which, dt_s)
 
         miss_k = moved_k = 0.0
         for h in range(len(halls)):
@@ -111,7 +118,7 @@ def solve_step(w: World, dt_s: float) -> None:
             for gap_k in (halls[h].inlet_c - halls[h].seen_inlet_c, halls[h].coolant_c - halls[h].seen_coolant_c):
                 miss_k = gap_k if abs(gap_k) > abs(miss_k) else miss_k
         if abs(miss_k) < _GUESS_TOLERANCE_K and (
-            not site.throttling or abs(miss_k) < max(_TIGHT_K, _SHARE_OF_MOVE * moved_k)
+            not thermal.throttling or abs(miss_k) < max(_TIGHT_K, _SHARE_OF_MOVE * moved_k)
         ):
             break
         if miss_k * last_miss_k < 0.0:
@@ -122,9 +129,9 @@ def solve_step(w: World, dt_s: float) -> None:
             hall.seen_inlet_c += stride * (hall.inlet_c - hall.seen_inlet_c)
             hall.seen_coolant_c += stride * (hall.coolant_c - hall.seen_coolant_c)
 
-    site.max_inlet_c = -math.inf
+    thermal.max_inlet_c = -math.inf
     for g in range(len(groups)):
-        site.max_inlet_c = max(site.max_inlet_c, server_inlet_c(halls[groups[g].hall], groups[g].warmest))
+        thermal.max_inlet_c = max(thermal.max_inlet_c, server_inlet_c(halls[groups[g].hall], groups[g].warmest))
     for loop in (cold, warm):
-        site.plant_w += loop.compressor_w + loop.fan_w + loop.condenser_pump_w + loop.heat_pump_w
-    feed_site(site, sides, dt_s)
+        power.plant_w += loop.compressor_w + loop.fan_w + loop.condenser_pump_w + loop.heat_pump_w
+    feed_site(power, sides, dt_s)

@@ -1,11 +1,11 @@
 """What heat does to work: throttled servers slow their jobs, and overheated ones shut down."""
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.codes import (
+from racktwin.twin.codes import MILLI_PER_GPU
+from racktwin.twin.engine.constants import (
     ASLEEP,
     GPU_C,
     HOTTEST_W,
-    MILLI_PER_GPU,
     OFF,
     OVERHEATED,
     SERVING,
@@ -13,13 +13,12 @@ from racktwin.twin.engine.codes import (
     THROTTLE,
     THROTTLING,
     THROTTLING_ENDS,
-    WARMTH,
 )
 from racktwin.twin.engine.events import log
-from racktwin.twin.engine.jobs.queue import forget_due
+from racktwin.twin.engine.jobs.queue import forget_completions
 from racktwin.twin.engine.jobs.running import catch_up, count_run, schedule_end
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
-from racktwin.twin.engine.state import World
+from racktwin.twin.engine.state.world import World
 from racktwin.twin.engine.thermal.halls import server_inlet_c
 from racktwin.twin.engine.thermal.servers import DEEPEST_THROTTLE
 from racktwin.twin.physics.chip import capped_speed
@@ -30,7 +29,7 @@ RESTART_MARGIN_K = 15.0
 
 @inlined
 def _throttled_speed(w: World, s: int) -> float:
-    throttle, pool = w.bench[THROTTLE, s], w.pool[w.server[s].pool]
+    throttle, pool = w.thermal_scratch[THROTTLE, s], w.pool[w.server[s].pool]
     hottest_w = w.load[HOTTEST_W, s]
     allowed_w = pool.idle_w + max(throttle, DEEPEST_THROTTLE) * hottest_w
     return capped_speed(allowed_w, pool.idle_w + hottest_w, pool.stall_w, pool.exponent)
@@ -42,24 +41,25 @@ def slow_jobs(w: World, dt_s: float) -> None:
 
     Jobs ran through the step at the last step's throttle, so the difference is made good here.
     """
-    site, meter = w.site, w.meter
-    if (site.throttling > 0) != (site.was_throttling > 0):
-        log(w, THROTTLING if site.throttling else THROTTLING_ENDS, site.throttling, site.max_gpu_c)
-    site.was_throttling = site.throttling
+    jobs, thermal = w.jobs, w.thermal
+    meter = w.meter
+    if (thermal.throttling > 0) != (thermal.was_throttling > 0):
+        log(w, THROTTLING if thermal.throttling else THROTTLING_ENDS, thermal.throttling, thermal.max_gpu_c)
+    thermal.was_throttling = thermal.throttling
     for s in range(len(w.server)):
-        w.scratch[s].key = _throttled_speed(w, s) if w.bench[THROTTLE, s] < 1.0 else 1.0
-    for r in range(site.runs_used):
-        run = w.run[r]
+        w.ranked[s].key = _throttled_speed(w, s) if w.thermal_scratch[THROTTLE, s] < 1.0 else 1.0
+    for r in range(jobs.runs_used):
+        run = w.running[r]
         if run.job < 0:
             continue
-        throttle, at = w.scratch[run.server].key, run.share if run.milli_gpus > MILLI_PER_GPU else -1
+        throttle, at = w.ranked[run.server].key, run.allocation if run.milli_gpus > MILLI_PER_GPU else -1
         while at >= 0:
-            throttle = min(throttle, w.scratch[w.share[at].server].key)
-            at = w.share[at].next
+            throttle = min(throttle, w.ranked[w.allocation[at].server].key)
+            at = w.allocation[at].next
         if throttle == run.throttle:
             continue
-        catch_up(site, run)
-        undone_s = (run.throttle - throttle) * run.speed * min(dt_s, site.now_s - run.start_s)
+        catch_up(w.clock, run)
+        undone_s = (run.throttle - throttle) * run.speed * min(dt_s, w.clock.now_s - run.start_s)
         undone_s = max(undone_s, -run.left_s)
         run.left_s += undone_s
         undone_gpu_h = undone_s * run.milli_gpus / MILLI_PER_GPU / 3600.0
@@ -67,14 +67,14 @@ def slow_jobs(w: World, dt_s: float) -> None:
         meter.work_gpu_h -= undone_gpu_h * run.efficiency
         meter.checkpoint_gpu_h -= undone_gpu_h * (1.0 - run.efficiency)
         meter.delay_job_h += undone_s * run.efficiency / 3600.0
-        count_run(site, run, -1.0)
+        count_run(jobs, run, -1.0)
         run.throttle = throttle
-        count_run(site, run, 1.0)
+        count_run(jobs, run, 1.0)
         schedule_end(w, r)
-    forget_due(site)
+    forget_completions(jobs)
     for s in range(len(w.server)):
-        if w.scratch[s].key < 1.0 and w.server[s].state == SERVING:
-            undone_gpu_h = (1.0 - w.scratch[s].key) * w.server[s].serving_gpus * dt_s / 3600.0
+        if w.ranked[s].key < 1.0 and w.server[s].status == SERVING:
+            undone_gpu_h = (1.0 - w.ranked[s].key) * w.server[s].serving_gpus * dt_s / 3600.0
             meter.throttled_gpu_h += undone_gpu_h
             meter.served_gpu_h -= undone_gpu_h
 
@@ -82,25 +82,26 @@ def slow_jobs(w: World, dt_s: float) -> None:
 @kernel
 def trip_and_restart(w: World, dt_s: float) -> None:
     """Shut down servers whose chips or inlets passed their limits, and boot those that have cooled."""
-    site, tripped = w.site, 0
+    thermal = w.thermal
+    tripped = 0
     for g in range(len(w.group)):
         group = w.group[g]
         hall = w.hall[group.hall]
         for s in range(group.first, group.end):
             server = w.server[s]
-            inlet_c = server_inlet_c(hall, w.bench[WARMTH, s])
-            too_hot = w.bench[THROTTLE, s] < 0.0 or inlet_c >= site.inlet_trip_c
-            if site.overheated and server.off_for & OVERHEATED:
+            inlet_c = server_inlet_c(hall, w.warmth[s])
+            too_hot = w.thermal_scratch[THROTTLE, s] < 0.0 or inlet_c >= thermal.inlet_trip_c
+            if thermal.overheated and server.off_for & OVERHEATED:
                 w.meter.overheated_gpu_h += group.gpus * dt_s / 3600.0
-                if max(w.chip[GPU_C, s] - group.shutdown_c, inlet_c - site.inlet_trip_c) < -RESTART_MARGIN_K:
-                    site.overheated -= 1
+                if max(w.chip[GPU_C, s] - group.shutdown_c, inlet_c - thermal.inlet_trip_c) < -RESTART_MARGIN_K:
+                    thermal.overheated -= 1
                     group.overheated -= 1
                     switch_on(w, s, OVERHEATED)
-            elif too_hot and server.state != OFF and server.state != ASLEEP:
+            elif too_hot and server.status != OFF and server.status != ASLEEP:
                 tripped += 1
                 group.overheated += 1
                 switch_off(w, s, s + 1, OVERHEATED)
-    site.overheated += tripped
+    thermal.overheated += tripped
     w.meter.thermal_shutdowns += tripped
     if tripped:
-        log(w, THERMAL_SHUTDOWN, tripped, site.max_gpu_c)
+        log(w, THERMAL_SHUTDOWN, tripped, thermal.max_gpu_c)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.config import read_toml
-from racktwin.twin.engine.reliability.server_failures import CANDIDATE, foresee
-from racktwin.twin.engine.state import record
-from racktwin.twin.inputs import DAY_S
+from racktwin.jit.records import Floats, Record, parameter, state
+from racktwin.twin.engine.reliability.server_failures import CandidateFailure, foresee
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.twin import Twin
 
 COUNTERS = (
@@ -16,11 +16,25 @@ COUNTERS = (
     "nvlink_errors", "throttled_s",
 )  # fmt: skip
 SHOWN = (*COUNTERS, "xids", "heat_k")
-ERROR_BURST = record(
-    "begin_s end_s hazard repair_s", "server gpu xid state", shows=("f8", len(SHOWN)), fatal="?", warns="?"
-)
-"""A `fatal` burst ends in a candidate failure, with its `hazard` and `repair_s`."""
 AHEAD, ACTIVE, OVER = range(3)
+
+
+class ErrorBurst(Record):
+    """A period in which one GPU shows errors."""
+
+    server: int = parameter("index", "The GPU's server")
+    gpu: int = parameter("index", "The GPU, among all of the site's")
+    begin_s: float = parameter("s", "When its signs begin")
+    end_s: float = parameter("s", "When they end, in a failure if it is fatal")
+    xid: int = parameter("code", "The XID error that it reports")
+    shows: Floats = parameter("1/day, K", "Its strength in each of `SHOWN`", len(SHOWN))
+    warns: bool = parameter("flag", "Whether it gives any sign")
+    fatal: bool = parameter("flag", "Whether it ends in a candidate failure")
+    hazard: float = parameter("ratio", "That failure's `CandidateFailure.hazard`")
+    repair_s: float = parameter("s", "How long its repair would take")
+
+    status: int = state("code", "AHEAD, ACTIVE or OVER")
+
 
 _SIGNATURES = read_toml(Path(__file__).with_name("signatures.toml"))
 _LEAD_SPREAD, _STRENGTH_SPREAD, _COUNT_SPREAD = 0.8, 1.0, 0.7
@@ -29,16 +43,16 @@ _HARMLESS_DAYS, _MARGIN_S = 2.0, 30 * DAY_S
 
 
 def _candidates(twin: Twin, until_s: float) -> NDArray:
-    site, parts = twin.state.site[:1].copy(), []
-    while site["failure_s"][0] < until_s:
-        parts.append(np.zeros(1024, CANDIDATE))
-        foresee(site, twin.design.layout.servers, parts[-1])
-    candidates = np.concatenate([np.zeros(0, CANDIDATE), *parts])
+    clock, faults, parts = twin.state.clock[0].copy(), twin.state.faults[0].copy(), []
+    while faults["failure_s"] < until_s:
+        parts.append(CandidateFailure.array(1024))
+        foresee(clock, faults, twin.design.layout.servers, parts[-1])
+    candidates = np.concatenate([CandidateFailure.array(0), *parts])
     return candidates[candidates["time_s"] < until_s]
 
 
 def _bursts(twin: Twin, servers: NDArray, signatures: list[dict[str, float]], rng: np.random.Generator) -> NDArray:
-    layout, bursts = twin.design.layout, np.zeros(len(servers), ERROR_BURST)
+    layout, bursts = twin.design.layout, ErrorBurst.array(len(servers))
     bursts["server"], bursts["xid"] = servers, [signature.get("xid", 0) for signature in signatures]
     bursts["gpu"] = (np.cumsum(layout.gpus_of) - layout.gpus_of)[servers] + rng.integers(layout.gpus_of[servers])
     shows = np.array([[signature.get(name, 0.0) for name in SHOWN] for signature in signatures]).reshape(-1, len(SHOWN))

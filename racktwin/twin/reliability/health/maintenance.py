@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.twin.engine import codes
-from racktwin.twin.engine.reliability.maintenance import list_shares
+from racktwin.twin.engine import constants
+from racktwin.twin.engine.reliability.maintenance import list_allocations
 from racktwin.twin.reliability.health.error_bursts import ACTIVE
 from racktwin.twin.reliability.health.sensors import Sensors
 
@@ -38,23 +38,28 @@ class Technicians:
         self._mended: dict[int, tuple[int, float]] = {}
         self._foreseen = np.zeros(len(sensors.bursts), bool)
         self._inspected = np.zeros(len(self.back_s), bool)
-        self._pairs = np.zeros((self.twin.state.share.shape[1], 2), np.int64)
+        self._pairs = np.zeros((self.twin.state.allocation.shape[1], 2), np.int64)
 
     @property
     def draining(self) -> NDArray[np.bool_]:
-        return self.twin.state.server[0]["care"] & codes.DRAINING != 0
+        return self.twin.state.server[0]["maintenance_flags"] & constants.DRAINING != 0
+
+    @property
+    def available(self) -> NDArray[np.bool_]:
+        """Say which servers are neither off nor being drained."""
+        return (self.twin.state.server[0]["status"] != constants.OFF) & ~self.draining
 
     def running(self) -> Running:
         state = self.twin.state
-        runs = state.run[0, : state.site["runs_used"][0]]
-        run, server = self._pairs[: list_shares(runs, state.share[0], self._pairs)].T
+        runs = state.running[0, : state.jobs["runs_used"][0]]
+        run, server = self._pairs[: list_allocations(runs, state.allocation[0], self._pairs)].T
         return Running(runs, run, server)
 
     def coming(self) -> NDArray[np.int64]:
         """Return the bursts that an inspection would find now."""
         bursts, now_s = self.sensors.bursts, self.twin.now_s[0]
         self._foreseen |= (bursts["end_s"] < now_s + self.foresight_s) & self.sensors.would_fail(bursts)
-        seen = (bursts["state"] == ACTIVE) | self._foreseen
+        seen = (bursts["status"] == ACTIVE) | self._foreseen
         return np.setdiff1d(np.flatnonzero(seen & bursts["fatal"] & (bursts["end_s"] > now_s)), list(self._mended))
 
     def _inspect(self, server: int, found: NDArray) -> None:
@@ -72,14 +77,18 @@ class Technicians:
     def order(self, risky: NDArray, drain: NDArray, hazard: NDArray, step_s: float) -> None:
         """Give the orders for the next step: two masks of servers, and each run's hazard as a multiple of the usual."""
         servers, now_s = self.twin.state.server[0], self.twin.now_s[0]
-        out, coming = servers["off_for"] & codes.SERVICED != 0, self.coming()
+        out, coming = servers["off_for"] & constants.SERVICED != 0, self.coming()
         for server in np.flatnonzero(out & ~self._inspected).tolist():
             self._inspect(server, coming[self.sensors.bursts["server"][coming] == server])
-        over = (out & (self.back_s <= now_s)) | (~out & (servers["off_for"] & codes.BROKEN != 0))
+        over = (out & (self.back_s <= now_s)) | (~out & (servers["off_for"] & constants.BROKEN != 0))
         self._inspected = out & ~over
-        care = codes.RISKY * risky + codes.DRAINING * ((self.draining | drain) & ~over) + (servers["care"] & codes.DUE)
+        flags = (
+            constants.RISKY * risky
+            + constants.DRAINING * ((self.draining | drain) & ~over)
+            + (servers["maintenance_flags"] & constants.DRAIN_TIMED)
+        )
         for server, end_s in self._mended.values():
-            care[server] |= codes.MENDED * (now_s <= end_s < now_s + step_s)
-        servers["care"] = care
-        self.twin.state.run[0]["hazard"][: len(hazard)] = hazard
-        self.twin.state.site["tending"] = 1
+            flags[server] |= constants.MENDED * (now_s <= end_s < now_s + step_s)
+        servers["maintenance_flags"] = flags
+        self.twin.state.running[0]["hazard"][: len(hazard)] = hazard
+        self.twin.state.cluster["maintenance_pending"] = 1

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
-from racktwin.twin.engine import codes
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin import codes
+from racktwin.twin.engine import constants
 from racktwin.twin.physics.reliability import heat_hazard_factor
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.reliability.health.error_bursts import ACTIVE, AHEAD, COUNTERS, OVER, draw_bursts
 from racktwin.twin.twin import Twin
 
@@ -39,7 +40,7 @@ class Sensors:
 
     def would_fail(self, bursts: NDArray) -> NDArray[np.bool_]:
         """Say which bursts would end in a failure, were their servers to stay as hot as they are."""
-        faults, gpu_c = self.twin.site.faults, self.twin.state.chip[0, codes.GPU_C, bursts["server"]]
+        faults, gpu_c = self.twin.site.faults, self.twin.state.chip[0, constants.GPU_C, bursts["server"]]
         return bursts["fatal"] & (
             bursts["hazard"] <= heat_hazard_factor(gpu_c, faults.heat_reference_c, faults.heat_doubling_k)
         )
@@ -47,13 +48,13 @@ class Sensors:
     def replace(self, gpu: int) -> None:
         self.generation[gpu] += 1
         self._counts[:, gpu] = 0.0
-        self.bursts["state"][(self.bursts["gpu"] == gpu) & (self.bursts["state"] == ACTIVE)] = OVER
+        self.bursts["status"][(self.bursts["gpu"] == gpu) & (self.bursts["status"] == ACTIVE)] = OVER
 
     def update(self) -> None:
         """Note the failures since the last call, and begin the bursts that are due. This empties the twin's log."""
         state, bursts = self.twin.state, self.bursts
-        log = state.log[0, : state.site["log_length"][0]]
-        for event in log[log["what"] == codes.SERVER_FAILED]:
+        log = state.log[0, : state.clock["log_length"][0]]
+        for event in log[log["what"] == constants.SERVER_FAILED]:
             ended = (
                 bursts["fatal"]
                 & (bursts["server"] == event["subject"])
@@ -62,14 +63,14 @@ class Sensors:
             for gpu in bursts["gpu"][ended]:
                 self.failures.append((float(event["time_s"]), int(gpu), int(self.generation[gpu])))
                 self.replace(gpu)
-        state.site["log_length"][0] = 0
-        due = np.flatnonzero((bursts["state"] == AHEAD) & (bursts["begin_s"] <= state.site["now_s"][0]))
+        state.clock["log_length"][0] = 0
+        due = np.flatnonzero((bursts["status"] == AHEAD) & (bursts["begin_s"] <= state.clock["now_s"][0]))
         real = bursts["warns"][due] & (~bursts["fatal"][due] | self.would_fail(bursts[due]))
-        bursts["state"][due] = np.where(real, ACTIVE, OVER)
+        bursts["status"][due] = np.where(real, ACTIVE, OVER)
 
     def _trouble(self, now_s: float, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
         """Count the errors since the last reading; return each GPU's XID code and its extra heat."""
-        active = self.bursts["state"] == ACTIVE
+        active = self.bursts["status"] == ACTIVE
         bursts, xid, heat_k = self.bursts[active], np.zeros(len(self.server)), np.zeros(len(self.server))
         from_s, to_s = np.maximum(bursts["begin_s"], self._read_s), np.minimum(bursts["end_s"], now_s)
         along = (0.5 * (from_s + to_s) - bursts["begin_s"]) / (bursts["end_s"] - bursts["begin_s"])
@@ -78,7 +79,7 @@ class Sensors:
         np.add.at(self._counts.T, bursts["gpu"], counts[:, :-1])
         np.maximum.at(xid, bursts["gpu"], bursts["xid"] * (counts[:, -1] > 0))
         np.add.at(heat_k, bursts["gpu"], shows[:, -1] * (bursts["end_s"] > now_s))
-        self.bursts["state"][active] = np.where(bursts["end_s"] > now_s, ACTIVE, OVER)
+        self.bursts["status"][active] = np.where(bursts["end_s"] > now_s, ACTIVE, OVER)
         return xid, heat_k
 
     def read(self) -> tuple[NDArray[np.int64], dict[str, NDArray]]:
@@ -91,7 +92,9 @@ class Sensors:
         }
         dynamic_w = servers["dynamic_w"][self.server, self.slot]
         over_mean_w = dynamic_w - np.bincount(self.server, dynamic_w)[self.server] / group["gpus"]
-        gpu_c = state.chip[0, codes.MEAN_C, self.server] + group["chip_k_per_w"] * over_mean_w + self._offset_k + heat_k
+        gpu_c = (
+            state.chip[0, constants.MEAN_C, self.server] + group["chip_k_per_w"] * over_mean_w + self._offset_k + heat_k
+        )
         channels = {
             "gpu_util": servers["milli_gpus"][self.server, self.slot] / codes.MILLI_PER_GPU,
             "gpu_w": np.round((group["idle_w"] + dynamic_w) * rng.normal(1.0, _NOISE_W, len(xid)), 1),
@@ -99,5 +102,5 @@ class Sensors:
             "xid": xid,
             **dict(zip(COUNTERS, self._counts, strict=True)),
         }
-        on = np.flatnonzero(~np.isin(servers["state"], (codes.OFF, codes.ASLEEP))[self.server])
+        on = np.flatnonzero(~np.isin(servers["status"], (constants.OFF, constants.ASLEEP))[self.server])
         return on, {name: values[on] for name, values in channels.items()}

@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.envs.multisite.placer import FIRST_PRICE, PRICE_EDGES_H
-from racktwin.envs.placement.linear_program import JOB_CLASS, PlacementLp
-from racktwin.envs.placement.task import MultiSiteEpisodes, PlacementTask
-from racktwin.twin.inputs import DAY_S
+from racktwin.envs.multisite.scoring import PRICE_EDGES_H, SPAN_PRICES
+from racktwin.envs.placement.episodes import MultiSiteEpisodes
+from racktwin.envs.placement.linear_program import JobClass, PlacementLp
+from racktwin.envs.task import Task
+from racktwin.twin.physics.time_units import DAY_S
 
 SLOT_H = 3
 _SLOTS, _DAY_SLOTS = PRICE_EDGES_H[-1] // SLOT_H, 24 // SLOT_H
@@ -27,7 +28,7 @@ def _classes(jobs: NDArray, allowed: NDArray, expected_s: NDArray, slack: NDArra
         np.ravel_multi_index((kind, slack.clip(0, _SLOTS - 1), lengths, demands), shape), return_inverse=True
     )
     work = jobs["gpus"] * expected_s / (3600.0 * SLOT_H)
-    merged, (kind, last, _, _) = np.zeros(len(keys), JOB_CLASS), np.unravel_index(keys, shape)
+    merged, (kind, last, _, _) = np.zeros(len(keys), JobClass.dtype), np.unravel_index(keys, shape)
     merged["allowed"], merged["last"], merged["gpus"] = kinds[kind], last, np.bincount(key, jobs["gpus"])
     merged["hours"] = np.bincount(key, work) / merged["gpus"]
     merged["demand"] = np.bincount(key, work * jobs["demand"]) / np.bincount(key, work)
@@ -50,19 +51,22 @@ class RollingLp:
     name, kind = "rolling LP", "optimiser"
     trials: ClassVar = [{"usable_share": share, "delay_price": price} for share in (0.94, 0.98) for price in (0.1, 0.6)]
 
-    def __init__(self, task: PlacementTask, settings: Mapping[str, float]) -> None:
+    def __init__(self, task: Task, guide: object, settings: Mapping[str, float]) -> None:
+        """It needs no guide."""
         self.task, self.settings = task, settings
 
     def start(self, episodes: MultiSiteEpisodes) -> None:
         self._episodes, self._every = episodes, round(SLOT_H * 3600.0 / episodes.step_s)
         self._prices = np.zeros((episodes.worlds, len(self.task.sites), _SLOTS * SLOT_H))
-        self._hours, self._usual = episodes.hours, [np.zeros(0, JOB_CLASS)] * episodes.worlds
+        self._hours, self._usual = episodes.hours, [np.zeros(0, JobClass.dtype)] * episodes.worlds
 
     def _classes_of(self, jobs: NDArray, expected_s: NDArray, slack_s: NDArray) -> NDArray:
         allowed, slack = self._episodes.multisite.can_run(jobs), (slack_s.clip(0.0) // (3600.0 * SLOT_H)).astype(int)
         runs = allowed != 0
         return (
-            _classes(jobs[runs], allowed[runs], expected_s[runs], slack[runs]) if runs.any() else np.zeros(0, JOB_CLASS)
+            _classes(jobs[runs], allowed[runs], expected_s[runs], slack[runs])
+            if runs.any()
+            else np.zeros(0, JobClass.dtype)
         )
 
     def _usual_arrivals(self, now_s: float) -> NDArray:
@@ -104,6 +108,6 @@ class RollingLp:
         if episodes.steps % self._every == 0:
             for world in np.flatnonzero(episodes.multisite.state.clock["waiting"] + (episodes.steps == 0)):
                 self._solve(int(world))
-        spans = zip(self.task.actions[FIRST_PRICE:], pairwise(PRICE_EDGES_H), strict=True)
-        prices = {scale.name: self._prices[..., first:end].mean(axis=2) for scale, (first, end) in spans}
+        spans = zip(SPAN_PRICES, pairwise(PRICE_EDGES_H), strict=True)
+        prices = {name: self._prices[..., first:end].mean(axis=2) for name, (first, end) in spans}
         return self.task.to_action(carbon_weight=1.0, delay_price=self.settings["delay_price"], **prices)

@@ -2,27 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from racktwin.envs.episodes import TaskInputs
-from racktwin.envs.factory import changed
-from racktwin.envs.task import Task
+from racktwin.envs.episodes import TaskInputs, changed
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import SERIES
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin import Fault, Inputs, Twin, meter
-from racktwin.twin.engine.codes import CHILLER
-from racktwin.twin.inputs import DAY_S
+from racktwin.twin.codes import CHILLER
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.sizing import Design
 
+if TYPE_CHECKING:
+    from racktwin.envs.task import Task
+
 _DRY_K, _WET_K, _WETTEST_C = 8.0, 4.0, 30.0
-_OTHER_GRID = "california"
+_OTHER_REGION = "california"
 _REQUEST_SHARE, _REQUEST_MINUTES = 0.75, 180.0
 
 
-def _heat_wave(task: Task, period: TaskInputs) -> TaskInputs:
+def _heat_wave(task: "Task", period: TaskInputs) -> TaskInputs:
     def hotter(inputs: Inputs) -> Inputs:
         outside = inputs.outside.copy()
         outside["dry_bulb_c"] += _DRY_K
@@ -34,7 +36,7 @@ def _heat_wave(task: Task, period: TaskInputs) -> TaskInputs:
     return changed(period, hotter)
 
 
-def _failed_chiller(task: Task, period: TaskInputs) -> TaskInputs | None:
+def _failed_chiller(task: "Task", period: TaskInputs) -> TaskInputs | None:
     if not all(any(bank.kind == CHILLER for bank in Design(site).banks) for site in task.sites.values()):
         return None
     if any(inputs.faults for inputs in _each(period)):
@@ -42,17 +44,17 @@ def _failed_chiller(task: Task, period: TaskInputs) -> TaskInputs | None:
     return changed(period, lambda inputs: inputs.with_faults(Fault("chiller", -DAY_S)))
 
 
-def _worse_forecast(task: Task, period: TaskInputs) -> TaskInputs:
+def _worse_forecast(task: "Task", period: TaskInputs) -> TaskInputs:
     return changed(period, lambda inputs: replace(inputs, forecasts=dict.fromkeys(SERIES, "yesterday")))
 
 
-def _other_grid(task: Task, period: TaskInputs) -> TaskInputs:
+def _other_grid(task: "Task", period: TaskInputs) -> TaskInputs:
     def moved(inputs: Inputs) -> Inputs:
         if inputs is not _each(period)[0]:
             return inputs
         outside, past = inputs.outside.copy(), []
         for kind in ("carbon", "price"):
-            source = Source(kind, [], _OTHER_GRID)
+            source = Source(kind, [], _OTHER_REGION)
             for name, values in source.on_grid(inputs.start, inputs.duration_s, inputs.cell_s, 0)[0].items():
                 outside[name] = values
             past.append(source.past(inputs.start, 0))
@@ -62,7 +64,7 @@ def _other_grid(task: Task, period: TaskInputs) -> TaskInputs:
     return changed(period, moved)
 
 
-def _grid_request(task: Task, period: TaskInputs) -> TaskInputs:
+def _grid_request(task: "Task", period: TaskInputs) -> TaskInputs:
     assert isinstance(period, Inputs)
     twin = Twin(next(iter(task.sites.values())), period, 24)
     twin.reset(start_s=np.linspace(0.0, period.duration_s, 24, endpoint=False))
@@ -76,12 +78,16 @@ def _each(period: TaskInputs) -> list[Inputs]:
     return [inputs for _, inputs in period.sites.values()] if isinstance(period, Scenario) else [period]
 
 
-ALL, FORECASTING = ("cooling", "scheduling", "placement"), ("scheduling", "placement")
-SHIFTS: dict[str, tuple[tuple[str, ...], Callable[[Task, TaskInputs], TaskInputs | None], str]] = {
-    "heat wave": (ALL, _heat_wave, "8 K warmer, and the wet bulb 4 K, up to 30 °C"),
-    "failed chiller": (ALL, _failed_chiller, "one chiller of each site is out throughout"),
-    "worse forecast": (FORECASTING, _worse_forecast, "every forecast repeats yesterday"),
-    "other grid": (FORECASTING, _other_grid, "the first site has a synthetic Californian grid"),
-    "grid request": (("scheduling",), _grid_request, "each day, three hours at 25% below the default's mean power"),
-}
-"""The tasks that each shift bears on, how it is made (None where it cannot be), and what it is."""
+class Shift(NamedTuple):
+    """`make` returns a task's inputs under this condition, or None where it does not apply."""
+
+    name: str
+    meaning: str
+    make: Callable[["Task", TaskInputs], TaskInputs | None]
+
+
+HEAT_WAVE = Shift("heat wave", "8 K warmer, and the wet bulb 4 K, up to 30 °C", _heat_wave)
+FAILED_CHILLER = Shift("failed chiller", "one chiller of each site is out throughout", _failed_chiller)
+WORSE_FORECAST = Shift("worse forecast", "every forecast repeats yesterday", _worse_forecast)
+OTHER_GRID = Shift("other grid", "the first site has a synthetic Californian grid", _other_grid)
+GRID_REQUEST = Shift("grid request", "each day, three hours at 25% below the default's mean power", _grid_request)

@@ -1,0 +1,158 @@
+"""Every array that the engine touches, each declared once. Allocating, resetting and copying follow from this.
+
+`Twin.state` is a batch: a `World` whose arrays have a leading axis of worlds, but for those that all worlds share.
+Kernels work on one world's view of it, which `world_of` makes.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from racktwin.jit import view_maker
+from racktwin.jit.records import Array, Record, Records
+from racktwin.twin.engine.constants import INDEX_ROWS, POWER_W
+from racktwin.twin.engine.state.inputs import Clock, Conditions, Control, Exogenous
+from racktwin.twin.engine.state.jobs import (
+    Allocation,
+    Completion,
+    Inference,
+    Jobs,
+    QueuedJob,
+    RankedServer,
+    RemoteJob,
+    RunningJob,
+    Scheduler,
+    SubmittedJob,
+)
+from racktwin.twin.engine.state.meter import EndedUsage, JobLedger, LogEntry, Meter, ServerLedger
+from racktwin.twin.engine.state.power import Power, Side
+from racktwin.twin.engine.state.reliability import Faults, ScheduledFault, Unit
+from racktwin.twin.engine.state.servers import Cluster, Pool, Server
+from racktwin.twin.engine.state.thermal import Hall, Loop, ServerGroup, Thermal
+
+CACHE_LINE = 64
+
+RESTORED = "restored"
+"""One for each world, which a reset restores and a look-ahead copies."""
+BUFFER = "buffer"
+"""One for each world. A count elsewhere says how much is in use, so it needs no reset."""
+BY_STEP = "by step"
+"""One for each world and step."""
+SHARED = "shared"
+"""One for all worlds: their inputs, or scratch that is needed only while a world takes a step."""
+
+
+class Kept(NamedTuple):
+    """How an array is kept. A name in `shape` is one of `initial_state.array_sizes`; `dtype` is for plain numbers."""
+
+    how: str
+    shape: tuple[int | str, ...] = ()
+    dtype: Any = np.float64
+
+
+class World(NamedTuple):
+    """One world of a site. `load`, `chip` and the like have a column for each server, so that loops can use SIMD."""
+
+    clock: Annotated[Clock, Kept(RESTORED)]
+    conditions: Annotated[Conditions, Kept(RESTORED)]
+    control: Annotated[Control, Kept(RESTORED)]
+    exogenous: Annotated[Records[Exogenous], Kept(SHARED, (0,))]
+    control_schedule: Annotated[Records[Control], Kept(SHARED, (0,))]
+    """Controls for each step of a replay."""
+
+    sched: Annotated[Scheduler, Kept(RESTORED)]
+    jobs: Annotated[Jobs, Kept(RESTORED)]
+    inference: Annotated[Inference, Kept(RESTORED)]
+    trace: Annotated[Records[SubmittedJob], Kept(SHARED, (0,))]
+    inbox: Annotated[Records[RemoteJob], Kept(BUFFER, ("inbox",))]
+    queue: Annotated[Records[QueuedJob], Kept(BUFFER, ("queue",))]
+    """A ring whose length is a power of two."""
+    running: Annotated[Records[RunningJob], Kept(BUFFER, ("runs",))]
+    end_s: Annotated[Array, Kept(BUFFER, ("runs",))]
+    """When each run ends at its present speed; infinity in a free slot."""
+    allocation: Annotated[Records[Allocation], Kept(BUFFER, ("allocations",))]
+    completion: Annotated[Records[Completion], Kept(BUFFER, ("completions",))]
+    """A binary heap, with the first to end on top."""
+
+    cluster: Annotated[Cluster, Kept(RESTORED)]
+    pool: Annotated[Records[Pool], Kept(RESTORED, ("pools",))]
+    server: Annotated[Records[Server], Kept(RESTORED, ("servers",))]
+    free_index: Annotated[Array, Kept(RESTORED, (INDEX_ROWS, "index_words"), np.int64)]
+    """A bit for each server, in the rows that match its free GPUs."""
+    load: Annotated[Array, Kept(RESTORED, (POWER_W + 1, "servers"), np.float32)]
+    """Each server's mean load in the step; rows ON to POWER_W."""
+    ranked: Annotated[Records[RankedServer], Kept(SHARED, ("servers",))]
+
+    thermal: Annotated[Thermal, Kept(RESTORED)]
+    group: Annotated[Records[ServerGroup], Kept(RESTORED, ("groups",))]
+    hall: Annotated[Records[Hall], Kept(RESTORED, ("halls",))]
+    loop: Annotated[Records[Loop], Kept(RESTORED, (2,))]
+    """COLD and WARM."""
+    chip: Annotated[Array, Kept(RESTORED, (2, "servers"))]
+    """Each server's GPU temperatures; rows GPU_C and MEAN_C."""
+    warmth: Annotated[Array, Kept(SHARED, ("servers",))]
+    """How much of the recirculated heat reaches each server, by where it stands; see `Layout.warmth_of`."""
+    thermal_scratch: Annotated[Array, Kept(SHARED, (3, "servers"))]
+    """Rows GPU_WAS_C, MEAN_WAS_C and THROTTLE."""
+
+    power: Annotated[Power, Kept(RESTORED)]
+    side: Annotated[Records[Side], Kept(RESTORED, ("sides",))]
+
+    faults: Annotated[Faults, Kept(RESTORED)]
+    unit: Annotated[Records[Unit], Kept(RESTORED, ("units",))]
+    fault_schedule: Annotated[Records[ScheduledFault], Kept(SHARED, (0,))]
+
+    meter: Annotated[Meter, Kept(BY_STEP)]
+    # These four are empty unless the twin records.
+    ledger: Annotated[Records[JobLedger], Kept(RESTORED, ("ledger",))]
+    server_ledger: Annotated[Records[ServerLedger], Kept(RESTORED, ("server_ledger",))]
+    usage: Annotated[Records[EndedUsage], Kept(BUFFER, ("usage",))]
+    log: Annotated[Records[LogEntry], Kept(BUFFER, ("log",))]
+
+
+Batch = Any
+"""A `World` that holds many worlds' arrays."""
+
+KEPT: dict[str, Kept] = {name: get_args(hint)[1] for name, hint in World.__annotations__.items()}
+RECORDS: dict[str, type[Record]] = {
+    name: (get_args(kind) or (kind,))[0]
+    for name, hint in World.__annotations__.items()
+    if (kind := get_args(hint)[0]) is not Array
+}
+
+_INDEXED = {RESTORED: "[i]", BUFFER: "[i]", BY_STEP: "[i, k]", SHARED: ""}
+world_of = view_maker(World, {name: _INDEXED[kept.how] for name, kept in KEPT.items()})
+"""In a kernel, `world_of(batch, i, k)` is world i, with the meter of its step k."""
+
+
+def _layout(name: str, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], np.dtype]:
+    shape = tuple(sizes[size] if isinstance(size, str) else size for size in KEPT[name].shape)
+    return shape, RECORDS[name].dtype if name in RECORDS else np.dtype(KEPT[name].dtype)
+
+
+def restored_arrays(sizes: Mapping[str, int]) -> dict[str, NDArray]:
+    """Return one world's RESTORED arrays, with every field at its declared initial value."""
+    layouts = {name: _layout(name, sizes) for name, kept in KEPT.items() if kept.how == RESTORED}
+    return {name: RECORDS[name].array(one[0]) if name in RECORDS else np.zeros(*one) for name, one in layouts.items()}
+
+
+def new_batch(worlds: int, sizes: Mapping[str, int], **shared: NDArray) -> Batch:
+    """Return a batch of zeroed worlds, with those SHARED arrays that are given.
+
+    Arrays start on cache lines, in one allocation that can use huge pages.
+    """
+    leading = {RESTORED: (worlds,), BUFFER: (worlds,), BY_STEP: (worlds, 1), SHARED: ()}
+    layouts = {name: _layout(name, sizes) for name in KEPT if name not in shared}
+    shapes = {name: leading[KEPT[name].how] + shape for name, (shape, _) in layouts.items()}
+    lengths = {name: math.prod(shapes[name]) * dtype.itemsize for name, (_, dtype) in layouts.items()}
+    block = np.zeros(sum(lengths.values()) + CACHE_LINE * len(lengths), np.uint8)
+    arrays: dict[str, Any] = dict(shared)
+    at = 0
+    for name, (_, dtype) in layouts.items():
+        at += -(block.ctypes.data + at) % CACHE_LINE
+        arrays[name] = block[at : at + lengths[name]].view(dtype).reshape(shapes[name])
+        at += lengths[name]
+    return World(**arrays)
