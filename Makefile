@@ -2,15 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench integration install clean
+.PHONY: demo test test-fast lint bench integration install clean
 
 demo: $(READY)
 	$(BIN)/racktwin demo
 
 # The engine is compiled first, so that the test workers share the result. Threads would only fight them for the cores.
-test: $(READY)
+test-fast: ONLY := -q -m "not slow"
+test test-fast: $(READY)
 	$(BIN)/racktwin check air-12kw > /dev/null
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -19,7 +19,13 @@ _CONNECT_S, _WORKERS_S = 10, 300
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of the case with this number: a value, or an error."""
+    """What came of one case that a `Runner` ran.
+
+    Attributes:
+        number: Its position among the cases.
+        value: What its function returned.
+        error: What it raised instead, if anything.
+    """
 
     number: int
     value: Any = None
@@ -112,9 +118,13 @@ def _on_dask(function: Callable[..., Any], cases: _Numbered, address: str) -> It
 
 @dataclass(frozen=True)
 class Runner:
-    """Where cases run. `workers=None` takes every core; `dask` is a scheduler's address.
+    """Where many cases run: in this process, on several cores, or on a Dask cluster.
 
     A case carries all that it needs as its arguments, since a worker may have no disk in common with the caller.
+
+    Attributes:
+        workers: Processes on this machine; None takes every core.
+        dask: The address of a Dask scheduler to use instead.
     """
 
     workers: int | None = 1

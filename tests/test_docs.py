@@ -1,7 +1,8 @@
-"""The docs' commands and code run, and their reference tables match the schemas."""
+"""The docs' commands and code run and print what the pages show, and their reference tables match the schemas."""
 
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,17 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
+def shows(expected, printed):
+    """Say whether a line of an `output` block is a line that was printed. `...` stands for any text."""
+    return re.search("^" + ".*".join(map(re.escape, expected.split("..."))) + " *$", printed, re.MULTILINE)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if blocks(name, "sh") or blocks(name, "python")))
-def test_what_a_page_shows_runs(page, tmp_path):
+def test_what_a_page_shows_runs_and_prints_what_it_says(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for language, text in re.findall(r"```(sh|python|toml)\n(.*?)```", PAGES[page], re.DOTALL):
+    printed = ""
+    for language, text in re.findall(r"```(sh|python|toml|output)\n(.*?)```", PAGES[page], re.DOTALL):
         commands = []
         if language == "toml" and (named := re.match(r"# (\w+\.toml)\n", text)):
             (tmp_path / named[1]).write_text(text, encoding="utf-8")
@@ -27,12 +35,22 @@ def test_what_a_page_shows_runs(page, tmp_path):
             (tmp_path / "shown.py").write_text(text, encoding="utf-8")
             commands = [("", tmp_path, "shown.py")]
         elif language == "sh":
-            commands = [
-                (line, tmp_path) for line in re.findall(r"^racktwin (.*)", text.replace("\\\n", ""), re.MULTILINE)
-            ]
+            lines = re.findall(r"^racktwin (.*)", text.replace("\\\n", ""), re.MULTILINE)
+            commands = [(line, tmp_path) for line in lines]
+        elif language == "output":
+            assert [line for line in text.splitlines() if not shows(line, printed)] == [], printed
+        printed = ""
         for command in commands:
             done = forked(*command)
             assert done.returncode == 0, (command, done.stderr)
+            printed += done.stdout
+
+
+def test_the_functions_that_the_model_names_exist():
+    named = re.findall(r"`((?:physics|engine|meter)[\w.]*)\.(\w+)`", PAGES["model.md"])
+
+    assert len(named) > 30
+    assert [name for module, name in named if not hasattr(import_module(f"racktwin.twin.{module}"), name)] == []
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

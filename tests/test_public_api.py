@@ -1,6 +1,8 @@
 """A program written against a release keeps working. `released/` holds what each one offered: never edit a file."""
 
+import inspect
 import json
+import re
 
 import pytest
 
@@ -43,3 +45,12 @@ def test_only_optional_additions_are_no_break():
     assert breaks([site, days], [days, site])
     assert breaks([site, days], [site, "positional_only days = 1"])
     assert breaks([site], [site, "keyword_only seed = required"])
+
+
+@pytest.mark.parametrize(("name", "value"), [pytest.param(*one, id=one[0]) for one in public_api.public_objects()])
+def test_help_names_every_parameter(name, value):
+    """Site and Job describe theirs field by field, for the manual and the API's schema."""
+    if callable(value) and not name.endswith(("Error", ".Site", ".Job", ".Policy")):
+        missing = [one for one in inspect.signature(value).parameters if not re.search(rf"{one}[:`]", value.__doc__)]
+
+        assert not missing

@@ -59,6 +59,7 @@ def test_writers_side_by_side_never_mix_their_files(tmp_path):
         assert len(set(contents(tmp_path).values())) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_ctrl_c_and_a_kill_leave_the_earlier_run_whole(racktwin, tmp_path):
     racktwin("simulate air-12kw --days 1 --out run")
     earlier = contents(tmp_path / "run")

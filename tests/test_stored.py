@@ -65,6 +65,7 @@ def test_failure_model(stored):
     assert risks.tolist() == pytest.approx(expected(stored, "risks"), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_predicting_starts_no_usage_reports(stored, tmp_path):
     """ONNX Runtime's reporter keeps a device id and a queue of events in the cache folder."""
     env = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "CI")}

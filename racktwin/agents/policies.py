@@ -14,14 +14,17 @@ KINDS = ("default", "constant", "rule", "optimiser", "learned", "bound")
 
 
 class Policy(Protocol):
-    """Anything that maps a batch of observations to a batch of actions.
+    """What `evaluate` and `Controller` take: anything that maps a batch of observations to a batch of actions.
 
     One that keeps state, or plans on the twin, also has `start(episodes)`, which is called as each batch begins.
+
+    Attributes:
+        name: What scores call it.
+        kind: "constant", "rule", "optimiser" or "learned".
     """
 
     name: str
     kind: str
-    """One of default, constant, rule, optimiser and learned."""
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
         """Return one action for each row of observations."""
@@ -36,13 +39,20 @@ def start(policy: object, episodes: Episodes) -> None:
 
 @dataclass
 class Constant:
-    """The same action in every step: one for all worlds, or a row for each."""
+    """A policy that takes the same action in every step.
+
+    Attributes:
+        action: A scaled action, as `task.to_action` makes it: one for all worlds, or a row for each.
+        name: What scores call it.
+        kind: As for `Policy`.
+    """
 
     action: NDArray
     name: str = "constant"
     kind: str = "constant"
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
+        """Return the action, once for each row of observations."""
         return np.broadcast_to(self.action, (len(observations), self.action.shape[-1]))
 
 

@@ -57,7 +57,13 @@ class SafetyShield:
 
 
 class Controller:
-    """A policy, inside the safety layer, in the form that `simulate` takes."""
+    """A policy inside the safety layer, in the form that `simulate(controller=...)` takes.
+
+    Args:
+        task: A task on one site, which turns the twin into observations and actions into controls.
+        policy: The policy.
+        step_s: The simulation's step in seconds, if it is not the task's.
+    """
 
     def __init__(self, task: SiteTask, policy: Policy, step_s: float | None = None) -> None:
         self.task, self.guarded, self.step_s, self.steps = task, SafetyShield(task, policy), step_s, 0

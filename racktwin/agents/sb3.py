@@ -51,7 +51,12 @@ class InProcess(VecEnv):
 
 
 class TwinVecEnv(InProcess):
-    """Wraps what `gymnasium.make_vec` returns. With `terms`, each `info` holds the reward's terms, which is slower."""
+    """A batch of worlds as the `VecEnv` that stable-baselines3 trains on. Its spaces are those of one world.
+
+    Args:
+        batch: What `gymnasium.make_vec` returns for a Racktwin env, or a `TwinVectorEnv`.
+        terms: Whether each `info` holds the reward's terms, which is slower.
+    """
 
     def __init__(self, batch: Episodes | TwinVectorEnv, terms: bool = False) -> None:
         self.episodes, self.terms = batch if isinstance(batch, Episodes) else batch.episodes, terms

@@ -114,9 +114,18 @@ def tune(
     progress: Progress | None = None,
     only: str | None = None,
 ) -> Tuned:
-    """Return the settings with which the best constant, the rule and the optimiser do best in a period.
+    """Find the settings with which a task's baselines do best: its best constant action, its rule and its optimiser.
 
-    With `only`, just what that kind of rival needs is tuned.
+    Args:
+        task: From `load_task`.
+        period: The inputs to tune on, which should not be those that you score on.
+        seed: Of the episodes and the search.
+        effort: The length of the search, as a share of the task's setting.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+        only: "constant", "rule" or "optimiser" tunes just what that one needs.
+
+    Returns:
+        Settings by kind of baseline, for `rival` and `train`.
     """
     if only is not None:
         _check_kind(task, only)

@@ -45,7 +45,12 @@ async def _refuse_invalid(_: Request, error: Any) -> Response:
 
 
 def create_app(advisor: Advisor, key: str | None = None) -> FastAPI:
-    """Return the service. Without a key it answers only requests that are addressed to localhost."""
+    """Return the recommendation service as a FastAPI application, to run under uvicorn.
+
+    Args:
+        advisor: The sites, policy and bookings to serve.
+        key: What clients must send as a bearer token. Without one, only requests addressed to localhost are answered.
+    """
     service = Service(advisor)
     advisor.recommend([Job(gpus=1, duration_h=1)])
 

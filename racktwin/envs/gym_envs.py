@@ -23,7 +23,19 @@ def _start_s(options: dict[str, Any] | None) -> Any:
 
 
 class TwinEnv(gymnasium.Env):
-    """One world of a task. Episodes end by truncation only; `info` holds the reward's terms."""
+    """One world of a task, as a Gymnasium env. `gymnasium.make("racktwin/Cooling-v0")` makes one too.
+
+    Actions are a `Box(-1, 1)` and observations a `Box(-10, 10)` of float32, with an entry for each of the task's
+    `actions` and `observations`. The task's class says what they and the reward are. An episode starts at a random time
+    of the inputs, with jobs running, and ends by truncation only. `info` holds the reward's terms.
+
+    Args:
+        task: "cooling", "scheduling", "placement", or a `Task` class of your own.
+        source: A preset, a site file, a scenario file, a `Site` or a `Scenario`. Each task has a default.
+        render_mode: "rgb_array" draws each server by its temperature.
+        **options: `step_s`, `episode_days`, `input_seed` (of the synthetic inputs), `reward` (your own function of
+            meter readings), and the arguments of `load_task`.
+    """
 
     metadata = _METADATA
 
@@ -37,6 +49,7 @@ class TwinEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray, dict[str, Any]]:
+        """Begin an episode. `options={"start_s": ...}` sets its start, in seconds from that of the inputs."""
         super().reset(seed=seed)
         self.episodes.streams[0] = self.np_random
         self.episodes.reset(start_s=_start_s(options))
@@ -53,7 +66,15 @@ class TwinEnv(gymnasium.Env):
 
 
 class TwinVectorEnv(VectorEnv):
-    """Many worlds in one process. World i of a batch reset with seed s is the single env reset with s + i."""
+    """Many worlds of a task in one process, as a Gymnasium vector env. `gymnasium.make_vec` makes one too.
+
+    The spaces are those of `TwinEnv` with a first axis of worlds. World i of a batch reset with seed s is the single
+    env reset with s + i. All episodes end together, and the next step resets them.
+
+    Args:
+        task: As for `TwinEnv`, like `source`, `render_mode` and `options`.
+        num_envs: The number of worlds.
+    """
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}
 

@@ -49,7 +49,11 @@ def add_evaluation(page: Page, evaluation: Evaluation) -> None:
 
 
 def evaluation_report(evaluation: Evaluation) -> str:
-    """Return the report of one evaluation."""
+    """Return an HTML page of each policy's scores, and of what it did in one episode.
+
+    Args:
+        evaluation: From `evaluate`.
+    """
     period = evaluation.period
     page = Page(
         f"{evaluation.task.name.capitalize()} policies on {evaluation.task.title}",

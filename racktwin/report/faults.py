@@ -18,7 +18,11 @@ def when(s: dict[str, Any]) -> str:
 
 
 def drill_report(drill: Drill) -> str:
-    """Return a drill's report: power, then temperature, then work."""
+    """Return an HTML page of a drill: power, then temperature, then work.
+
+    Args:
+        drill: From `drill` or `drill_swing`.
+    """
     s = drill.summary
     what = ", ".join([*(["load swing"] if "stages" in s else []), *s["failed"]])
     page = Page(f"Drill on {s['site']}: {what}", f"Outcome: {s['outcome']}. {when(s)}")
@@ -50,7 +54,11 @@ def drill_report(drill: Drill) -> str:
 
 
 def each_report(s: dict[str, Any]) -> str:
-    """Return the report of `drill_each`."""
+    """Return an HTML page of the single points of failure and the unsafe maintenance.
+
+    Args:
+        s: The result of `drill_each`.
+    """
     page = Page(f"Every failure on {s['site']}", f"{len(s['cases']):,} cases. {when(s)}")
     for title, key in (
         ("Single points of failure", "single_points_of_failure"),
@@ -65,7 +73,11 @@ def each_report(s: dict[str, Any]) -> str:
 
 
 def availability_report(s: dict[str, Any]) -> str:
-    """Return the report of `compare_redundancy`."""
+    """Return an HTML page of availability by design and by cause.
+
+    Args:
+        s: The result of `compare_redundancy`.
+    """
     page = Page(
         f"Availability of {s['site']}",
         f"{s['years']:,} simulated years. The site is up while it can power and cool its whole nameplate load.",

@@ -137,7 +137,12 @@ def add_run(page: Page, run: Run) -> None:
 
 
 def run_report(runs: Run | Mapping[str, Run], policy: str = "") -> str:
-    """Return the report of one run, or of several side by side and then each in full."""
+    """Return an HTML page of a simulation.
+
+    Args:
+        runs: One run, or several by name, which are shown side by side and then each in full.
+        policy: The name of the policy that ran, if any.
+    """
     named = {runs.site.name: runs} if isinstance(runs, Run) else runs
     control = f" Cooling is run by the policy '{policy}'." if policy else ""
     if len(named) == 1:

@@ -26,7 +26,12 @@ _STEP_S, _YEAR_DAYS = 900.0, 365.0
 
 @dataclass(frozen=True)
 class Plan:
-    """A planned site, and its figures as `racktwin plan --json` gives them."""
+    """A planned site.
+
+    Attributes:
+        site: The site, which every other function takes.
+        summary: Its size, time, energy and limits, as `racktwin plan --json` prints them.
+    """
 
     site: Site
     summary: dict[str, Any]
@@ -89,7 +94,13 @@ def _on_twin(sized: Sized, building: Building, days: float, around: Mapping[str,
 
 
 def plan_training(*, progress: Progress | None = None, **given: Any) -> Plan:
-    """Size a site for a pre-training run. The keywords are the flags of `racktwin plan training`."""
+    """Size a site for a pre-training run, check it, and run it on the twin.
+
+    Args:
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+        **given: The flags of `racktwin plan training`, with underscores: `params` and `tokens` (counts, or text such as
+            "70B"), `gpus` or `deadline_days`, and optionally `gpu`, `mfu`, `cooling` and others.
+    """
     run, building, around = _sorted(Training, given)
     # A server's worth of the job shows how fast and how hot its GPUs run, and so how often they will fail.
     trial = load_site(building.site(1, {"workload.training_gpus": building.server.gpus}), {"faults.servers": False})
@@ -104,9 +115,13 @@ def plan_training(*, progress: Progress | None = None, **given: Any) -> Plan:
 
 
 def plan_inference(*, trace: str | Path | None = None, progress: Progress | None = None, **given: Any) -> Plan:
-    """Size a site that serves a model, for a year. The keywords are the flags of `racktwin plan inference`.
+    """Size a site that serves a language model, and run it on the twin for a year.
 
-    A `trace` gives the rates and token counts. A `rate` beside it scales it.
+    Args:
+        trace: A table of requests, which gives the rates and token counts. A `rate` beside it scales it.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+        **given: The flags of `racktwin plan inference`, with underscores: `model`, `rate` (requests a second),
+            `prompt_tokens`, `output_tokens`, `token_ms` and others.
     """
     given, account = {key: value for key, value in given.items() if value is not None}, None
     if trace is not None:

@@ -22,7 +22,18 @@ def run_scenario(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> dict[str, Run]:
-    """Run each site. A policy is `default`, a saved policy's folder, or `TASK:KIND` as for `simulate --policy`."""
+    """Simulate each site of a scenario.
+
+    Args:
+        scenario: From `load_scenario`.
+        policy: A saved policy's folder or `TASK:KIND`, such as "cooling:rule"; or one for each task. By default none.
+        step_s: Seconds between readings.
+        seed: Of the random failures, and of any tuning.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        Each site's run, by name.
+    """
     runs: dict[str, Run] = {}
     wanted = [str(one) for one in ([policy] if isinstance(policy, str | Path) else policy) if one != "default"]
     for at, (name, (site, inputs)) in enumerate(scenario.sites.items()):
@@ -70,7 +81,15 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
 
 
 def save_runs(runs: Mapping[str, Run], folder: str | Path) -> dict[str, Any]:
-    """Write the summary, the report and the tables `series`, `jobs` and `racks`; several sites get a `site` column."""
+    """Write `summary.json`, `report.html` and the Parquet tables `series`, `jobs` and `racks`, all or none.
+
+    Args:
+        runs: Runs by name. With several, the tables get a `site` column.
+        folder: Where to write.
+
+    Returns:
+        The summary.
+    """
     summary, frames = combined(runs), {}
     for table in ("series", "jobs", "racks"):
         parts = [getattr(run, table).assign(**({"site": name} if len(runs) > 1 else {})) for name, run in runs.items()]

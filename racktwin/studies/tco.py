@@ -90,7 +90,23 @@ def cost_of_ownership(
     progress: Progress | None = None,
     **inputs: Any,
 ) -> dict[str, Any]:
-    """Return what `racktwin plan cost --json` prints. `inputs` are the keywords of `load_scenario`."""
+    """Simulate a site for a year, and cost its GPU-hours on premises, in colocation and in the cloud.
+
+    Args:
+        source: A preset, a site file, a scenario file or a `Site`.
+        years: The period that is costed.
+        prices: A TOML file of your own prices. The defaults are mostly assumptions.
+        utilisation: The share of GPU-hours in use, if not the simulated one.
+        retrofit: The site as it would be after a retrofit, whose payback is then added.
+        retrofit_cost: What that costs, in the prices' currency; by default the parts that it adds.
+        site: Which of a scenario's sites.
+        seed: Of the synthetic inputs and the failures.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+        **inputs: Arguments of `load_scenario`.
+
+    Returns:
+        What `racktwin plan cost --json` prints: totals by option in the prices' currency, break-even points and carbon.
+    """
     if not 0 < (1 if utilisation is None else utilisation) <= 1 or not 0 <= (retrofit_cost or 0) < 1e15:
         raise ConfigError("A utilisation is a share above 0 and up to 1, and a retrofit's cost is a sum from 0.")
     if retrofit_cost is not None and retrofit is None:

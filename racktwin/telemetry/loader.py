@@ -65,10 +65,19 @@ def read_telemetry(
     map: Iterable[str] | Mapping[str, str] = (),
     progress: Progress | None = None,
 ) -> Reading:
-    """Read and clean telemetry. A source is a file, a simulated run's folder, or the address of InfluxDB.
+    """Read and clean telemetry from any number of sources.
 
-    Weather files may stand among them. `start` and `days` choose a period; times that count from an unknown start
-    are placed at `start`.
+    Args:
+        sources: Files, a simulated run's folder, or the address of InfluxDB. Weather files may stand among them.
+        bucket: The bucket or database in InfluxDB.
+        start: The first moment to read. Times that count from an unknown start are placed here.
+        days: How long a period to read.
+        tz: The zone of times that state none.
+        map: Names and units of unfamiliar columns, as for `read`.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        A reading whose frame has `time`, perhaps `device`, and the channels of docs/telemetry.md.
     """
     return read_mapped(sources, Map(read_map(map)), bucket=bucket, start=start, days=days, tz=tz, progress=progress)
 

@@ -127,7 +127,16 @@ def _power_findings(design: Design, twin: Twin) -> list[Finding]:
 
 
 def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
-    """Summarise a site and list its design faults, in the hottest hour of `weather` or else on its design day."""
+    """Summarise a site, and list what an engineer would object to in its design.
+
+    Args:
+        site: The data center.
+        weather: Inputs in whose hottest hour the cooling is tried at full load; by default the site's design day.
+
+    Returns:
+        What `racktwin check --json` prints: counts, powers in kW, the sized `units`, the findings, and `ok` if none is
+        a fault.
+    """
     design = Design(site)
     layout, findings = design.layout, rack_findings(design)
     hours = [(site.cooling.design_dry_bulb_c, site.cooling.design_wet_bulb_c, "the design day's hottest hour")]

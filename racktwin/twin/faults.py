@@ -16,11 +16,14 @@ _ALIASES = {"ats": "switch", "transfer-switch": "switch"}
 
 @dataclass(frozen=True)
 class Fault:
-    """Units out of action, by failure or for maintenance, for `minutes` from `at_s` after the inputs' start.
+    """Units out of action, by failure or for maintenance. Add one with `Inputs.with_faults`.
 
-    `fail` is a kind (`ups`), a bank (`warm-chiller`), either with a count (`ups:2`, `pump:all`), one
-    unit (`ups-b-1`, `server-17`), or a whole side of the power chain (`side:a`). A bare `utility` is an
-    outage of every feed; any other bare kind is one unit.
+    Attributes:
+        fail: A kind (`ups`), a bank (`warm-chiller`), either with a count (`ups:2`, `pump:all`), one unit (`ups-b-1`,
+            `server-17`), or a whole side of the power chain (`side:a`). A bare `utility` is an outage of every feed;
+            any other bare kind is one unit.
+        at_s: When it begins, in seconds from the start of the inputs.
+        minutes: How long it lasts; by default for ever.
     """
 
     fail: str

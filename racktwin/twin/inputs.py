@@ -79,13 +79,26 @@ def _link_longer(trace: Records[SubmittedJob]) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Weather, grid and demand on a grid of `cell_s` from `start`, with jobs and scheduled faults.
+    """What happens to a site during a run. `load_scenario` makes it from files, and `Inputs.build` from numbers.
 
-    `jobs` has `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
-    `limit_s`, `gpu_util` (draw between idle and TDP), `kind`, `id` and `team`, and may have `slack_s`, from submit to
-    deadline. One without a deadline may be held back for `flexible_wait_s`, if it lasts `flexible_from_s` and is not
-    inference. `posted` jobs come only when a placer sends them. `past` holds hourly series from before `start`, from
-    which forecasts are made; `forecasts` replaces the built-in one of a series (see `telemetry.forecasting.rolling`).
+    Attributes:
+        start: The run's first moment, in UTC.
+        duration_s: Its length.
+        cell_s: Seconds that each row of `outside` stands for.
+        outside: Weather, grid and demand by cell, with the names and units of `build`, and `limit_kw`.
+        jobs: A row for each job: `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
+            `limit_s` (the requested time), `gpu_util` (draw from idle to TDP, 0 to 1), `kind`, `id` and `team`. It may
+            have `slack_s`, the time from submit to deadline.
+        faults: Scheduled faults.
+        currency: Of the prices.
+        carbon_basis: "average" or "marginal".
+        origins: Where each input came from, for reports.
+        flexible_from_s: A job without a deadline is flexible if it lasts this long and is not inference.
+        flexible_wait_s: How long such a job may be held back.
+        posted: Whether jobs arrive only when a placer sends them.
+        past: Hourly series from before `start`, from which forecasts are made.
+        forecasts: Your own forecast of a series, by its name; see docs/envs.md.
+        telemetry: The measurements that these inputs were made from, if any.
     """
 
     start: pd.Timestamp
@@ -103,7 +116,6 @@ class Inputs:
     past: pd.DataFrame | None = None
     forecasts: Mapping[str, Any] = field(default_factory=dict)
     telemetry: Any = None
-    """The measurements that these inputs were made from, if any."""
 
     @classmethod
     def build(
@@ -121,9 +133,20 @@ class Inputs:
         jobs: pd.DataFrame | None = None,
         **described: Any,
     ) -> Self:
-        """Make inputs from constants, or from arrays with one value for each cell.
+        """Make inputs from numbers. Each series is one value, or an array with a value for each cell.
 
-        `it_load` holds every GPU at that share of the way from idle to TDP, in place of any other work.
+        Args:
+            days: The run's length.
+            start: Its first moment; without a zone, in UTC.
+            cell_s: Seconds that each value stands for.
+            dry_bulb_c: Outdoor air.
+            wet_bulb_c: Outdoor wet bulb, which is lowered to the dry bulb where it is higher.
+            carbon_g_per_kwh: The grid's carbon intensity.
+            price_per_mwh: The price of its energy.
+            inference_gpus: GPUs that inference needs, uncapped.
+            it_load: Holds every GPU at this share of the way from idle to TDP, in place of jobs and inference.
+            jobs: A table with `submit_s`, `duration_s` and `gpus`, and any of the other columns of `Inputs.jobs`.
+            **described: Other attributes of `Inputs`, such as `currency` or `faults`.
         """
         outside = Exogenous.array(cls.cells(days, cell_s))
         series = {
@@ -160,6 +183,7 @@ class Inputs:
 
     @property
     def end(self) -> pd.Timestamp:
+        """Return the run's last moment, in UTC."""
         return self.start + pd.Timedelta(seconds=self.duration_s)
 
     def described(self) -> dict[str, dict[str, Any]]:
@@ -181,7 +205,16 @@ class Inputs:
     def with_power_limit(
         self, kw: float, at_s: float = 0.0, minutes: float = math.inf, every_s: float = math.inf
     ) -> Self:
-        """Return these inputs with the most that the site may draw from the grid for a while, once or repeatedly."""
+        """Return these inputs with a limit on the site's draw from the grid.
+
+        Controllers see it, and the meter counts any excess.
+
+        Args:
+            kw: The limit.
+            at_s: When it begins, in seconds from the start.
+            minutes: How long it lasts.
+            every_s: Seconds after which it begins again; by default it comes once.
+        """
         if not (kw > 0 and minutes > 0 and every_s > 0 and math.isfinite(at_s)):
             raise InputError("A power limit needs positive kW, a finite start and a positive length.")
         outside, middle_s = self.outside.copy(), (np.arange(len(self.outside)) + 0.5) * self.cell_s

@@ -29,7 +29,18 @@ Controller = Callable[[Twin], None]
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A finished simulation. `teams` has rows for idle hardware and unqueued load too, so it adds up to the total."""
+    """A finished simulation. A column's unit is the end of its name.
+
+    Attributes:
+        site: The data center that was run.
+        inputs: What it was run on.
+        summary: Totals and ratios, as `racktwin simulate --json` prints them.
+        series: A row for each step, timed at its start, with mean powers in kW, temperatures and the queue.
+        jobs: A row for each job: its state, times, wait, energy, carbon and cost.
+        teams: The same summed by team. Idle hardware and inference have rows too, so it adds up to the total.
+        racks: A row for each rack: mean power, and mean and highest temperatures.
+        events: Failures and switchings in order, each with `time_s`, `event` and `text`.
+    """
 
     site: Site
     inputs: Inputs
@@ -226,7 +237,20 @@ def simulate(
     controller: Controller | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Run a site over the whole of its inputs, at its design setpoints unless a controller changes them."""
+    """Run a site over the whole of its inputs.
+
+    Args:
+        site: The data center.
+        inputs: Its weather, grid, jobs and scheduled faults, from `load_scenario` or `Inputs.build`.
+        step_s: Seconds between readings, and between calls of the controller.
+        seed: Of the random failures.
+        controller: Called with the twin before each step, to set its controls; see `racktwin.agents.Controller`.
+            Without one the site keeps its design setpoints.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        The totals, and tables by step, job, team and rack.
+    """
     if not 0.001 <= step_s < math.inf or inputs.duration_s / step_s > MAX_STEPS:
         raise ConfigError(
             f"A run has at most {MAX_STEPS:,} steps, each longer than zero. Change the step ({step_s:g} s) or the days."

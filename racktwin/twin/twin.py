@@ -27,10 +27,21 @@ CONTROL_RANGES = {
 
 
 class Twin:
-    """Worlds of one site that share their inputs, and nothing else.
+    """Any number of independent worlds of one site, which share their inputs and are stepped together.
 
-    A twin is a value: `copy.deepcopy` and `pickle` keep its whole state, random streams included.
-    With `record` it also keeps a ledger of every job and server, and a log of events.
+    A twin is a value: `copy.deepcopy` and `pickle` keep its whole state, random streams included. Use `simulate` for a
+    plain run, and a twin to set controls between steps:
+
+        twin = Twin(site, inputs, worlds=3)
+        twin.set(liquid_supply_c=[22, 27, 32])
+        twin.step(3600)["max_gpu_c"]
+
+    Args:
+        site: The data center.
+        inputs: Its weather, grid, jobs and scheduled faults.
+        worlds: How many copies to run.
+        seed: World i draws its random failures from `seed + i`.
+        record: Whether to keep a ledger of every job and server, and a log of events.
     """
 
     def __init__(self, site: Site, inputs: Inputs, worlds: int = 1, *, seed: int = 0, record: bool = False) -> None:
@@ -84,10 +95,14 @@ class Twin:
         seeds: ArrayLike = 0,
         job_shift_s: ArrayLike = 0.0,
     ) -> None:
-        """Start worlds anew at `start_s`: design controls, jobs running, temperatures settled.
+        """Start worlds anew, with design controls, jobs already running and temperatures settled.
 
-        `seeds` drive random faults. `job_shift_s` is added to every submit time, which pairs the same
-        jobs with other weather.
+        Args:
+            worlds: The numbers of the worlds to reset; by default all.
+            start_s: When they start, in seconds from the start of the inputs. This and the next two are one value, or
+                one for each world.
+            seeds: Seeds of their random failures.
+            job_shift_s: Seconds added to every submit time, which pairs the same jobs with other weather.
         """
         which = self._all if worlds is None else np.ascontiguousarray(self._all[np.atleast_1d(worlds)])
         if not (np.isfinite(start_s).all() and np.isfinite(job_shift_s).all() and (np.asarray(seeds) >= 0).all()):
@@ -104,7 +119,16 @@ class Twin:
         run_worlds(self.state, which, RESET, 0.0)
 
     def set(self, **controls: ArrayLike) -> None:
-        """Set controls, to one value for all worlds or one for each. They hold until set again."""
+        """Set controls, which hold until they are set again.
+
+        Args:
+            **controls: One value for all worlds, or one for each. Setpoints in °C are `supply_air_c`, `chilled_water_c`
+                and `liquid_supply_c`. Shares of design are `chilled_flow`, `liquid_flow` and `tower_effort`; `air_flow`
+                is over what the racks draw. Power caps, as shares of TDP, are `cap_pretrain`, `cap_finetune` and
+                `cap_inference`. The scheduler takes `sleep_after_s`, `spare_servers`, `placement` (0 packed, 1 spread,
+                2 coolest), `backfill` (0 or 1) and `admit`, the share of busy GPUs up to which flexible jobs are let
+                in.
+        """
         for name, value in controls.items():
             if name not in CONTROL_RANGES:
                 raise ConfigError(f"{name!r} is not a control. {suggest(name, CONTROL_RANGES)}")
@@ -115,14 +139,30 @@ class Twin:
             self.state.control[name] = values
 
     def step(self, step_s: float = 300.0) -> NDArray:
-        """Advance every world, and return `readings`."""
+        """Advance every world by one step.
+
+        Args:
+            step_s: Its length in seconds. The engine splits a long one by itself.
+
+        Returns:
+            A record of meter readings for each world, such as `readings["it_kwh"]`. `racktwin.twin.engine.state.meter`
+            lists the fields and their units. The next step overwrites them.
+        """
         _check_step(step_s)
         self.state.meter.view(np.float64).fill(0.0)
         self._run_worlds(self.state, self._all, STEP, float(step_s))
         return self.readings
 
     def run(self, steps: int, step_s: float = 300.0) -> NDArray:
-        """Advance every world by many steps under the present controls; return readings by world and step."""
+        """Advance every world by many steps under the present controls.
+
+        Args:
+            steps: How many.
+            step_s: The length of each, in seconds.
+
+        Returns:
+            Meter readings as from `step`, by world and step.
+        """
         _check_step(step_s)
         readings = np.zeros((self.worlds, steps), Meter.dtype)
         run_worlds(self.state._replace(meter=readings), self._all, STEP, float(step_s))

@@ -81,6 +81,7 @@ def test_each_shift_changes_what_it_says():
     assert list(shifted) == ["heat wave", "failed chiller", "worse forecast", "other grid", "grid request"]
 
 
+@pytest.mark.slow
 def test_a_worse_forecast_costs_placement_carbon():
     task, period = load_task("placement", part="test", days=24)
 
@@ -116,6 +117,7 @@ def test_a_malformed_policy_is_a_clear_error(policy, words):
         evaluate(*load_task("cooling", days=1), [policy])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("example", "name"), [("stock_ppo.py", "stock PPO"), ("own_policy.py", "night shift")])
 def test_the_examples_run(example, name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example, "4096"])

@@ -97,6 +97,7 @@ def test_emitted_telemetry_reads_back_and_only_the_set_share_of_failures_warn(tm
     assert pd.Series(back.frame["gpu_c"]).between(20, 100).mean() > 0.99
 
 
+@pytest.mark.slow
 def test_the_commands_go_from_simulated_telemetry_to_a_risk_list(racktwin, tmp_path):
     frail = "--set faults.per_1000_server_days=40 --set faults.warning_share=0.8"
     racktwin(f"failures simulate air-12kw --days 21 --every-hours 12 {frail} --out gpus.parquet")

@@ -32,6 +32,7 @@ def untuned(task, **constant):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "steps", "gain"), [("ppo", 600_000, 0.01), ("sac", 300_000, 0.01)])
 def test_it_learns_to_cool_better_than_it_began(algorithm, steps, gain):
     year = load_task("cooling", "air-12kw", it_load=0.7)[1]
@@ -44,6 +45,7 @@ def test_it_learns_to_cool_better_than_it_began(algorithm, steps, gain):
     assert learned["better_than"][default["name"]]["interval"][0] > gain and learned["overheat_c_h"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scheduling", "placement"])
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_the_other_tasks_train_and_save(name, algorithm, tmp_path):
@@ -57,6 +59,7 @@ def test_the_other_tasks_train_and_save(name, algorithm, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_one_placement_policy_serves_any_number_of_sites():
     three = load_task("placement", part="test", days=24)[1]
     more = load_task("placement", part="test", days=24, seed=7)[1]
@@ -73,6 +76,7 @@ def test_one_placement_policy_serves_any_number_of_sites():
     assert learned["co2e_kg"] < 0.99 * default["co2e_kg"] and learned["late_share"] < 0.01
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_from_its_checkpoint_and_another_run_is_refused(tmp_path):
     options = {"steps": 100_000, "rivals": untuned(TASK), "checkpoint": tmp_path / "state"}
 

@@ -121,6 +121,7 @@ def test_pods_are_steered_to_the_cooler_node(write):
     assert hot < min(cool)
 
 
+@pytest.mark.slow
 def test_an_evaluations_winner_is_served_and_two_services_share_no_bookings(write, tmp_path):
     policies = [
         {"name": "greedy", "kind": "rule", "objective": 1},

@@ -53,6 +53,7 @@ def most_at_once(bookings):
     return most
 
 
+@pytest.mark.slow
 def test_advice_is_whole_and_agrees_with_the_forecast(client):
     answer = client.post(ASK, json={"gpus": 64, "duration_h": 6, "deadline": after(30)}).json()
 
@@ -232,6 +233,7 @@ def test_kube_schedulers_own_requests_are_answered(client, data):
     ]
 
 
+@pytest.mark.slow
 def test_recommend_asks_the_service_and_runs_now_without_it(client, racktwin):
     answer = client.post(ASK, json={"gpus": 8, "duration_h": 3}).json()
 
@@ -242,6 +244,7 @@ def test_recommend_asks_the_service_and_runs_now_without_it(client, racktwin):
     )
 
 
+@pytest.mark.slow
 def test_the_page_works_by_keyboard_on_a_phone(client, browser):
     page, troubles = browser.new_page(viewport={"width": 375, "height": 700}), []
     page.on("pageerror", lambda error: troubles.append(error))
@@ -264,6 +267,7 @@ def test_the_page_works_by_keyboard_on_a_phone(client, browser):
     page.close()
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(client, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{client.base_url}/openapi.json"]
     options = (
@@ -283,6 +287,7 @@ def test_the_examples_of_the_schema_work(client):
                 assert client.request(method, path.replace("{name}", "texas"), json=example["value"]).status_code == 200
 
 
+@pytest.mark.slow
 def test_acknowledged_bookings_outlive_a_kill_and_are_settled(tmp_path, racktwin):
     key, at, acknowledged = "a-secret-of-sixteen-characters", ("--at", NOW.isoformat()), []
     job = {"gpus": 16, "duration_h": 2, "book": True}

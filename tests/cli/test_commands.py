@@ -24,6 +24,7 @@ def test_help_loads_neither_torch_nor_numba():
     )
 
 
+@pytest.mark.slow
 def test_init_check_and_simulate(racktwin, tmp_path):
     (tmp_path / "site.toml").write_text(racktwin("init liquid-100kw"))
 
@@ -40,6 +41,7 @@ def test_init_check_and_simulate(racktwin, tmp_path):
     assert len(jobs) == result["jobs_submitted"] and all(origin["synthetic"] for origin in result["inputs"].values())
 
 
+@pytest.mark.slow
 def test_sixty_days_on_real_jobs_weather_carbon_and_prices(racktwin, data):
     result = racktwin(
         f"simulate hybrid-40kw --jobs {data}/jobs/philly.csv.gz --load 0.7 --weather "
@@ -58,6 +60,7 @@ def test_sixty_days_on_real_jobs_weather_carbon_and_prices(racktwin, data):
     assert not any(origin["synthetic"] for origin in result["inputs"].values())
 
 
+@pytest.mark.slow
 def test_several_sites_add_up_but_currencies_do_not(racktwin, write):
     write(
         'days = 1\n[[sites]]\nsite = "air-12kw"\n[[sites]]\nsite = "hybrid-40kw"\nprice = "synthetic:germany"\n',
@@ -87,6 +90,7 @@ def test_inspect(racktwin, write):
     assert "200.00" in racktwin("inspect input.csv")
 
 
+@pytest.mark.slow
 def test_train_evaluate_and_simulate_a_policy(racktwin, tmp_path):
     racktwin("train cooling air-12kw --days 3 --steps 6000 --out agent")
 
@@ -101,12 +105,14 @@ def test_train_evaluate_and_simulate_a_policy(racktwin, tmp_path):
     assert len(pd.read_parquet(tmp_path / "runs/evaluate/rollouts.parquet")) == 6 * 2 * 288
     assert controlled["cooling_kwh"] < plain["cooling_kwh"] and controlled["idle_kwh"] < 0.5 * plain["idle_kwh"]
     assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
+        ".racktwin.lock",
         "policy.json",
         "report.html",
         "weights.safetensors",
     ]
 
 
+@pytest.mark.slow
 def test_evaluate_placement_has_every_kind_of_rival(racktwin):
     result = racktwin("evaluate placement --days 4 --episodes 2 --no-shifts --json")
 
@@ -115,6 +121,7 @@ def test_evaluate_placement_has_every_kind_of_rival(racktwin):
     assert "steady load" in result["warnings"][0]
 
 
+@pytest.mark.slow
 def test_evaluate_tunes_its_rivals_on_another_period_only(racktwin, write):
     write('start = 2022-07-01\ndays = 0.05\nit_load = 0.7\n[[sites]]\nsite = "air-12kw"\n', "earlier.toml")
     line = "evaluate cooling air-12kw --days 1 --no-shifts --tune-on earlier.toml --start"
@@ -123,6 +130,7 @@ def test_evaluate_tunes_its_rivals_on_another_period_only(racktwin, write):
     assert "Tune on other dates" in racktwin(f"{line} 2022-07-01", status=2)
 
 
+@pytest.mark.slow
 def test_drills_and_availability(racktwin):
     result = racktwin("drill liquid-100kw --fail pump:all --at 2024-07-01T23:58 --minutes 5 --json")
 
@@ -138,6 +146,7 @@ def test_drills_and_availability(racktwin):
     assert result["interval"][0] < result["availability"] < result["interval"][1] and len(result["compared"]) == 3
 
 
+@pytest.mark.slow
 def test_demo(racktwin, tmp_path):
     printed = racktwin("demo --steps 6000")
 
@@ -180,6 +189,7 @@ def test_a_mistake_exits_with_2_and_leaves_earlier_output_whole(racktwin, tmp_pa
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+@pytest.mark.slow
 def test_a_what_if_on_measurements_gives_the_twins_error_and_its_range(racktwin, tmp_path):
     racktwin("simulate air-12kw --days 4 --step 3600 --set power.ups=legacy --out real")
     series = pd.read_parquet(tmp_path / "real/series.parquet")

@@ -41,6 +41,7 @@ def actions(env, count):
     return np.random.default_rng(0).uniform(-1, 1, (count, *env.action_space.shape)).astype(np.float32)
 
 
+@pytest.mark.slow
 @every_task
 def test_it_passes_both_checkers_and_renders(task):
     env = make(task, render_mode="rgb_array").unwrapped
@@ -50,6 +51,7 @@ def test_it_passes_both_checkers_and_renders(task):
     assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 3
 
 
+@pytest.mark.slow
 @every_task
 def test_a_batch_equals_its_single_envs_across_resets(task):
     options = {"days": 5, "episode_days": 0.125} | ({"pausing": True} if task == "placement" else {})
@@ -87,6 +89,7 @@ def test_it_copies_and_pickles_in_mid_episode(task):
     assert rest(copy.deepcopy(env)) == rest(pickle.loads(pickle.dumps(env))) == rest(env)
 
 
+@pytest.mark.slow
 @every_task
 def test_changing_the_future_changes_no_observation(task):
     """The future differs in every series, in which jobs come, and in how long the jobs that run then will last."""

@@ -77,6 +77,7 @@ def small(kind, **options):
     return load_task(kind, small_site(8), days=4, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Bare, TwoSetpoints, CapsOnly, Patient])
 def test_it_is_trained_saved_scored_and_reported(kind, tmp_path):
     task, period = small(kind)

@@ -47,6 +47,7 @@ def run_probe(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(run_probe, tmp_path):
     assert run_probe(tmp_path / "cache") == ["0.232", "0"]
     assert run_probe(tmp_path / "cache") == ["0.232", "1"]
@@ -64,6 +65,7 @@ def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(ru
     assert not list((tmp_path / "racktwin").rglob("*.nb[ci]"))
 
 
+@pytest.mark.slow
 def test_kernels_run_where_nothing_can_be_cached(run_probe, tmp_path):
     assert run_probe(tmp_path / "probe.py" / "not-a-folder") == ["0.232", "0"]
 

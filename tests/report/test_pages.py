@@ -28,6 +28,7 @@ def show(browser, write):
     assert trouble == []
 
 
+@pytest.mark.slow
 def test_a_runs_report_draws_everything_and_keeps_names_as_text(show):
     site = preset("hybrid-40kw", name=HOSTILE, racks__name=HOSTILE)
     run = simulate(site, Inputs.build(1, jobs=job_table((0, 9000, 512), (100, 9000, 1024), team=[HOSTILE, "b"])))
@@ -41,12 +42,14 @@ def test_a_runs_report_draws_everything_and_keeps_names_as_text(show):
     assert page.get_by_text(f"{run.racks['mean_kw'].iloc[0]:.1f}", exact=True).count() > 0
 
 
+@pytest.mark.slow
 def test_a_drills_report_has_its_timeline(show):
     page = show(drill_report(drill(preset("air-12kw"), Inputs.build(1, it_load=1), ["utility"], minutes=10)))
 
     assert page.get_by_role("row", name="chillers restarted").inner_text().startswith("5.2 min")
 
 
+@pytest.mark.slow
 def test_an_evaluations_report_names_the_winner(show):
     task = CoolingTask(preset("air-12kw"))
     warm = Constant(task.to_action(chilled_water_c=14), "warm water")

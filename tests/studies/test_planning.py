@@ -15,6 +15,7 @@ LLAMA = {"params": 405e9, "tokens": 15.6e12}
 SMALL = {"params": 8e9, "tokens": 1e12}
 
 
+@pytest.mark.slow
 def test_llama_3_gives_the_check_case_and_its_site_agrees(racktwin):
     plan = racktwin(
         "plan training --params 405B --tokens 15.6e12 --gpu h100 --gpus 16384 --mfu 0.4045 --out s.toml --json"

@@ -50,6 +50,7 @@ def test_the_front_is_that_of_comparing_every_pair():
     assert (undominated(costs) != beaten).all()
 
 
+@pytest.mark.slow
 def test_each_case_is_the_simulation_that_its_keys_describe(tmp_path):
     vary = {
         "gpu": ["a100"],
@@ -101,6 +102,7 @@ def test_a_changed_file_is_not_taken_for_the_old_one(write, tmp_path):
         run("nonsense")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_goes_on_where_it_was(tmp_path, racktwin):
     line = "sweep air-12kw --vary seed=0:7 --days 20 --workers 1 --out kept"
     with subprocess.Popen([sys.executable, "-m", "racktwin", *line.split()], cwd=tmp_path) as process:
@@ -149,6 +151,7 @@ def dask_cluster(folder):
         yield cluster.scheduler_address, workers
 
 
+@pytest.mark.slow
 def test_dask_gives_the_serial_results_though_a_worker_is_killed(write, tmp_path, racktwin):
     site, vary, weather = small_site(8), {"setpoints.supply_air_c": [18, 22, 26], "seed": range(4)}, write(WEATHER)
     expected = serial(site, vary, tmp_path / "serial", weather=weather).table
@@ -173,6 +176,7 @@ def test_dask_gives_the_serial_results_though_a_worker_is_killed(write, tmp_path
     assert [one["seed"] for one in trained["seeds"]] == [0, 1] and racktwin(training) == trained
 
 
+@pytest.mark.slow
 def test_the_retrofit_example(tmp_path, racktwin):
     folder = ROOT / "examples/retrofit"
     line = f"plan cost {folder}/air-hall.toml --retrofit {folder}/liquid-hall.toml --prices {folder}/prices.toml"
@@ -184,6 +188,7 @@ def test_the_retrofit_example(tmp_path, racktwin):
     assert all(racktwin(f"check {folder}/{hall}-hall.toml --json")["ok"] for hall in ("air", "liquid"))
 
 
+@pytest.mark.slow
 def test_the_redundancy_and_climate_examples(racktwin, tmp_path):
     def designs(name):
         racktwin(f"sweep hybrid-40kw --grid {ROOT}/examples/{name}.toml --days 10 --workers 1")

@@ -40,6 +40,7 @@ def model():
     return failures.train_model(Fleet(disks()))
 
 
+@pytest.mark.slow
 def test_it_finds_the_warned_failures_of_a_fleet_that_it_never_saw(model):
     scores = evaluate_model(model, Fleet(disks(seed=1)))
 
@@ -49,6 +50,7 @@ def test_it_finds_the_warned_failures_of_a_fleet_that_it_never_saw(model):
     assert risk == pytest.approx(failed, rel=0.2)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_score_at_chance():
     frame, rng = disks(count=600, failing=0), np.random.default_rng(0)
     erring = frame["device"] < "disk-100"
@@ -119,6 +121,7 @@ def test_scores_match_scikit_learn_and_a_count_by_hand():
     assert scored.threshold(miss_cost=1000) < scored.threshold(miss_cost=0.01)
 
 
+@pytest.mark.slow
 def test_the_later_time_split_learns_nothing_from_after_its_cut():
     frame, cut = disks(failing=120), START + pd.Timedelta(days=28)
     other = frame.assign(
@@ -130,6 +133,7 @@ def test_the_later_time_split_learns_nothing_from_after_its_cut():
     assert first["threshold"] == second["threshold"] and first["start"] == cut.isoformat() and first["pr_auc"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_as_the_fitted_pipeline_did_and_holds_no_pickle(model, tmp_path):
     fleet, other = Fleet(disks()), Fleet(disks(seed=3))
     fitted = fit(fleet.rows(model.signals, DAY), Aim(), seed=0)
@@ -138,7 +142,7 @@ def test_a_saved_model_predicts_as_the_fitted_pipeline_did_and_holds_no_pickle(m
     risks = load_model(tmp_path).predict(other, all_times=True)["risk"]
 
     assert risks.tolist() == pytest.approx(fitted.risk(other.rows(model.signals, DAY)).tolist(), rel=1e-3, abs=1e-6)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.onnx"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".racktwin.lock", "model.json", "model.onnx"]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +226,7 @@ def test_a_service_history_gives_age_and_position_from_the_past_only(write):
     pd.testing.assert_frame_equal(*(one.frame[one.frame["time"] <= "2021-12-01"] for one in (failed, sound)))
 
 
+@pytest.mark.slow
 def test_on_backblaze_the_rules_score_as_published_and_the_model_beats_them(data):
     scores = evaluate_training(read_fleet(data / "failures/backblaze_2013_fleet_daily.csv.gz"), repeats=1)
 

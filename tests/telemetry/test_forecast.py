@@ -74,6 +74,7 @@ def test_an_unusable_series_is_refused(series, words):
         fit_forecaster(series)
 
 
+@pytest.mark.slow
 def test_carbon_fitted_on_2022_beats_yesterday_by_28_percent_in_2023(data):
     gains = []
     for zone in ("US-TEX-ERCO", "US-MIDA-PJM", "DE-LU"):

@@ -106,6 +106,7 @@ def test_a_file_given_as_the_wrong_kind_is_refused(write):
         read(write(GB), "weather")
 
 
+@pytest.mark.slow
 @given(st.sampled_from([SACCT, SWF, PODS, METEO, MAPS, WATTTIME, GB]), st.data())
 def test_damage_gives_a_reading_or_a_clear_error_never_a_crash(tmp_path, sample, draws):
     for _ in range(draws.draw(st.integers(1, 3))):

@@ -165,6 +165,7 @@ def test_a_unit_may_stand_in_every_cell(write):
     assert jobs["duration_s"].tolist() == [7200, 5400]
 
 
+@pytest.mark.slow
 def test_a_sheet_with_one_far_cell_takes_no_more_than_its_cells(write):
     book, saved = openpyxl.Workbook(), io.BytesIO()
     for row in (["time", "it_kw"], ["2023-03-13", 5], ["2023-03-14", 6]):
@@ -189,6 +190,7 @@ for line in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux, to cap memory")
 def test_what_is_over_a_limit_is_refused_by_name_within_half_a_gigabyte(write, tmp_path):
     write(gzip.compress(b"0" * 2**24) * 70, "long.gz")

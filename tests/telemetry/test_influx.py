@@ -55,6 +55,7 @@ def gpu_frame(devices, rows=3, step="min"):
     return pd.DataFrame({"gpu_w": np.random.default_rng(0).uniform(70, 700, len(index))}, index).reset_index()
 
 
+@pytest.mark.slow
 def test_a_run_pushed_pulled_and_replayed_comes_back_the_same(influx, tmp_path, monkeypatch):
     place = f"--url {influx.url} --bucket {influx.bucket()}"
     monkeypatch.setenv("INFLUX_TOKEN", TOKEN)
@@ -269,6 +270,7 @@ def stored(influx, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_timeout_in_mid_reply_is_an_error_and_never_a_short_result(stored, tmp_path):
     with influxd.running(stored, timeout="60ms") as slow:
         server, chunks = Server(slow.url, "b1", TOKEN), []

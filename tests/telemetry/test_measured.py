@@ -77,6 +77,7 @@ def test_so_do_parquet_and_excel(tmp_path):
         pd.testing.assert_frame_equal(read(tmp_path / name).frame, GPUS)
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.text(

@@ -101,6 +101,7 @@ def test_load_repeats_a_trace_to_that_share_of_capacity(write, load):
     assert offered_share(inputs(jobs=write(TRACE), load=load, days=21)) == pytest.approx(load, rel=0.005)
 
 
+@pytest.mark.slow
 def test_philly_loops_from_25_september_and_trains_on_its_first_six_weeks(data):
     train, test = (inputs(jobs=data / "jobs/philly.csv.gz", load=0.7, days=60, part=part) for part in ("train", "test"))
 

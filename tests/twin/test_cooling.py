@@ -9,6 +9,7 @@ DESIGNS = ("air-12kw", "hybrid-40kw", "liquid-100kw")
 HOT = {"dry_bulb_c": 33, "wet_bulb_c": 25}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("region", ["ontario", "germany", "texas", "singapore"])
 def test_liquid_beats_hybrid_beats_air_for_the_same_work(region):
     options = {"weather": f"synthetic:{region}", "start": "2023-01-01", "days": 365}

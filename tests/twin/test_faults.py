@@ -205,6 +205,7 @@ def test_an_unknown_or_surplus_unit_is_an_error_that_lists_the_sites_units(fail,
     assert fail == "ups:0" or "cold-chiller (3)" in str(error.value)
 
 
+@pytest.mark.slow
 def test_each_finds_single_points_of_failure_and_unsafe_maintenance():
     bare, spared = (
         drill_each(preset("hybrid-40kw", power__redundancy=r, cooling__redundancy=r), FULL_LOAD) for r in ("N", "N+1")
@@ -248,6 +249,7 @@ def llama_runs(worlds, days=54, **settings):
     return twin.run(days, 86_400), twin
 
 
+@pytest.mark.slow
 def test_llama3_stops_about_419_times_in_54_days_for_the_published_causes():
     """The rate is an input, so this checks the mechanism only."""
     readings, twin = llama_runs(12)
@@ -260,6 +262,7 @@ def test_llama3_stops_about_419_times_in_54_days_for_the_published_causes():
     assert stops.var(ddof=1) < 3 * 419
 
 
+@pytest.mark.slow
 def test_goodput_matches_dalys_formula_when_a_spare_is_always_free():
     """Checkpoints of 60 s, a failure every 11,135 s and restarts of 600 s give 0.853."""
     readings, _ = llama_runs(
@@ -326,6 +329,7 @@ def test_two_policies_meet_the_same_failures():
     assert first.sum() > 20 and (first == second).all()
 
 
+@pytest.mark.slow
 def test_random_plant_faults_bring_outages_at_their_rate():
     twin = Twin(preset("hybrid-40kw", faults__plant=True), Inputs.build(365, it_load=0.5), 40)
     total = meter.totals(twin.run(365, 86_400))

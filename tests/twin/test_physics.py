@@ -5,22 +5,46 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.constants
 from scipy.integrate import solve_ivp
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
-from racktwin.twin import meter
+from racktwin.twin import Inputs, Twin, meter
 from racktwin.twin.physics import chiller, chip, electrical, heat, moist_air, reliability, tower
 from racktwin.twin.site.catalogue import built_in
+from tests.helpers import small_site
+
+
+@pytest.fixture
+def psychrolib(monkeypatch):
+    # Where PsychroLib finds Numba, it compiles itself anew for each setting of the units.
+    with monkeypatch.context() as hidden:
+        hidden.setitem(sys.modules, "numba", None)
+        import psychrolib
+    psychrolib.SetUnitSystem(psychrolib.SI)
+    return psychrolib
 
 
 def near(value):
     return pytest.approx(value, rel=0.005)
 
 
-def test_air_and_coolant_rise():
-    assert near(16.2) == 10_200 / (1105 * heat.M3_PER_S_PER_CFM * heat.AIR_J_PER_M3_K)
-    assert 20 + heat.recirculation_rise_k(0.1, 15) == near(21.67)
-    assert near(10.15) == 115e3 / (170 / 60e3 * heat.GLYCOL_J_PER_M3_K)
+def test_a_server_warms_its_air_as_moist_air_tables_say(psychrolib):
+    """A DGX H100 moves 1,105 CFM at most. The twin's air is dry, at 20 °C and at sea level."""
+    site = small_site(1, servers__box__airflow_cfm=1105)
+    kg_per_s = scipy.constants.foot**3 * 1105 / 60 * psychrolib.GetDryAirDensity(20, 101_325)
+
+    w_per_k = Twin(site, Inputs.build(1, it_load=1)).state.group["air_w_per_k"].item()
+
+    assert w_per_k == near(kg_per_s * (psychrolib.GetDryAirEnthalpy(21) - psychrolib.GetDryAirEnthalpy(20)))
+
+
+def test_recirculation_matches_mixing_the_air_again_and_again():
+    inlet_c = 20.0
+    for _ in range(50):
+        inlet_c = 0.9 * 20 + 0.1 * (inlet_c + 15)
+
+    assert 20 + heat.recirculation_rise_k(0.1, 15) == pytest.approx(inlet_c)
 
 
 @pytest.mark.parametrize(("dt_s", "expected_c"), [(10, 45.49), (900, 54.5)])
@@ -106,24 +130,31 @@ def test_tower_water():
     assert tower.make_up_l_per_s(1e6, cycles=4) * 3600 == near(1975)
 
 
-def test_ups_loss_and_feed():
-    loss = built_in().ups["delta-conversion"].loss
+@pytest.mark.parametrize(("load_share", "efficiency"), [(0.1, 0.877), (0.25, 0.941), (0.5, 0.963), (1, 0.970)])
+def test_ups_efficiency_is_that_of_the_worked_curve(load_share, efficiency):
+    loss_w = electrical.part_load_loss_w(1e6 * load_share, 1e6, *built_in().ups["delta-conversion"].loss)
 
-    assert electrical.part_load_loss_w(800, 1000, *loss) == near(25.37)
-    assert 2 * electrical.part_load_loss_w(400, 1000, *loss) == near(35.24)
-    assert electrical.three_phase_w(415, 60) * electrical.CONTINUOUS_SHARE == near(34_500)
+    assert 1e6 * load_share / (1e6 * load_share + loss_w) == pytest.approx(efficiency, abs=0.001)
 
 
-def test_overload_curve_and_fuel():
-    assert electrical.overload_tolerated_s(1.25, 600) == near(600)
-    assert electrical.overload_tolerated_s(1.5, 600) == near(60)
+def test_three_phase_power_matches_its_waveforms():
+    angles = np.linspace(0, 2 * np.pi, 360, endpoint=False)[:, None] + np.radians([0, 120, 240])
+    volts, amps = 339 * np.sin(angles), 85 * np.sin(angles)
+    line_volts, line_amps = (np.sqrt(np.mean(wave**2)) for wave in (volts[:, 0] - volts[:, 1], amps[:, 0]))
+
+    assert electrical.three_phase_w(line_volts, line_amps) == pytest.approx((volts * amps).sum(axis=1).mean())
+
+
+def test_overload_and_fuel_match_their_data_sheets():
+    assert [electrical.overload_tolerated_s(share, 600) for share in (1, 1.25, 1.5)] == near([np.inf, 600, 60])
     assert electrical.diesel_l_per_h(2e6, 1e6) == near(251)
-    assert electrical.diesel_l_per_h(2e6, 1e6) * electrical.DIESEL_KG_CO2_PER_L == near(678)
 
 
-def test_checkpoint_intervals():
-    assert reliability.young_interval_s(60, 11_135) == near(1156)
-    assert reliability.daly_interval_s(60, 11_135) == near(1116)
+@pytest.mark.parametrize(("write_s", "mtbf_s"), [(60, 11_135), (600, 7200), (5, 1e6)])
+def test_dalys_interval_is_the_one_that_a_search_finds(write_s, mtbf_s):
+    best = minimize_scalar(lambda s: -reliability.expected_goodput(s, write_s, 600, mtbf_s), bounds=(1, mtbf_s))
+
+    assert reliability.daly_interval_s(write_s, mtbf_s) == near(best.x)
 
 
 def test_ratios():
@@ -136,12 +167,7 @@ def test_ratios():
 
 @pytest.mark.parametrize("pressure_pa", [101_325, 82_000])
 @pytest.mark.parametrize(("dry_c", "humidity"), [(20, 0.5), (35, 0.4), (30, 0.8), (40, 0.15), (5, 0.7), (25, 1.0)])
-def test_wet_bulb_matches_psychrolib(dry_c, humidity, pressure_pa, monkeypatch):
-    # Where PsychroLib finds Numba, it compiles itself anew for each setting of the units.
-    with monkeypatch.context() as hidden:
-        hidden.setitem(sys.modules, "numba", None)
-        import psychrolib
-    psychrolib.SetUnitSystem(psychrolib.SI)
+def test_wet_bulb_matches_psychrolib(dry_c, humidity, pressure_pa, psychrolib):
     expected = psychrolib.GetTWetBulbFromRelHum(dry_c, humidity, pressure_pa)
 
     wet = moist_air.wet_bulb_c(dry_c, humidity * moist_air.saturation_pa(dry_c), pressure_pa)

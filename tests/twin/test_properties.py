@@ -117,6 +117,7 @@ def assert_no_gpu_given_twice(twin):
     assert (held[batch] == state.server["milli_gpus"][0][batch]).all()
 
 
+@pytest.mark.slow
 @given(
     sites(faults={"servers": True, "plant": True, "per_1000_server_days": 100}),
     SEEDS,
@@ -159,6 +160,7 @@ def test_under_any_controls_and_faults_energy_balances_and_gpus_are_given_once(s
     assert (ledger["server_kwh"] + ledger["overhead_kwh"]).sum() == pytest.approx(facility_kwh, rel=1e-6)
 
 
+@pytest.mark.slow
 @given(
     sites(cooling={}),
     st.floats(0, 1),
@@ -180,6 +182,7 @@ def test_no_temperature_oscillates_under_a_steady_load(site, it_load, dry_bulb_c
         assert np.ptp(readings[name]) < 0.01, name
 
 
+@pytest.mark.slow
 @given(sites(cooling={}), SEEDS)
 def test_one_minute_and_fifteen_minute_steps_agree(site, seed):
     inputs = busy_day(site, seed)

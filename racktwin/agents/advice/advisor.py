@@ -35,9 +35,13 @@ _REPRICE_SHARE = 0.005
 
 
 class Advisor:
-    """Advice on a scenario's sites. Bookings are kept in the folder `state`, or else in memory.
+    """Says where, when and at what power cap to run jobs, and keeps their bookings. `racktwin serve` is its API.
 
-    With `at`, the clock stands at that moment until `move_clock`, and nothing later is known.
+    Args:
+        source: The sites: a preset, a site file or a scenario file.
+        state: The folder for the bookings; by default they are kept in memory.
+        at: A past moment at which the clock stands until `move_clock`. Nothing later is known.
+        policy: "shipped", "rule", "constant", a trained placement policy's folder, or an evaluation's for its winner.
     """
 
     def __init__(
@@ -64,9 +68,11 @@ class Advisor:
 
     @property
     def now_s(self) -> float:
+        """Return the advisor's present, in seconds since 1970."""
         return float(math.floor(time.time())) if self.at_s is None else self.at_s
 
     def site_number(self, name: str) -> int:
+        """Return a site's position in the scenario."""
         names = [live.name for live in self.sites]
         if name not in names:
             raise NotFoundError(f"There is no site {name[:200]!r}. {suggest(name[:200], names)}")
@@ -143,6 +149,7 @@ class Advisor:
                         self.ledger.save(booking)
 
     def move_clock(self, time_s: float) -> None:
+        """Set the clock of an advisor that was made with `at`, in seconds since 1970."""
         if self.at_s is None or time_s < self.at_s:
             raise ConflictError("The clock moves only forward, and only in a service that was started with --at.")
         self.at_s = float(math.floor(time_s))
@@ -228,9 +235,14 @@ class Advisor:
             return advice | {"moved": moved}
 
     def recommend(self, jobs: Sequence[Job], key: str | None = None) -> list[Answer]:
-        """Answer each job in turn, so that it meets the bookings of those before it. An error books none of them.
+        """Advise on each job in turn, so that it meets the bookings of those before it. An error books none of them.
 
-        A `key` that has booked before gives that answer again, and books nothing.
+        Args:
+            jobs: The jobs.
+            key: An idempotency key. One that has booked before gives that answer again, and books nothing.
+
+        Returns:
+            For each job its `site`, `start`, `gpu_cap_w` and `expected` figures, as docs/service.md describes them.
         """
         if not any(job.book for job in jobs):
             return [self._advise(job) for job in jobs]

@@ -43,7 +43,7 @@ class Request(BaseModel):
 
 
 class Job(Request):
-    """A job to place."""
+    """A job to get advice on. It needs `gpus` and `duration_h`, its time limit in hours."""
 
     gpus: Annotated[float, Field(ge=0.001, le=MAX_GPUS)]
     """A whole number, or a fraction of one GPU."""

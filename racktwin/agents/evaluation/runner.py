@@ -148,10 +148,22 @@ def evaluate(
     runner: Runner = SERIAL,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Run the default and each policy through the same episodes, which do not overlap: 24, or 12 in a short period.
+    """Score policies, and the task's default, on the same episodes and inside the safety layer.
 
-    Figures are means for one episode. Differences and savings are against the default. `bound` adds the hindsight LP
-    to placement, and `shifts` scores all policies again under conditions that none was tuned for.
+    Args:
+        task: From `load_task`.
+        period: The inputs to score on, usually those of `load_task(..., part="test")`.
+        policies: Those to score beside the default.
+        episodes: How many, spread over the inputs without overlap; by default 24, or 12 in a short period.
+        shifts: Whether to score all again under conditions that none was tuned for, such as a heat wave.
+        bound: Whether to add the hindsight LP, for placement.
+        seed: Of the random failures.
+        runner: Where the policies run.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        An evaluation whose `summary` is what `racktwin evaluate --json` prints. Its figures are means for one episode,
+        in `task.unit` for the objective, and savings are against the default. `transitions()` gives every step.
     """
     for policy in policies:
         if (

@@ -47,7 +47,12 @@ def to_layers(tensors: dict[str, NDArray]) -> Layers:
 
 
 def save_policy(network: Network, folder: str | Path) -> None:
-    """Write `weights.safetensors` and `policy.json`."""
+    """Save a trained policy as `weights.safetensors` and `policy.json`, neither of which holds code.
+
+    Args:
+        network: From `train`.
+        folder: Where to write; it is made if need be.
+    """
     weights = safetensors.numpy.save(to_tensors(network.layers))
     described = {
         "format": FORMAT,
@@ -84,7 +89,12 @@ def trained_for(folder: str | Path) -> tuple[str, str | None]:
 
 
 def load_policy(folder: str | Path, task: Task) -> Network:
-    """Load a saved policy, and refuse one that was made for another task or version of it."""
+    """Load a saved policy.
+
+    Args:
+        folder: What `save_policy` or `racktwin train` wrote.
+        task: The task to use it in. One with another name, other observations or other actions raises `ConfigError`.
+    """
     folder = Path(folder)
     with _reading(folder) as described:
         if described["task"] != task.name:
@@ -108,9 +118,11 @@ def load_policy(folder: str | Path, task: Task) -> Network:
 
 
 def shipped_policy(task: Task) -> Network | None:
-    """Return the policy that comes with Racktwin for a task's sites.
+    """Return the trained policy that comes with Racktwin, or None if there is none that suits.
 
-    Scheduling and placement policies carry over to other designs, with a warning. A cooling policy does not.
+    Args:
+        task: The task and its sites. Scheduling and placement policies carry over to other designs, and `misfits` then
+            warns. A cooling policy does not.
     """
     networks = []
     for folder in sorted(SHIPPED.glob("*/")):

@@ -33,7 +33,16 @@ def corrected(task: Task, actions: NDArray, corrections: NDArray, reach: float) 
 
 
 class Network:
-    """The network sees one site at a time, so it serves any number. `record` says how it was trained."""
+    """A residual policy: a tuned baseline, and a small network that corrects its actions. `train` makes one.
+
+    The network sees one site at a time, so it serves any number.
+
+    Args:
+        task: The task that it acts in.
+        layers: The weights and biases of each layer.
+        record: How it was trained. `record["rivals"]` holds the tuned baselines' settings, for `rival`.
+        name: What scores call it; by default its algorithm.
+    """
 
     kind = "learned"
 
@@ -42,6 +51,7 @@ class Network:
         self.base, self.reach = rival(task, record["rivals"], record["base"]), float(record["settings"]["reach"])
 
     def start(self, episodes: Episodes) -> None:
+        """Tell the baseline that new episodes have begun."""
         start(self.base, episodes)
 
     def corrections(self, rows: NDArray[np.float32]) -> NDArray:
@@ -52,6 +62,7 @@ class Network:
         return np.tanh(rows) if self.record["algorithm"] == "sac" else np.clip(rows, -1.0, 1.0)
 
     def act(self, observations: NDArray[np.float32]) -> NDArray:
+        """Return the baseline's scaled actions with the network's corrections, for each row of scaled observations."""
         corrections = self.corrections(observations.reshape(-1, len(self.task.observations)))
         return corrected(self.task, self.base.act(observations), corrections, self.reach)
 

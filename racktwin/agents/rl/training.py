@@ -107,10 +107,20 @@ def train(
     checkpoint: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Network:
-    """Tune the baselines unless given, and train a network to correct the better of constant and rule.
+    """Tune a task's baselines, and train a residual policy on top of the better of its constant and its rule.
 
-    The weights returned are those that did best on held-out episodes. A run with fewer steps than usual tunes less,
-    too. With a `checkpoint` file the run saves its state there as it goes, and goes on from it if it exists.
+    Args:
+        task: From `load_task`.
+        period: The inputs to train on.
+        algorithm: "ppo" or "sac".
+        steps: Env steps over all worlds; by default the task's setting. Fewer steps shorten the tuning too.
+        seed: Of the episodes and the learner.
+        rivals: Baselines that are tuned already, from `tune`.
+        checkpoint: A file in which the run saves its state as it goes, and from which it goes on if that exists.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        The policy with the weights that did best on held-out episodes.
     """
     import torch
 

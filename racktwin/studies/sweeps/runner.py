@@ -29,7 +29,12 @@ MIXED_GOALS = ("cost_per_pflops_hour", "sci_g_per_pflops_hour")
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """A row for each case, and the summary that `racktwin sweep --json` prints."""
+    """The result of `sweep`.
+
+    Attributes:
+        table: A row for each case, with its keys and figures. `front` marks those that no other beats.
+        summary: What `racktwin sweep --json` prints.
+    """
 
     table: pd.DataFrame
     summary: dict[str, Any]
@@ -140,9 +145,23 @@ def sweep(
     progress: Progress | None = None,
     **inputs: Any,
 ) -> Sweep:
-    """Simulate every combination in `vary`, by default on all cores. `inputs` are the keywords of `load_scenario`.
+    """Simulate every combination of some keys.
 
-    Results are kept in `out` under a hash of the case and its files, so a second call runs only what is missing.
+    Args:
+        source: A preset, a site file, a scenario file or a `Site`.
+        vary: The values to try, by key, such as `{"setpoints.supply_air_c": [18, 24]}`. docs/sweeps.md lists the keys.
+        out: The folder for the results. They are kept under a hash of each case, so a second call runs only what is
+            missing.
+        minimise: Columns on which the front is judged; by default cost and carbon for a useful GPU-hour.
+        maximise: The same, where more is better.
+        policy: Policies for every case, as for `run_scenario`.
+        step_s: Seconds between readings.
+        prices: A TOML file of your own prices.
+        years: The period that is costed.
+        seed: Of the synthetic inputs and the failures.
+        runner: Where the cases run; by default on every core.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+        **inputs: Arguments of `load_scenario`.
     """
     check_years(years)
     folder, cases = Path(out), cases_of(vary)

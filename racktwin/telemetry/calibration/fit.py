@@ -33,7 +33,13 @@ Stage = tuple[list[str], Callable[[Draft], list[Parameter]], list[dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
-    """The fitted site, its scores, and by channel the `measured` values with the twin's `before` and `after`."""
+    """A site fitted to telemetry.
+
+    Attributes:
+        site: The fitted site.
+        summary: The parameters, and the errors on unseen rows, as `racktwin calibrate --json` prints them.
+        channels: For each channel, the `measured` values with the twin's `before` and `after` the fit.
+    """
 
     site: Site
     summary: dict[str, Any]
@@ -203,10 +209,17 @@ def calibrate(
     residual: bool = True,
     progress: Progress | None = None,
 ) -> Calibrated:
-    """Fit a site to telemetry. Scores are those of a fit to the rows before `split`, on the rows from it.
+    """Fit a site's physical parameters to telemetry.
 
-    By default that is at 70% of the rows. The site returned is then fitted to all of them. With `scale` it is first
-    made as large as the measured load calls for. With `residual`, one is learned for each channel that it helps.
+    Scores are those of a fit to the earlier rows, on the later ones. The site returned is then fitted to all of them.
+
+    Args:
+        site: The data center, whose values are the fit's prior.
+        telemetry: From `read_telemetry`.
+        split: The time at which the scored rows begin; by default after 70% of the rows.
+        scale: Whether to make the site as large as the measured load calls for, first.
+        residual: Whether to learn a model of what the physics leaves, for each channel that this helps.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
     """
     observations = Observations.of(telemetry)
     names, cut = targets(observations), _cut(observations, FITTED_SHARE) if split is None else utc(split)

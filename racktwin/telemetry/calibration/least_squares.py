@@ -18,7 +18,8 @@ _STEP = 0.02
 _KNOWN, _SEEN = 0.1, 0.9
 """A parameter is identified if the data leave less than the first share of its spread, and unseen above the second."""
 _ROUNDS = 8
-_EVALUATIONS = 12
+_STEPS = 6
+_ENOUGH = 0.3
 _LEAST_WORTH = 150
 """In the fit, a channel counts as at least so many independent rows, or a wrong site file would outweigh it."""
 _LEAST_NOISE = 1e-3
@@ -124,13 +125,22 @@ class Problem:
                 ]
             )
 
-        # The default method starts with tiny steps from a point on a bound, and missed the fit of an H100's power.
-        found = scipy.optimize.least_squares(
-            weighted, offsets[free].clip(low, high), jacobian, (low, high), "dogbox", ftol=1e-3, max_nfev=_EVALUATIONS
-        )
+        # Each step solves the linear problem within the bounds exactly, and is halved until it gains. On the real data
+        # of benchmarks/calibration.py, SciPy's `least_squares` is slower and misses targets that this meets.
+        own = offsets[free].clip(low, high)
+        for _ in range(_STEPS):
+            here, slopes = weighted(own), jacobian(own)
+            step = _bounded_step(slopes, here, low - own, high - own)[0]
+            for _ in range(5):
+                if (gain := (here**2).sum() - (weighted(own + step) ** 2).sum()) > 0:
+                    own = own + step
+                    break
+                step = step / 2
+            if gain < _ENOUGH:
+                break
         offsets = offsets.copy()
-        offsets[free] = found.x
-        return offsets, found.fun, found.jac
+        offsets[free] = own
+        return offsets, weighted(own), slopes
 
     def _needed(self, offsets: NDArray, errors: NDArray, slopes: NDArray, unseen: NDArray) -> tuple[NDArray, NDArray]:
         """Put back, smallest first, each offset that the others can make up for within one unit of chi-squared."""

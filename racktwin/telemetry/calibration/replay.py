@@ -19,9 +19,14 @@ _SMALLEST, _LARGEST = 0.05, 1.25
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """`series` has the twin's values at the telemetry's times and devices, and `whole` those of the whole site.
+    """The twin beside the measurements.
 
-    `channels` has, for each compared channel, `time`, `measured` and `twin`.
+    Attributes:
+        site: The data center that was run.
+        summary: Errors and drift by channel, and idle or hot GPUs, as `racktwin replay --json` prints them.
+        series: The twin's values at the telemetry's times and devices, under the same names.
+        whole: The twin's values for the whole site.
+        channels: For each compared channel, a table of `time`, `measured` and `twin`.
     """
 
     site: Site
@@ -96,7 +101,12 @@ def _series(telemetry: Reading, observations: Observations, whole: pd.DataFrame,
 
 
 def replay(site: Site, telemetry: Reading) -> Replay:
-    """Run the twin on telemetry's load, weather and setpoints; return its errors, drift and the measured waste."""
+    """Drive the twin with measured load, weather and setpoints, and compare every other channel with its measurement.
+
+    Args:
+        site: The data center.
+        telemetry: From `read_telemetry`.
+    """
     observations = Observations.of(telemetry)
     site, warnings = fitting_size(site, observations)
     names, told = (

@@ -30,9 +30,14 @@ def _surprise(values: NDArray, counts_errors: bool) -> NDArray[np.float64]:
 
 
 def anomalies(fleet: Fleet) -> pd.DataFrame:
-    """Return `time`, `device`, `host`, `score` and `reasons` of each device's latest row, the oddest first.
+    """Rank devices by how far they stand out from their peers. This needs no failures.
 
-    The score adds up how rare each of its signals is among its peers: 2 is one in a hundred.
+    Args:
+        fleet: From `read_fleet`.
+
+    Returns:
+        `time`, `device`, `host`, `score` and `reasons` of each device's latest row, the oddest first. The score adds up
+        how rare each of its signals is: 2 is one in a hundred.
     """
     signals, period_s = fleet.signals, fleet.period_s(WINDOW * DAY_S)
     span_s = float(np.ptp(fleet.time_s))

@@ -61,10 +61,14 @@ class Rows:
 
 @dataclass(eq=False)
 class Fleet:
-    """Readings with `time`, `device` and any numeric channels; `failure` is 1 where a device fails.
+    """Devices' readings and failures, as `read_fleet` returns them.
 
-    `events` are further failures, as `time` and `device`. `hosts` says in which server each device sits; by default
-    that is the part of its name before the last slash.
+    Attributes:
+        frame: `time`, `device` and any numeric channels; `failure` is 1 where a device fails.
+        events: Further failures, as `time` and `device`.
+        hosts: The server that each device sits in; by default the part of its name before the last slash.
+        title: What reports call it.
+        notes: What had to be decided in reading it.
     """
 
     frame: pd.DataFrame

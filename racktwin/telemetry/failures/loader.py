@@ -37,9 +37,14 @@ def read_fleet(
     map: Iterable[str] | Mapping[str, str] = (),
     **options: Any,
 ) -> Fleet:
-    """Read devices' telemetry, or one service history. `events` is a file of failures, with a time and a device.
+    """Read devices' telemetry, or a history of where each device served. Unknown numeric columns are kept.
 
-    Numeric columns that are no known channel are kept, under their own names. `options` are `read_telemetry`'s.
+    Args:
+        sources: Files, or the address of InfluxDB.
+        events: A file of failures, each with a time and a device or host.
+        tz: The zone of times that state none.
+        map: Names and units of unfamiliar columns, as for `read`.
+        **options: Further arguments of `read_telemetry`.
     """
     sources = [sources] if isinstance(sources, str | Path) else list(sources)
     mapping, notes = Map(read_map(map), others=True), list[str]()

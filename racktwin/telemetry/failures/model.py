@@ -48,18 +48,27 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FailureModel:
-    """The risk that a device fails within `horizon_days`. A risk above `threshold` is an alarm."""
+    """The risk that a device fails soon, from `train_model` or `load_model`. `predict` ranks a fleet.
+
+    Attributes:
+        graph: The classifier, as ONNX.
+        signals: The signs of health that it reads.
+        typical: Usual values of its features, against which reasons are given.
+        curve: From the classifier's output to a probability.
+        threshold: A risk above this is an alarm.
+        horizon_days: The time within which the risk holds.
+        period_s: The step at which it reads a device.
+        record: How it was trained, and its scores.
+    """
 
     graph: bytes
     signals: Sequence[Signal]
     typical: Sequence[float]
-    """The features of a usual device, against which reasons are found."""
     curve: Curve
     threshold: float
     horizon_days: float
     period_s: float
     record: dict[str, Any]
-    """What it was trained on, and its scores on unseen devices."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
@@ -81,6 +90,7 @@ class FailureModel:
         return log_odds(np.concatenate([np.zeros((0, 2)), *votes])[:, 1])
 
     def risk(self, features: NDArray) -> NDArray[np.float64]:
+        """Return the probability of failure, from 0 to 1, for each row of features."""
         return self.curve(self._odds(features))
 
     def _reasons(self, features: NDArray) -> list[list[str]]:
@@ -91,6 +101,7 @@ class FailureModel:
         return reasons(self.signals, features, falls, self.period_s)
 
     def rows(self, fleet: Fleet, all_times: bool = True) -> Rows:
+        """Return a fleet's features as this model reads them: for every period, or for each device's latest."""
         rows = (fleet.rows if all_times else fleet.latest)(self.signals, self.period_s)
         if not len(rows.device):
             raise InputError(f"{fleet.title}: every device has failed, so there is nothing to predict.")
@@ -148,7 +159,11 @@ def listing(fleet: Fleet, rows: Rows) -> pd.DataFrame:
 
 
 def load_model(folder: str | Path) -> FailureModel:
-    """Open the folder that `FailureModel.save` wrote."""
+    """Open a failure model.
+
+    Args:
+        folder: What `FailureModel.save` or `racktwin failures train` wrote.
+    """
     path = Path(folder, "model.json")
     try:
         described = json.loads(path.read_text(encoding="utf-8"))

@@ -95,10 +95,15 @@ def train_model(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> FailureModel:
-    """Fit on all of a fleet. Five folds by device give the calibration, the threshold and the scores in its record.
+    """Fit a failure model on all of a fleet. Five folds by device give its calibration, threshold and recorded scores.
 
-    The threshold lets `false_alarms` of the sound devices alarm at some time in the data. With `miss_cost`, the cost of
-    a missed failure in false alarms, it gives the least cost instead.
+    Args:
+        fleet: Readings and failures, from `read_fleet`.
+        horizon_days: How far ahead a failure is to be predicted.
+        false_alarms: The share of sound devices that may alarm at some time in the data, which sets the threshold.
+        miss_cost: What a missed failure costs, in false alarms. If given, the threshold is the cheapest instead.
+        seed: Of the folds and the trees.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
     """
     aim = Aim(horizon_days, false_alarms, miss_cost)
     rows, period_s, doubts = _prepared(fleet, aim)
@@ -155,7 +160,20 @@ def evaluate_training(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Score `train_model` on unseen devices, as a mean over `repeats` ways to deal five folds, or on later time."""
+    """Score `train_model` on data that it has not seen.
+
+    Args:
+        fleet: Readings and failures, from `read_fleet`.
+        horizon_days: As for `train_model`, like `false_alarms` and `miss_cost`.
+        split: "devices" scores unseen devices in five folds, and "time" scores a later period.
+        test_from: The time at which that period begins. It implies `split="time"`.
+        repeats: Ways to deal the devices into folds, whose scores are averaged.
+        seed: Of the folds and the trees.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        What `racktwin failures evaluate --json` prints: PR-AUC and recall with intervals, beside simple rules'.
+    """
     if split not in SPLITS:
         raise ConfigError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
     aim, split = Aim(horizon_days, false_alarms, miss_cost), split if test_from is None else "time"
@@ -168,7 +186,15 @@ def evaluate_training(
 
 
 def evaluate_model(model: FailureModel, fleet: Fleet) -> dict[str, Any]:
-    """Score a trained model on a fleet. The rules, where they need fitting, see that fleet's failures."""
+    """Score a trained model.
+
+    Args:
+        model: From `train_model` or `load_model`.
+        fleet: Readings and failures. The simple rules that it is compared with are fitted on these.
+
+    Returns:
+        Scores as from `evaluate_training`.
+    """
     aim = Aim(model.horizon_days, model.record.get("false_alarms", 0.01), model.record.get("miss_cost"))
     rows = model.rows(fleet)
     check_enough(rows, aim.horizon_s, fleet.title, fewest=1)

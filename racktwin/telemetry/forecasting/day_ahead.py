@@ -85,7 +85,16 @@ def _bounds(errors: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """A fitted model of one series. Where it or the history is too young, it repeats yesterday."""
+    """A model of one series, from `fit_forecaster`. Forecasts are hourly, and in the series' own unit.
+
+    Where the model or the history is too young, it repeats yesterday.
+
+    Attributes:
+        models: The fitted regressors, or None.
+        unit: The size of change by which their inputs and outputs are scaled.
+        bounds: The 90% interval about a forecast, by hour ahead.
+        yesterday_bounds: The same for repeating yesterday.
+    """
 
     models: Any
     unit: float
@@ -121,7 +130,15 @@ class Forecaster:
 
 
 def fit_forecaster(series: pd.Series, seed: int = 0) -> Forecaster:
-    """Fit an even blend of ridge regression and extra trees. Its 90% intervals come from errors on held-out months."""
+    """Fit a day-ahead forecast: an even blend of ridge regression and extra trees.
+
+    Args:
+        series: Values in any unit, indexed by times with a zone. With under 60 days, the forecast repeats yesterday.
+        seed: Of the trees.
+
+    Returns:
+        The model. Its 90% intervals come from errors on held-out months.
+    """
     hourly = _hourly(series)
     values = hourly.to_numpy()
     days = sliding_window_view(values, HORIZON_H)

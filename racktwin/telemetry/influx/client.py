@@ -43,9 +43,14 @@ def retried(attempt: Callable[[], T]) -> T:
 
 
 class Server:
-    """`bucket` is a 1.x database, with `/policy` if need be.
+    """A bucket on an InfluxDB server, for `pull` and `push`.
 
-    `token` is by default `INFLUX_TOKEN`. For 1.x it is `user:password`.
+    Args:
+        url: Its address, such as `http://localhost:8086`.
+        bucket: The bucket; for 1.x the database, with `/policy` if need be.
+        token: By default `INFLUX_TOKEN`. For 1.x it is `user:password`.
+        org: The organisation, for 2.x.
+        timeout_s: How long to wait for a reply.
     """
 
     def __init__(

@@ -207,7 +207,21 @@ def pull(
     map: Iterable[str] | Mapping[str, str] = (),
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Write a period's telemetry to a Parquet file, whole or not at all, and return an account of it."""
+    """Write a period's telemetry to a Parquet file, whole or not at all.
+
+    Args:
+        server: Where to read.
+        out: The file to write.
+        start: The first moment to read.
+        days: How long a period to read.
+        every_s: The step of the means that the server takes; 0 reads every point. By default 5 minutes, or every point
+            of what `push` wrote.
+        map: Further series, such as `{"it_kw": "meters.total:W"}`.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        The devices, channels and gaps that were found, as `racktwin telemetry pull --json` prints them.
+    """
     out, (first, days), mapping = Path(out), period(start, days), Map(read_map(map))
     puller, coverage, parts = Puller(server, mapping, every_s), Coverage(), list[Path]()
     with staged(out.parent) as scratch:

@@ -28,7 +28,16 @@ def lines(frame: pd.DataFrame) -> list[str]:
 
 
 def push(server: Server, frame: pd.DataFrame, progress: Progress | None = None) -> int:
-    """Write a frame of telemetry, and return its rows. Doing so again changes nothing."""
+    """Write telemetry to InfluxDB. Doing so again changes nothing.
+
+    Args:
+        server: Where to write.
+        frame: `time`, perhaps `device`, and channels, as in a `Reading`.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        The number of rows written.
+    """
     written = 0
     for first in range(0, len(frame), _BATCH_ROWS):
         if batch := lines(frame.iloc[first : first + _BATCH_ROWS]):

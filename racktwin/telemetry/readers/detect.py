@@ -134,10 +134,17 @@ def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None
 def read(
     path: str | Path, kind: str | None = None, *, tz: str | None = None, map: Iterable[str] | Mapping[str, str] = ()
 ) -> Reading:
-    """Read jobs, weather, carbon, prices or telemetry from a file in any known format.
+    """Read one file of any known format. Its content decides how, and its name does not.
 
-    `tz` places times that state no zone. `map` names the columns of an unfamiliar table, as
-    `{"dry_bulb_c": "Outside:F"}`, as `name=Column[:unit]` entries, or as TOML files of those.
+    Args:
+        path: The file, which may be gzipped.
+        kind: "jobs", "weather", "carbon", "price" or "telemetry", if the content leaves that open.
+        tz: The zone of times that state none, such as "Europe/Berlin" or "+01:00".
+        map: Names and units of unfamiliar columns: `{"dry_bulb_c": "Outside:F"}`, entries such as
+            `"dry_bulb_c=Outside:F"`, or TOML files of those.
+
+    Returns:
+        The rows in Racktwin's columns and units, with times in UTC, and an account of what was used and skipped.
     """
     if kind is not None and kind not in KINDS:
         raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")

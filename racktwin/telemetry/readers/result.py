@@ -16,7 +16,24 @@ _MOST_LISTED = 12
 
 @dataclass
 class Reading:
-    """A file's content. `skipped` counts the rows left out, by reason; `used` names the source columns."""
+    """What was read from a file. A column's unit is the end of its name, and times are in UTC.
+
+    Attributes:
+        path: The file.
+        kind: "jobs", "weather", "carbon", "price" or "telemetry".
+        format: What the file was recognised as.
+        frame: Its rows, in Racktwin's columns.
+        used: The file's column behind each of those.
+        skipped: Rows left out, counted by reason.
+        notes: What had to be decided, as sentences.
+        currency: Of prices.
+        carbon_basis: "average" or "marginal", for carbon.
+        typical_year: Whether it is weather that stands for any year.
+        relative: Whether its times count from an unknown start.
+        cleaned: Readings of telemetry that were mended or made missing, counted by what was wrong.
+        ignored: Columns and series of telemetry that are no channel.
+        name: What it is called, where that is not one file's name.
+    """
 
     path: Path
     kind: str
@@ -28,15 +45,10 @@ class Reading:
     currency: str | None = None
     carbon_basis: str | None = None
     typical_year: bool = False
-    """Weather that stands for any year."""
     relative: bool = False
-    """Times count from an unknown start."""
     cleaned: dict[str, int] = field(default_factory=dict)
-    """Telemetry's readings that were mended or made missing, by what was wrong."""
     ignored: list[str] = field(default_factory=list)
-    """Telemetry's columns and series that are no channel."""
     name: str | None = None
-    """What it is called, where that is not one file's name."""
 
     @property
     def title(self) -> str:

@@ -30,7 +30,16 @@ DEFAULT_START = "2023-06-05"
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """Sites by name, each with its inputs, and the network between them."""
+    """Sites that are ready to run, as `load_scenario` returns them.
+
+    `site, inputs = scenario.only()` unpacks a single one.
+
+    Attributes:
+        sites: Each site and its inputs, by name. All cover the same period.
+        links: Bandwidth, energy and latency of the network between sites.
+        latencies_ms: Latencies of the pairs of sites that differ from that.
+        longest_job_s: The length to which longer jobs were cut.
+    """
 
     sites: dict[str, tuple[Site, Inputs]]
     links: Links = field(default_factory=Links)
@@ -39,14 +48,17 @@ class Scenario:
 
     @property
     def start(self) -> pd.Timestamp:
+        """Return the run's first moment, in UTC."""
         return next(iter(self.sites.values()))[1].start
 
     @property
     def duration_s(self) -> float:
+        """Return the run's length."""
         return next(iter(self.sites.values()))[1].duration_s
 
     @property
     def end(self) -> pd.Timestamp:
+        """Return the run's last moment, in UTC."""
         return self.start + pd.Timedelta(seconds=self.duration_s)
 
     def described(self) -> dict[str, dict[str, Any]]:
@@ -160,13 +172,30 @@ def load_scenario(
     default_it_load: float | None = None,
     default_longest_hours: float | None = None,
 ) -> Scenario:
-    """Load a preset, site file, scenario file or `Site`. Arguments replace what a scenario file says.
+    """Load sites with their inputs. Arguments replace what a scenario file says, and what nobody gives is synthetic.
 
-    Inputs that nobody gives are synthetic, from `seed`. `settings` changes site keys by dotted name.
-    `part` loops only the earlier or the later half of the job trace. The defaults for start and days
-    hold where neither the caller, the scenario nor the files' own dates settle them; a
-    `default_it_load` takes the place of the synthetic mix of jobs. `telemetry`, from files or from InfluxDB's
-    `bucket`, gives the period, the weather unless that is given, and the load unless jobs are.
+    Args:
+        source: A preset, a site file, a scenario file or a `Site`.
+        jobs: A job trace, or several to join. docs/inputs.md lists the formats.
+        load: Loop and thin the jobs until they offer this share of the GPU-hours.
+        weather: Files, or `synthetic:REGION`.
+        carbon: The same, for the grid's carbon intensity.
+        price: The same, for the price of energy.
+        start: The run's first moment; without a zone, in UTC.
+        days: Its length.
+        telemetry: Files, or the address of InfluxDB. They give the period, the weather unless that is given, and the
+            load unless jobs are.
+        bucket: The bucket or database in InfluxDB.
+        tz: The zone of times that state none, such as "Europe/Berlin".
+        map: Names and units of unfamiliar columns, as for `read`.
+        it_load: Hold every GPU at this share of the way from idle to TDP, and run no jobs.
+        settings: Site keys to change, by dotted name.
+        seed: Of the synthetic inputs.
+        part: "train" or "test" loops only the earlier or the later half of the job trace.
+        default_start: The start, where neither the caller, the scenario nor the files' dates settle it.
+        default_days: The length, likewise.
+        default_it_load: A fixed load to take the place of the synthetic jobs.
+        default_longest_hours: The length to which jobs are cut, unless the scenario has its own.
     """
     files: dict[str, Any] = {"jobs": jobs, "weather": weather, "carbon": carbon, "price": price, "telemetry": telemetry}
     resolved = resolve_scenario(

@@ -83,7 +83,16 @@ def _required(design: Design, bank: Bank) -> int:
 
 
 def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str, Any]:
-    """Return the share of time for which the site can power and cool its whole nameplate load."""
+    """Estimate, by Monte Carlo, the share of time for which a site can power and cool its whole nameplate load.
+
+    Args:
+        site: The data center, whose `[faults]` give the rates.
+        years: How many to simulate. More narrow the interval.
+        seed: Of the random failures.
+
+    Returns:
+        `availability` (0 to 1) with its 95% `interval`, `downtime_minutes_per_year`, and `downtime_by_cause`.
+    """
     if not 1 <= years <= MAX_YEARS or seed < 0:
         raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
     design = Design(site)
@@ -145,7 +154,18 @@ def _with_losses(site: Site, years: int, seed: int) -> dict[str, Any]:
 def compare_redundancy(
     site: Site, years: int = 100_000, *, seed: int = 0, runner: Runner = SERIAL, progress: Progress | None = None
 ) -> dict[str, Any]:
-    """Return `availability` with the site's power loss, and under `compared` the same for all N, N+1 and 2N."""
+    """Estimate a site's availability beside that of the same site built as N, N+1 and 2N.
+
+    Args:
+        site: The data center.
+        years: How many to simulate for each design.
+        seed: Of the random failures.
+        runner: Where the four designs run.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        The result of `availability` with `power_loss_kw` and `pue`, and under `compared` the same for each design.
+    """
     levels = ("N", "N+1", "2N")
     variants = [load_site(site, {"power.redundancy": n, "cooling.redundancy": n, **_UNRATED}) for n in levels]
     own, *others = runner.all(_with_losses, [(one, years, seed) for one in (site, *variants)], progress)

@@ -29,7 +29,13 @@ _SWING_AT_S, _SWING_S, _SWING_RUN_S = 900, 30, 1200
 
 @dataclass(frozen=True, eq=False)
 class Drill:
-    """A drill's summary, as `racktwin drill --json` gives it, and a row for each second."""
+    """What came of a drill.
+
+    Attributes:
+        site: The data center.
+        summary: The outcome, the load lost and a timeline, as `racktwin drill --json` prints them.
+        series: A row for each second, with powers in kW and temperatures in °C.
+    """
 
     site: Site
     summary: dict[str, Any]
@@ -111,7 +117,17 @@ def drill(
     minutes: float = 30.0,
     repair_minutes: float = math.inf,
 ) -> Drill:
-    """Fail units together at `at_s`, by default the hottest hour. `fail` is as for `Fault`; times count from then."""
+    """Fail some units together, and follow the site second by second.
+
+    Args:
+        site: The data center.
+        inputs: Its weather and load.
+        fail: The units, named as for `Fault`, such as `["utility", "generator:1"]`.
+        at_s: When they fail, in seconds from the start of the inputs; by default in the hottest hour. The result's
+            times count from then.
+        minutes: How long to watch.
+        repair_minutes: When the units come back; by default never.
+    """
     site, at_s, facts = _setting(site, inputs, at_s, minutes)
     twin = Twin(site, inputs.with_faults(*(Fault(text, at_s, repair_minutes) for text in fail)), record=True)
     _lead_in(twin, at_s - SHOWN_BEFORE_S, at_s)
@@ -151,6 +167,16 @@ def drill_each(
     """Fail every unit alone, and then a unit of every bank while one of every bank is out for maintenance.
 
     A bank's units are interchangeable, so one pair stands for all pairs from the same two banks.
+
+    Args:
+        site: The data center.
+        inputs: Its weather and load.
+        at_s: When each failure comes, in seconds from the start of the inputs; by default in the hottest hour.
+        minutes: How long to watch each.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        `single_points_of_failure`, `unsafe_maintenance` and all `cases`, each with its outcome and `load_lost_kw`.
     """
     site, at_s, facts = _setting(site, inputs, at_s, minutes)
     twin = Twin(site, inputs)
@@ -232,9 +258,15 @@ def _swing_once(
 
 
 def drill_swing(site: Site, inputs: Inputs, fail: Sequence[str] = (), *, at_s: float | None = None) -> Drill:
-    """Drop every GPU from full power to idle and bring it back, as a checkpoint or restart of one job does.
+    """Drop every GPU from full power to idle and bring it back, as a checkpoint or restart of one large job does.
 
-    It is tried on the utility and again on the generators, each with the units of `fail` out.
+    It is tried on the utility, and again on the generators.
+
+    Args:
+        site: The data center.
+        inputs: Its weather.
+        fail: Units that are out meanwhile, named as for `Fault`.
+        at_s: The moment whose weather is taken, in seconds from the start of the inputs; by default the hottest hour.
     """
     site, _, facts = _setting(site, inputs, at_s, _SWING_RUN_S / 60.0)
     load = np.ones(_SWING_RUN_S)

@@ -54,7 +54,15 @@ def _with_catalogues(table: Table, path: Path) -> Table:
 
 
 def load_site(source: str | Path | Site, settings: Mapping[str, Any] | None = None) -> Site:
-    """Load a preset or a site file, with dotted keys such as `power.redundancy` set on top."""
+    """Load a site.
+
+    Args:
+        source: A preset's name from `PRESETS`, the path of a site file, or a `Site` to copy.
+        settings: Values to change, by dotted key, such as `{"power.redundancy": "2N"}`.
+
+    Returns:
+        The checked site. A wrong key or value raises `ConfigError`.
+    """
     if isinstance(source, Site):
         return validated(Site, overridden(source.model_dump(), settings), source.name) if settings else source
     path = locate(source)

@@ -348,7 +348,7 @@ class Calibration(Strict):
 
 
 class Site(Catalogue):
-    """A data center."""
+    """A data center, as `load_site` returns it. Its fields are the tables of a site file; see docs/site-file.md."""
 
     format: int = FORMAT
     """Version of this file's format."""

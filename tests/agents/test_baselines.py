@@ -51,6 +51,7 @@ def cheats(task):
     return [task.to_action(), task.to_action(delay_price=-1), *one_site]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cooling", "scheduling", "placement"])
 def test_doing_nothing_deferring_one_site_and_extremes_all_lose_to_the_tuned_rule(name):
     task, period = load_task(name, part="test", days=40)
@@ -64,6 +65,7 @@ def test_doing_nothing_deferring_one_site_and_extremes_all_lose_to_the_tuned_rul
     assert rule < roll_out(batch, Constant(actions), start_s.repeat(len(actions)), ZERO).objective.min()
 
 
+@pytest.mark.slow
 def test_tuning_finds_as_good_a_constant_as_scipy_and_mpc_keeps_up():
     episodes, tuned = COOLING.episodes(STEADY, episode_days=1), tune(COOLING, STEADY, effort=0.6)
 
@@ -172,6 +174,7 @@ def test_merging_jobs_keeps_their_work_and_energy():
     )
 
 
+@pytest.mark.slow
 def test_no_policy_beats_the_hindsight_bound_and_each_saves():
     task, period = load_task("placement", part="test", days=30)
     policies = [shipped_rival(task, kind) for kind in ("constant", "rule", "optimiser")]

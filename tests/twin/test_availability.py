@@ -19,6 +19,7 @@ def only(units, redundancy, needed, **faults):
     return preset("air-12kw", power__redundancy=redundancy, power__units=needed, faults=faults)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("redundancy", "common", "unavailability", "years"),
     [

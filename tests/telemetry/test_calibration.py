@@ -73,6 +73,7 @@ def test_a_measured_setpoint_drives_the_twin():
     assert told < 0.015 < 0.03 < untold
 
 
+@pytest.mark.slow
 def test_a_plants_load_alone_gives_the_plants_power():
     site = preset("air-12kw")
     measured = (
@@ -153,6 +154,7 @@ TRUTH = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_calibration_recovers_a_plants_parameters_from_a_noisy_gappy_run():
     parts = ["chiller_kw", "tower_kw", "pump_kw", "crah_kw", "chilled_water_c"]
     measured = spoiled(run(preset("air-12kw", racks__servers=16, **TRUTH), 150)[["time", *PLANT, *parts]], 0.01)
@@ -173,6 +175,7 @@ def test_calibration_recovers_a_plants_parameters_from_a_noisy_gappy_run():
     assert 0.8 < scores["interval"]["coverage"] <= 1
 
 
+@pytest.mark.slow
 def test_calibration_recovers_a_gpus_parameters():
     own = {
         "accelerators__part__like": "h100",
@@ -207,6 +210,7 @@ def from_a_preset():
     return calibrate(preset("air-12kw"), telemetry(measured), scale=True), measured
 
 
+@pytest.mark.slow
 def test_a_preset_is_scaled_and_what_two_meters_cannot_tell_is_said(from_a_preset):
     result, _ = from_a_preset
     statuses = {p["key"]: p["status"] for p in result.summary["parameters"]}
@@ -227,6 +231,7 @@ def test_the_site_file_loads_as_it_was_fitted_and_everything_accepts_it(from_a_p
     assert replay(site, telemetry(measured)).summary["errors"]["overhead_kw"]["interval"]["coverage"] > 0.7
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_later_rows_having_been_fitted():
     site = preset("air-12kw")
     measured = (
@@ -257,6 +262,7 @@ def test_too_little_telemetry_is_a_clear_error(columns, rows, words):
         calibrate(preset("air-12kw"), telemetry(run(preset("air-12kw"), 2)[["time", *columns]][:rows]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["ESIF", "Plant B", "Singapore", "H100"])
 def test_on_real_data_the_twin_keeps_up_with_the_better_simple_model(data, case):
     benchmark = runpy.run_path(f"{ROOT}/benchmarks/calibration.py")
