@@ -48,6 +48,17 @@ def racktwin(tmp_path):
     return run
 
 
+SLOW_FIXTURES = {"racktwin", "browser", "data", "influx", "server", "model", "forecaster", "from_a_preset"}
+"""Each starts a process, reads large files or fits a model."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Keep the garbage collector from walking through all imported modules again and again."""
     gc.freeze()

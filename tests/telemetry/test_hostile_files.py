@@ -120,6 +120,7 @@ def test_an_annotated_table_without_rows_is_passed_over(write):
     assert len(read(write(SAMPLES["annotated"] + "\n\n,result,table,_time,_value,host\n")).frame) == 4
 
 
+@pytest.mark.slow
 def test_a_damaged_site_scenario_or_expression_never_crashes(write):
     def computed(text):
         return read(write("time,a,b\n2023-01-01,1,2\n2023-01-02,3,4\n", "t.csv"), map={"it_kw": text})
