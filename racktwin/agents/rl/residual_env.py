@@ -1,7 +1,7 @@
 """The env as an agent in training meets it. Importing this loads torch.
 
 The agent corrects a tuned rival, inside the safety layer. Each site is one of SB3's envs, with its world's reward.
-Groups of worlds meet the same episode, and a world's reward is taken against its group's mean. That cancels what the
+Groups of worlds meet the same episode, and a world's reward is taken against its group's median. That cancels what the
 weather and the jobs do to the reward, which is far more than the agent does (Mao et al., ICLR 2019).
 """
 
