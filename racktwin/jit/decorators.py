@@ -13,7 +13,7 @@ import numpy as np
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
-from racktwin.jit.cache import cache_folder
+from racktwin.jit.cache import DiskCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -86,11 +86,10 @@ def vectorised(function: F) -> F:
 
 
 def jit_entry(function: F) -> F:
-    """Compile a function that Python calls, and keep it on disk if anywhere is writable."""
+    """Compile a function that Python calls, and keep it on disk."""
     if numba.config.DISABLE_JIT:
         # Kernels divide by zero and let integers wrap on purpose, and compiled code does not warn of either.
         return np.errstate(all="ignore")(function)
-    folder = cache_folder(function)
-    options = {"cache": folder is not None, "nogil": True, "pipeline_class": _pipeline(2, simd=False), **_OPTIONS}
-    with _numba_config(CACHE_DIR=folder or numba.config.CACHE_DIR):
-        return cast(F, numba.njit(**options)(function))
+    dispatcher = numba.njit(nogil=True, pipeline_class=_pipeline(2, simd=False), **_OPTIONS)(function)
+    dispatcher._cache = DiskCache(function)
+    return cast(F, dispatcher)

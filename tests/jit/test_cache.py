@@ -37,8 +37,8 @@ def run_probe(tmp_path):
     (tmp_path / "racktwin/twin/engine/nested").mkdir()
     (tmp_path / "racktwin/twin/engine/nested/callee.py").write_text(CALLEE.format("factor", 1.0))
 
-    def run(cache):
-        code = "from probe import litres; print(litres(), sum(litres.stats.cache_hits.values()))"
+    def run(cache, first=""):
+        code = first + "from probe import litres; print(litres(), sum(litres.stats.cache_hits.values()))"
         env = {**os.environ, "RACKTWIN_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
         return subprocess.run(
             [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True
@@ -68,6 +68,46 @@ def test_kernels_compile_once_and_again_when_a_callee_in_another_file_changes(ru
 @pytest.mark.slow
 def test_kernels_run_where_nothing_can_be_cached(run_probe, tmp_path):
     assert run_probe(tmp_path / "probe.py" / "not-a-folder") == ["0.232", "0"]
+
+
+DAMAGE = {
+    "empty": lambda raw: b"",
+    "cut": lambda raw: raw[: len(raw) // 2],
+    "overwritten": lambda raw: raw[: len(raw) // 4] + bytes(len(raw) // 4) + raw[2 * (len(raw) // 4) :],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["nbc", "nbi"])
+def test_a_damaged_file_in_the_cache_is_compiled_again_and_replaced(run_probe, tmp_path, suffix):
+    run_probe(tmp_path / "cache")
+    (file,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+
+    for damaged in DAMAGE.values():
+        file.write_bytes(damaged(file.read_bytes()))
+        assert run_probe(tmp_path / "cache") == ["0.232", "0"]
+
+    assert run_probe(tmp_path / "cache") == ["0.232", "1"]
+
+
+# File modes do not stop root, so this refuses writes as a read-only mount does.
+READ_ONLY = """
+import errno, os, sys
+def refuse(event, args):
+    writes = event == "os.mkdir" or event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+    if writes and str(args[0]).startswith(os.environ["RACKTWIN_CACHE"]):
+        raise OSError(errno.EROFS, "Read-only file system")
+sys.addaudithook(refuse)
+"""
+
+
+@pytest.mark.slow
+def test_a_warm_cache_is_used_where_it_cannot_be_written(run_probe, tmp_path):
+    assert run_probe(tmp_path / "cache", READ_ONLY) == ["0.232", "0"]
+    assert not (tmp_path / "cache").exists()
+    run_probe(tmp_path / "cache")
+
+    assert run_probe((tmp_path / "cache").rename(tmp_path / "mounted"), READ_ONLY) == ["0.232", "1"]
 
 
 def ours(value):
