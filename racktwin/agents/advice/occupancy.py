@@ -8,7 +8,7 @@ import pandas as pd
 
 from racktwin.agents.advice.jobs import MAX_GPUS
 from racktwin.errors import InputError
-from racktwin.telemetry.readers.sacct import count_gpus, plain_number
+from racktwin.telemetry.readers.slurm import counts, plain_number
 
 COMMENT = "racktwin:"
 FOREVER_S = 1e11
@@ -61,7 +61,7 @@ def from_squeue(jobs: list[Any], now_s: float) -> list[Held]:
     try:
         tres = pd.Series([job.get("tres_alloc_str") or job.get("tres_req_str") or "" for job in jobs], dtype="str")
         held, types = [], tres.str.extract(r"gres/gpu:([\w.-]+)=")[0]
-        for job, gpus, gpu_type in zip(jobs, count_gpus(tres), types, strict=True):
+        for job, gpus, gpu_type in zip(jobs, (sum(counts(text).values()) for text in tres), types, strict=True):
             states = set([job["job_state"]] if isinstance(job["job_state"], str) else job["job_state"])
             start_s, end_s, minutes = (
                 float(plain_number(job.get(key)) or 0) for key in ("start_time", "end_time", "time_limit")

@@ -11,7 +11,7 @@ from racktwin.storage import to_text
 from racktwin.telemetry.measured import cleaning, exports, wide
 from racktwin.telemetry.measured.channels import is_channel, recognise
 from racktwin.telemetry.measured.mapping import Map
-from racktwin.telemetry.readers import grid, job_traces, sacct, weather
+from racktwin.telemetry.readers import grid, job_traces, sacct, sacct_text, weather
 from racktwin.telemetry.readers.parsing import tables
 from racktwin.telemetry.readers.parsing.columns import NAMES, TELEMETRY_KEYS, Columns, read_map
 from racktwin.telemetry.readers.parsing.files import decode, parse_json, read_bytes
@@ -62,6 +62,8 @@ def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | N
     columns = Columns(table, mapping.pairs, tz)
     if columns.table.cells.empty:
         raise InputError(f"{columns.table.path}: there are no rows under the header.")
+    if sacct.holds_accounting(columns):
+        return sacct.read_sacct(columns)
     readers = {
         "jobs": job_traces.read_job_table,
         "weather": weather.read_weather_table,
@@ -74,7 +76,7 @@ def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | N
 
 def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
     if isinstance(document, dict) and isinstance(document.get("jobs"), list):
-        return sacct.read_sacct_json(document, path)
+        return sacct.read_sacct_json(document, path, mapping.pairs)
     if isinstance(document, dict) and {"hourly", "minutely_15", "daily"} & set(document):
         return weather.read_weather_table(
             Columns(weather.open_meteo_table(document, path), mapping.pairs, tz), "Open-Meteo JSON"
@@ -95,7 +97,7 @@ def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | No
         return tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
     head = to_text(raw[: raw.rfind(b"\n", 0, _HEAD_BYTES) + 1 or _HEAD_BYTES]) or ""
     other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
-    return None if other or sacct.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
+    return None if other or sacct_text.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
 
 
 def read_table(path: Path) -> tables.Table:
@@ -124,8 +126,10 @@ def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None
         return exports.read_export(text, path, form, mapping)
     if (header := mapping.setting("header")) and (bare := tables.from_bare_text(text, path, header.split())):
         return _read_table(bare, kind, mapping, tz)
-    if sacct.is_sacct(text) and not any(name == "gpus" for name, _ in mapping.pairs):
-        return sacct.read_sacct(text, path, tz)
+    if sacct_text.is_sacct(text):
+        columns = Columns(sacct_text.sacct_table(text, path), mapping.pairs, tz)
+        if not sacct.has_own_gpus(columns):
+            return sacct.read_sacct(columns)
     if job_traces.is_swf(text):
         return job_traces.read_swf(text, path)
     return _read_table(tables.from_text(text, path), kind, mapping, tz)

@@ -30,7 +30,7 @@ def finish_jobs(reading: Reading) -> Reading:
     reading.skip(frame["gpus"] == 0, "uses no GPU")
     reading.skip_bad(~frame["duration_s"].between(0, 1e10), "no valid duration")
     if "limit_s" in frame:
-        reading.frame = reading.frame.assign(limit_s=frame["limit_s"].where(frame["limit_s"] > 0))
+        reading.frame = reading.frame.assign(limit_s=lambda jobs: jobs["limit_s"].where(jobs["limit_s"] > 0))
     return reading.finish()
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError
 from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.readers.sacct import merge_records
 from racktwin.telemetry.scenarios import synthetic
 from racktwin.telemetry.scenarios.align import hours_before, on_grid, repeated_each_year
 from racktwin.telemetry.scenarios.remote import read_input
@@ -55,6 +56,11 @@ class Source:
         frames = [reading.frame for reading in self.readings]
         if self.kind != "jobs":
             return pd.concat(frames).drop_duplicates("time").sort_values("time", ignore_index=True)
+        if len(frames) == 1:
+            return frames[0]
+        if all(reading.format.startswith("sacct") and (reading.frame["id"] != "").all() for reading in self.readings):
+            merged = merge_records(pd.concat(frames, ignore_index=True))
+            return merged.sort_values("submit", kind="stable", ignore_index=True)
         # Exports of two months both hold a job that spans them, and the later one has more of it.
         same = ["submit", "gpus", "id" if all("id" in frame for frame in frames) else "duration_s"]
         joined = pd.concat([frame.assign(repeat=frame.groupby(same).cumcount()) for frame in frames], ignore_index=True)
