@@ -19,8 +19,10 @@ def command(
 ) -> None:
     """Show how an input file is understood."""
     from racktwin.telemetry import read
+    from racktwin.telemetry.readers.result import check_map
 
     reading = read(file, kind, tz=tz, map=map or ())
+    check_map([reading])
     s = reading.summary()
     if as_json:
         return output.show_json(s)

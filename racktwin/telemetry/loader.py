@@ -1,7 +1,9 @@
 """Telemetry from any number of files, runs and InfluxDB servers, as one clean reading."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,18 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.progress import Progress
 from racktwin.telemetry.measured.cleaning import clean
+from racktwin.telemetry.measured.devices import joined
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.readers.detect import read_as_it_stands
-from racktwin.telemetry.readers.parsing.columns import read_map
-from racktwin.telemetry.readers.parsing.times import zone
-from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.readers.parsing.columns import SETTINGS, read_map
+from racktwin.telemetry.readers.parsing.zones import zone
+from racktwin.telemetry.readers.result import Reading, check_map
 from racktwin.twin.inputs import utc
 
 _EPOCH = pd.Timestamp(0, tz="UTC")
+_LOCAL_NAME = re.compile(r"(?i)(gpu|card|nvidia)?\d{0,2}|[0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
+"""A GPU's index or bus address, which other servers' GPUs have too."""
+_MOST_COMPARED = 20
 
 
 def is_url(source: object) -> bool:
@@ -32,6 +38,43 @@ def _from_file(source: str | Path, mapping: Map, tz: str | None) -> Reading:
     if reading.typical_year:
         raise InputError(f"{path}: a typical year is not the weather that the telemetry met. Give measured weather.")
     return reading
+
+
+def _side_by_side(one: Reading, other: Reading) -> bool:
+    """Say whether two files have different readings of a GPU with the same local name, over the same time."""
+    names = [name for name in one.frame.columns.intersection(other.frame.columns) if name.startswith("gpu_")]
+    keys = ["time", *(["device"] if "device" in one.frame and "device" in other.frame else [])]
+    first, last = max(one.times.min(), other.times.min()), min(one.times.max(), other.times.max())
+    if not names or not first <= last:
+        return False
+    rows = [reading.frame.loc[reading.times.between(first, last), keys + names] for reading in (one, other)]
+    local = [set(part["device"].unique()) if "device" in keys else {""} for part in rows]
+    if not any(_LOCAL_NAME.fullmatch(name) for name in local[0] & local[1]):
+        return False
+    return (
+        len(rows[0].merge(rows[1].drop_duplicates()))
+        < 0.5 * len(rows[0])
+        > 0.25 * min(len(one.frame), len(other.frame))
+    )
+
+
+def _told_apart(readings: list[Reading], mapping: Map) -> list[Reading]:
+    """Name devices after their files too, where those are logs of several servers that each have a GPU 0."""
+    how = mapping.setting("repeats")
+    if how == "devices" or (
+        how is None and any(_side_by_side(*pair) for pair in combinations(readings[:_MOST_COMPARED], 2))
+    ):
+        titles = [reading.title for reading in readings]
+        for reading in readings if len(readings) > 1 else ():
+            if reading.kind == "telemetry" and (how or any(name.startswith("gpu_") for name in reading.frame)):
+                file = pd.Series(
+                    reading.title if titles.count(reading.title) == 1 else str(reading.path), reading.frame.index
+                )
+                reading.frame = reading.frame.assign(
+                    device=joined([file, *(c for n, c in reading.frame.items() if n == "device")])
+                )
+                reading.notes.append("the files cover the same time, so their devices are named after them")
+    return readings
 
 
 def _joined(readings: list[Reading]) -> Reading:
@@ -79,7 +122,9 @@ def read_telemetry(
     Returns:
         A reading whose frame has `time`, perhaps `device`, and the channels of docs/telemetry.md.
     """
-    return read_mapped(sources, Map(read_map(map)), bucket=bucket, start=start, days=days, tz=tz, progress=progress)
+    reading = read_mapped(sources, Map(read_map(map)), bucket=bucket, start=start, days=days, tz=tz, progress=progress)
+    check_map([reading], only=("time", *SETTINGS))
+    return reading
 
 
 def read_mapped(
@@ -107,11 +152,12 @@ def read_mapped(
             readings.append(_from_file(source, mapping, tz))
     if not readings:
         raise InputError("Give telemetry with --telemetry: a file, or the address of InfluxDB.")
-    reading = _joined(readings)
+    reading = _joined(_told_apart(readings, mapping))
     mapping.check_taken(reading.title, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
     if reading.relative and start is not None:
         reading.frame, reading.relative = reading.frame.assign(time=reading.times + (utc(start) - _EPOCH)), False
-    clean(reading)
+    reading.unmatched = mapping.unmatched
+    clean(reading, mapping.setting("repeats"))
     first = reading.times.iloc[0] if start is None else utc(start)
     outside = (reading.times < first) | (reading.times >= first + pd.Timedelta(days=days or 36_600))
     if outside.all():

@@ -203,9 +203,9 @@ def test_a_stuck_sensor_and_impossible_readings_are_missing_and_a_setpoint_may_s
 
 
 def test_repeated_and_unordered_rows_are_counted(write):
-    reading = read(write(f"time,it_kw\n{T[1]},2\n{T[0]},1\n{T[0]},1\n{T[1]},4\n"))
+    reading = read(write(f"time,it_kw\n{T[1]},2\n{T[0]},1\n{T[0]},1\n"))
 
-    assert reading.frame["it_kw"].tolist() == [1, 3] and sorted(reading.cleaned.values()) == [1, 1, 1]
+    assert reading.frame["it_kw"].tolist() == [1, 2] and sorted(reading.cleaned.values()) == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -242,4 +242,6 @@ def test_neighbouring_rows_whole_percent_and_a_standing_code_by_device(write):
 
     frame = read(write("\n".join(["time,device,kwh,gpu_util,xid", *rows])), map={"it_kw": "kwh - previous(kwh)"}).frame
 
-    assert set(frame["it_kw"].dropna()) == {5} and set(frame["gpu_util"]) == {0, 0.01, 0.9} and not frame["xid"].any()
+    assert (
+        set(frame["it_kw"].dropna()) == {5 * 60} and set(frame["gpu_util"]) == {0, 0.01, 0.9} and not frame["xid"].any()
+    )

@@ -5,8 +5,8 @@ import pandas as pd
 
 from racktwin.errors import InputError
 from racktwin.telemetry.failures.fleet import moments, seconds
+from racktwin.telemetry.measured.devices import device_names, first_column
 from racktwin.telemetry.measured.mapping import Map
-from racktwin.telemetry.measured.wide import device_names, first_column
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.parsing.values import as_text
@@ -35,6 +35,7 @@ def _devices(table: Table, mapping: Map) -> pd.Series:
 def read_tickets(table: Table, mapping: Map, tz: str | None, notes: list[str]) -> pd.DataFrame:
     """Return `time` and `device` of each failure. With a `failure` column, only the marked rows count."""
     column = next((text for text in mapping.sources("time") if text.split(":")[0] in table.cells), None)
+    mapping.taken.update([("time", column)] if column else [])
     column = column or first_column(table, "failed_at failure_time failure_date time timestamp date opened created")
     if column is None:
         raise Columns(table).missing("time")

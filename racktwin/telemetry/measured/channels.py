@@ -5,9 +5,21 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from racktwin.config import read_toml
 from racktwin.errors import InputError, suggest
-from racktwin.telemetry.readers.parsing.units import CELSIUS, JOULES, KILOWATTS, SECONDS, SHARE, WATTS, Units, plain
+from racktwin.telemetry.readers.parsing.units import (
+    CELSIUS,
+    JOULES,
+    KILOWATTS,
+    MEGAHERTZ,
+    SECONDS,
+    SHARE,
+    WATTS,
+    Units,
+    plain,
+)
 
 UNITS: dict[str, Units] = {
     "kW": KILOWATTS,
@@ -16,7 +28,7 @@ UNITS: dict[str, Units] = {
     "share": SHARE,
     "J": JOULES,
     "s": SECONDS,
-    "MHz": {"mhz": (1.0, 0.0)},
+    "MHz": MEGAHERTZ,
 }
 SMART = re.compile(r"smart_\d{1,3}_(raw|normalized)")
 """Disk attributes keep Backblaze's names."""
@@ -39,9 +51,16 @@ class Channel:
             return 1.0, 0.0
         if spelled not in units:
             raise InputError(
-                f"{where}: {unit!r} is not a unit of {self.name}. {suggest(spelled, units) if units else ''}"
+                f"{where}: {unit!r} is not a unit of {self.name}. {suggest(spelled, units) if units else ''} "
+                f"To read the numbers in another unit, add it to the source: --map {self.name}='SOURCE:UNIT'."
             )
         return units[spelled]
+
+
+def is_percent(values: pd.Series) -> bool:
+    """Say whether a share without a unit is in percent. A share is seldom above 1, and then not all whole numbers."""
+    above = values.between(1.5, 100).any()
+    return bool((values > 1.5).mean() > 0.02 or (above and (values.dropna() % 1 == 0).all()))
 
 
 def _load() -> dict[str, Channel]:

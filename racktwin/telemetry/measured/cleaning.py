@@ -1,13 +1,12 @@
 """Cleaning telemetry. What is doubtful becomes missing, never zero, and all of it is counted."""
 
-from typing import SupportsInt
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.channels import channel
+from racktwin.telemetry.measured.repeats import count, one_each
 from racktwin.telemetry.readers.result import Reading
 
 BLANK = "blank markers"
@@ -28,11 +27,6 @@ def channels_of(frame: pd.DataFrame) -> list[str]:
     return [name for name in frame.columns if name not in ("time", "device")]
 
 
-def count(counts: dict[str, int], what: str, number: SupportsInt) -> None:
-    if number:
-        counts[what] = counts.get(what, 0) + int(number)
-
-
 def drop_impossible(frame: pd.DataFrame, counts: dict[str, int]) -> None:
     """Make readings outside their channel's range missing."""
     for name in channels_of(frame):
@@ -43,22 +37,19 @@ def drop_impossible(frame: pd.DataFrame, counts: dict[str, int]) -> None:
             frame[name] = frame[name].mask(impossible)
 
 
-def merged(frame: pd.DataFrame, counts: dict[str, int]) -> pd.DataFrame:
-    """Return one row for each time and device, in order. Readings that share both give their mean, or their highest."""
+def merged(frame: pd.DataFrame, how: str | None, counts: dict[str, int], where: object) -> pd.DataFrame:
+    """Return one row for each time and device, in order. `how` is as for `one_each`."""
     keys, names = [key for key in ("time", "device") if key in frame], channels_of(frame)
     frame = frame.dropna(how="all", subset=names)
     if not frame.duplicated(keys).any():
         return frame.sort_values(keys, kind="stable", ignore_index=True)
-    groups = frame.groupby(keys, sort=True, observed=True)
-    repeats = (groups[names].count() - 1).clip(lower=0)
-    differing = groups[names].max() > groups[names].min()
-    count(counts, "repeated readings, such as those of MIG slices, taken once", repeats[~differing].sum().sum())
-    count(counts, "differing readings of one time and device, merged", repeats[differing].sum().sum())
-    return groups.agg({name: "mean" if channel(name).kind == "gauge" else "max" for name in names}).reset_index()
+    slots = frame.groupby(keys, sort=True, observed=True).ngroup().to_numpy()
+    readings = {name: one_each(frame[name], slots, how, counts, where) for name in names}
+    return frame[keys].groupby(slots).first().assign(**readings).reset_index(drop=True)
 
 
 def _stuck(rows: pd.DataFrame, name: str, first: pd.Series) -> pd.Series:
-    """Return long runs of one value in a channel that mostly changes. An idle GPU's temperature may stand still."""
+    """Return long runs of one value in a channel that mostly changes. An idle GPU's readings may stand still."""
     changed = first | rows[name].ne(rows[name].shift())
     runs = rows.groupby(changed.cumsum())
     long = runs["time"].transform("size") >= _STUCK_ROWS
@@ -69,6 +60,8 @@ def _stuck(rows: pd.DataFrame, name: str, first: pd.Series) -> pd.Series:
     )
     if name == "gpu_c":
         return long & (runs["gpu_w"].transform("std") > _BUSY_SPREAD_W)
+    if name == "gpu_w" and "gpu_util" in rows:
+        long &= runs["gpu_util"].transform("max") != 0
     device = first.cumsum()
     others = (~long).groupby(device).transform("sum")
     return long & (others >= _STUCK_ROWS) & ((changed & ~long).groupby(device).transform("sum") > 0.5 * others)
@@ -82,9 +75,9 @@ def _clean_in_time(frame: pd.DataFrame, counts: dict[str, int]) -> None:
         watched = one.moves or (name == "gpu_c" and "gpu_w" in frame)
         if not (watched or one.kind in ("counter", "code")):
             continue
-        rows = ordered[[key for key in dict.fromkeys(("time", "device", "gpu_w", name)) if key in frame]].dropna(
-            subset=name
-        )
+        rows = ordered[
+            [key for key in dict.fromkeys(("time", "device", "gpu_w", "gpu_util", name)) if key in frame]
+        ].dropna(subset=name)
         first = (
             rows["device"].ne(rows["device"].shift())
             if "device" in rows
@@ -112,8 +105,8 @@ def _clean_in_time(frame: pd.DataFrame, counts: dict[str, int]) -> None:
         frame[name] = values
 
 
-def clean(reading: Reading) -> Reading:
-    """Clean a reading in place. Cleaning it again changes nothing."""
+def clean(reading: Reading, repeats: str | None = None) -> Reading:
+    """Clean a reading in place. Cleaning it again changes nothing. `repeats` is the map's entry of that name."""
     frame, counts = reading.frame.reset_index(drop=True), reading.cleaned
     given = frame[channels_of(frame)].count()
     drop_impossible(frame, counts)
@@ -129,7 +122,7 @@ def clean(reading: Reading) -> Reading:
         (by_device.diff() < pd.Timedelta(0)).sum() if reading.format not in ("long table", "several files") else 0
     )
     count(counts, "rows out of order", backwards)
-    frame = merged(frame, counts)
+    frame = merged(frame, repeats, counts, reading.name or reading.path)
     _clean_in_time(frame, counts)
     frame = frame.dropna(axis=1, how="all").dropna(
         how="all", subset=[name for name in channels_of(frame) if frame[name].notna().any()] or None

@@ -1,16 +1,16 @@
-"""The user's map, as telemetry uses it. One map serves several files, and each takes the entries that fit it."""
+"""The user's map. One map serves several files, and each takes the entries that fit it."""
 
 from dataclasses import dataclass, field
 
 from racktwin.errors import InputError
-from racktwin.telemetry.measured.channels import UNITS, is_channel
-from racktwin.telemetry.readers.parsing.units import plain
+from racktwin.telemetry.measured.channels import is_channel
+from racktwin.telemetry.readers.parsing.units import KNOWN, plain
 
 
 def split_unit(text: str) -> tuple[str, str]:
     """Split `source:unit`. A colon that is followed by no word belongs to the source."""
     source, colon, unit = text.rpartition(":")
-    known = any(plain(unit) in units for units in UNITS.values())
+    known = plain(unit).removesuffix("_total") in KNOWN
     return (source.strip(), unit.strip()) if colon and (known or unit.isalpha()) else (text, "")
 
 
@@ -36,8 +36,13 @@ class Map:
         return [(name, text) for name, text in self.pairs if is_channel(name) and text]
 
     def check_taken(self, where: object, offered: str) -> None:
-        """Refuse a channel or a condition that no file had a source for."""
-        found = {name for name, _ in self.taken}
-        for name, text in [*self.channels, *(("keep", text) for text in self.sources("keep"))]:
-            if name not in found or (name == "keep" and (name, text) not in self.taken):
+        """Refuse a channel that no file had a source for."""
+        for name, text in self.channels:
+            if (name, text) in self.unmatched:
                 raise InputError(f"{where}: nothing there matches {name} = {text!r}. It has: {offered}.")
+
+    @property
+    def unmatched(self) -> list[tuple[str, str]]:
+        """Return the entries without effect so far. One of a name's sources is enough, but each `keep` counts."""
+        found = {name for name, _ in self.taken if name != "keep"} | {"tz", "repeats"}
+        return [pair for pair in self.pairs if pair[1] and pair[0] not in found and pair not in self.taken]

@@ -1,23 +1,22 @@
 """Reading any input file: its content, not its name, says what it is."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from racktwin.errors import InputError, RacktwinError, suggest
 from racktwin.storage import to_text
-from racktwin.telemetry.measured import cleaning, exports, wide
+from racktwin.telemetry.measured import cleaning, exports, labelled, wide
 from racktwin.telemetry.measured.channels import is_channel, recognise
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.readers import grid, job_traces, sacct, sacct_text, weather
-from racktwin.telemetry.readers.parsing import tables
-from racktwin.telemetry.readers.parsing.columns import NAMES, TELEMETRY_KEYS, Columns, read_map
+from racktwin.telemetry.readers.parsing import parquet, rows, tables
+from racktwin.telemetry.readers.parsing.columns import NAMES, SETTINGS, Columns, read_map
 from racktwin.telemetry.readers.parsing.files import decode, parse_json, read_bytes
-from racktwin.telemetry.readers.parsing.times import zone
 from racktwin.telemetry.readers.parsing.units import CELSIUS, SECONDS
-from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.readers.parsing.zones import zone
+from racktwin.telemetry.readers.result import Reading, check_map
 
 KINDS = ("jobs", "weather", "carbon", "price", "telemetry")
 _HEAD_BYTES = 1 << 16
@@ -42,7 +41,9 @@ def _kind_of(columns: Columns) -> str:
         "weather": lambda: columns.find("dry_bulb_c", CELSIUS),
     }
     mapped = {"gpus": "jobs", "carbon_g_per_kwh": "carbon", "price_per_mwh": "price", "dry_bulb_c": "weather"}
-    if any(name in TELEMETRY_KEYS or (is_channel(name) and name not in NAMES) for name, _ in columns.mapping):
+    if labelled.has_labelled_columns(columns.table) or any(
+        name in ("device", "repeats") or (is_channel(name) and name not in NAMES) for name, _ in columns.mapping
+    ):
         return "telemetry"
     kind = next((mapped[name] for name, _ in columns.mapping if name in mapped), None)
     kind = kind or next((kind for kind, found in holds.items() if found()), None)
@@ -58,35 +59,49 @@ def _kind_of(columns: Columns) -> str:
     return kind
 
 
+def _jobs(table: tables.Table, mapping: Map, tz: str | None) -> Columns:
+    return rows.chosen(Columns(table, mapping.pairs, tz, taken=mapping.taken), heed_flags=False)
+
+
 def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | None) -> Reading:
-    columns = Columns(table, mapping.pairs, tz)
+    columns = Columns(table, mapping.pairs, tz, taken=mapping.taken)
     if columns.table.cells.empty:
         raise InputError(f"{columns.table.path}: there are no rows under the header.")
     if sacct.holds_accounting(columns):
-        return sacct.read_sacct(columns)
+        return sacct.read_sacct(rows.chosen(columns, heed_flags=False))
     readers = {
         "jobs": job_traces.read_job_table,
         "weather": weather.read_weather_table,
         "carbon": grid.read_carbon_table,
         "price": grid.read_price_table,
     }
-    kind = kind or _kind_of(columns)
-    return wide.read_table(table, mapping, tz) if kind == "telemetry" else readers[kind](columns)
+    kind = kind or _kind_of(replace(columns, taken=set()))
+    if kind == "telemetry":
+        by_label = labelled.has_labelled_columns(table) and not wide.names_columns(table, mapping)
+        return (labelled.read_labelled_columns if by_label else wide.read_table)(table, mapping, tz)
+    columns = rows.chosen(columns, heed_flags=kind != "jobs")
+    if columns.table.cells.empty:
+        raise InputError(f"{table.path}: no rows are left ({'; '.join(columns.table.skipped)}).")
+    reading = readers[kind](columns)
+    if any(name in ("time", "keep") for name, _ in mapping.unmatched):
+        reading.ignored = [name for name in table.cells.columns if name not in reading.used.values()]
+    return reading
 
 
 def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: str | None) -> Reading:
     if isinstance(document, dict) and isinstance(document.get("jobs"), list):
-        return sacct.read_sacct_json(document, path, mapping.pairs)
+        return sacct.read_sacct(_jobs(sacct.json_table(document, path), mapping, tz), "sacct JSON")
+    if labelled.is_prometheus_reply(document):
+        return labelled.read_prometheus_reply(document, path, mapping)
     if isinstance(document, dict) and {"hourly", "minutely_15", "daily"} & set(document):
-        return weather.read_weather_table(
-            Columns(weather.open_meteo_table(document, path), mapping.pairs, tz), "Open-Meteo JSON"
-        )
+        columns = Columns(weather.open_meteo_table(document, path), mapping.pairs, tz, taken=mapping.taken)
+        return weather.read_weather_table(rows.chosen(columns, heed_flags=False), "Open-Meteo JSON")
     if api := grid.carbon_api_table(document if isinstance(document, dict) else {"data": document}, path):
         return grid.read_carbon_table(Columns(api[0], tz=tz), api[1])
     if isinstance(document, list) and document and all(isinstance(row, dict) for row in document):
-        return _read_table(tables.from_frame(pd.json_normalize(document), path), kind, mapping, tz)
+        return _read_table(tables.from_records(document, path), kind, mapping, tz)
     raise InputError(
-        f"{path}: this JSON is not from sacct, Open-Meteo, Electricity Maps, WattTime or the GB API, "
+        f"{path}: this JSON is not from sacct, Prometheus, Open-Meteo, Electricity Maps, WattTime or the GB API, "
         "nor a list of rows."
     )
 
@@ -94,7 +109,7 @@ def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: st
 def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | None:
     """Return the table in Parquet, in a workbook, or in a large text that is no other format."""
     if raw.startswith((b"PAR1", b"PK\x03\x04")):
-        return tables.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
+        return parquet.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
     head = to_text(raw[: raw.rfind(b"\n", 0, _HEAD_BYTES) + 1 or _HEAD_BYTES]) or ""
     other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
     return None if other or sacct_text.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
@@ -125,14 +140,32 @@ def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None
     if form := exports.format_of(text):
         return exports.read_export(text, path, form, mapping)
     if (header := mapping.setting("header")) and (bare := tables.from_bare_text(text, path, header.split())):
+        mapping.taken.add(("header", header))
         return _read_table(bare, kind, mapping, tz)
     if sacct_text.is_sacct(text):
-        columns = Columns(sacct_text.sacct_table(text, path), mapping.pairs, tz)
+        columns = _jobs(sacct_text.sacct_table(text, path), mapping, tz)
         if not sacct.has_own_gpus(columns):
             return sacct.read_sacct(columns)
     if job_traces.is_swf(text):
         return job_traces.read_swf(text, path)
     return _read_table(tables.from_text(text, path), kind, mapping, tz)
+
+
+def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str] | Mapping[str, str]) -> Reading:
+    """Read a file with a map that may serve other files too, so that its unmatched entries are only listed."""
+    if kind is not None and kind not in KINDS:
+        raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
+    mapping = Map(read_map(map))
+    if tz := tz or mapping.setting("tz"):
+        zone(tz)
+    reading = read_as_it_stands(path.expanduser(), kind, mapping, tz)
+    if kind not in (None, reading.kind):
+        raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
+    reading.unmatched = mapping.unmatched
+    if reading.kind != "telemetry":
+        return reading
+    mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
+    return cleaning.clean(reading, mapping.setting("repeats"))
 
 
 def read(
@@ -150,15 +183,7 @@ def read(
     Returns:
         The rows in Racktwin's columns and units, with times in UTC, and an account of what was used and skipped.
     """
-    if kind is not None and kind not in KINDS:
-        raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
-    mapping = Map(read_map(map))
-    if tz := tz or mapping.setting("tz"):
-        zone(tz)
-    reading = read_as_it_stands(Path(path).expanduser(), kind, mapping, tz)
-    if kind not in (None, reading.kind):
-        raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
-    if reading.kind != "telemetry":
-        return reading
-    mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
-    return cleaning.clean(reading)
+    reading = read_shared(Path(path), kind, tz, map)
+    check_map([reading], only=("time", *SETTINGS))
+    reading.notes += [f"the map's {name} has no effect on {reading.kind}" for name, _ in reading.unmatched]
+    return reading

@@ -9,8 +9,8 @@ import pandas as pd
 
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry.readers.parsing.columns import Columns
-from racktwin.telemetry.readers.parsing.times import UTC_TYPE
 from racktwin.telemetry.readers.parsing.units import SECONDS, SHARE, plain
+from racktwin.telemetry.readers.parsing.zones import UTC_TYPE
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin.codes import JOB_KINDS
 

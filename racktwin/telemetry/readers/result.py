@@ -1,5 +1,8 @@
 """What a reader returns: a frame in Racktwin's columns, and an account of how it got there."""
 
+import json
+import shlex
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +11,7 @@ import pandas as pd
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.coverage import Coverage
+from racktwin.telemetry.readers.parsing.labels import separating
 
 MOST_UNREADABLE = 0.1
 """A file is refused when more than this share of its rows cannot be read."""
@@ -33,6 +37,7 @@ class Reading:
         cleaned: Readings of telemetry that were mended or made missing, counted by what was wrong.
         ignored: Columns and series of telemetry that are no channel.
         name: What it is called, where that is not one file's name.
+        unmatched: Entries of the map that had no effect here.
     """
 
     path: Path
@@ -49,6 +54,7 @@ class Reading:
     cleaned: dict[str, int] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     name: str | None = None
+    unmatched: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -106,7 +112,7 @@ class Reading:
             }
             for name, column in numeric.items()
         }
-        extras: dict[str, Any] = {"currency": self.currency, "carbon_basis": self.carbon_basis}
+        extras: dict[str, Any] = {key: value for key in ("currency", "carbon_basis") if (value := getattr(self, key))}
         if self.kind == "telemetry":
             coverage = Coverage()
             coverage.add(self.frame)
@@ -123,15 +129,44 @@ class Reading:
             "columns": described,
             "used": self.used,
             "notes": self.notes,
-            **{key: value for key, value in extras.items() if value is not None},
+            **extras,
         }
 
 
-def finish_series(reading: Reading) -> Reading:
-    """Drop a time series' rows without a time and its repeats. Conflicting repeats mean several series in one file."""
+def check_map(readings: Sequence[Reading], only: Container[str] | None = None) -> None:
+    """Refuse an entry of a map, of any name or `only` of these, that had no effect on any file that it served."""
+    for name, text in readings[0].unmatched if readings else ():
+        if (only is None or name in only) and all((name, text) in reading.unmatched for reading in readings):
+            offered = [*readings[0].used.values(), *readings[0].ignored]
+            hint = " Write a condition as in keep=Area == 'DE'." if name == "keep" else ""
+            raise InputError(
+                f"{', '.join(reading.title for reading in readings)}: nothing there matches {name} = {text!r}, so that "
+                f"entry of the map has no effect.{hint}"
+                + (f" It has: {', '.join(map(repr, offered[:30]))}." if offered else "")
+            )
+
+
+def finish_series(reading: Reading, cells: pd.DataFrame | None = None) -> Reading:
+    """Drop a time series' rows without a time and its repeats. Repeats that differ mean several series in one file.
+
+    `cells` are the table's, in which the labels of those series are looked for.
+    """
     reading.skip_bad(reading.frame["time"].isna(), "no valid time")
     reading.skip(reading.frame.duplicated(), "repeated row")
+    times, values = reading.frame["time"], reading.frame.drop(columns="time")
+    reading.skip(times.duplicated(keep=False) & values.isna().all(axis=1), "repeated row")
+    if cells is not None and reading.frame["time"].duplicated().any():
+        others = cells[[name for name in cells.columns if name not in reading.used.values()]]
+        if labels := separating(others, reading.frame["time"]):
+            names, label = cells[labels[0]].astype(str).unique(), labels[0]
+            choice = (
+                f"keep={label if label.isidentifier() else f'`{label}`'} == {json.dumps(names[0], ensure_ascii=False)}"
+            )
+            raise InputError(
+                f"{reading.path}: it holds several series, told apart by {' and '.join(map(repr, labels))} "
+                f"({', '.join(names[:6])}). Choose one: --map {shlex.quote(choice)}."
+            )
     reading.skip_bad(reading.frame["time"].duplicated(), "a time that an earlier row has with another value")
-    if reading.frame.drop(columns="time").isna().all(axis=None):
+    if len(reading.frame) and reading.frame.drop(columns="time").isna().all(axis=None):
         raise InputError(f"{reading.path}: no {reading.kind} values.")
     return reading.finish()

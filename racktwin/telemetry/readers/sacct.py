@@ -256,11 +256,11 @@ def _json_row(job: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def read_sacct_json(document: dict[str, Any], path: Path, mapping: list[tuple[str, str]]) -> Reading:
-    """Read `sacct --json`, as Slurm 21 and later write it."""
+def json_table(document: dict[str, Any], path: Path) -> Table:
+    """Lay out `sacct --json`, as Slurm 21 and later write it, as a table of sacct's fields."""
     if any("time" not in job for job in document["jobs"]):
         raise InputError(f"{path}: this is the live queue (squeue or the REST API), not a history of jobs. {_ADVICE}")
     if not (rows := [_json_row(job) for job in document["jobs"]]):
         raise InputError(f"{path}: the list of jobs is empty.")
     cells = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype="str")
-    return read_sacct(Columns(Table(path, cells, decimal_comma=False), mapping), "sacct JSON")
+    return Table(path, cells, decimal_comma=False)

@@ -1,5 +1,6 @@
 """Weather: EPW, Open-Meteo's JSON and CSV, and plain tables."""
 
+import csv
 import io
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +12,8 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.tables import Table, from_frame
-from racktwin.telemetry.readers.parsing.times import UTC_TYPE
 from racktwin.telemetry.readers.parsing.units import CELSIUS, PASCAL, SHARE, plain
+from racktwin.telemetry.readers.parsing.zones import UTC_TYPE
 from racktwin.telemetry.readers.result import Reading, finish_series
 from racktwin.twin.physics.moist_air import SEA_LEVEL_PA, pressure_at_pa, saturation_pa, wet_bulb_c
 
@@ -86,9 +87,8 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
     dry = temperature(columns, "dry_bulb_c")
     if dry is None:
         raise columns.missing("dry_bulb_c")
-    times = columns.times(
-        "time", fallback_tz="UTC" if plain(columns.used["dry_bulb_c"].partition("(")[0]) == "dry_bulb_c" else None
-    )
+    own_names = plain(columns.used["dry_bulb_c"].partition("(")[0]) == "dry_bulb_c"
+    times = columns.times("time", fallback_tz="UTC" if own_names else None, instants=True)
     if times is None:
         raise columns.missing("time")
     frame = pd.DataFrame({"time": times.utc, "dry_bulb_c": dry, "wet_bulb_c": wet_bulb_of(columns, dry, pressure_pa)})
@@ -96,9 +96,8 @@ def read_weather_table(columns: Columns, form: str = "table") -> Reading:
         note.replace("have no zone, and are read as", "are at the stated offset") if meta else note
         for note in columns.notes
     ]
-    return finish_series(
-        Reading(table.path, "weather", form, frame, columns.used, dict(table.skipped), notes, relative=times.relative)
-    )
+    reading = Reading(table.path, "weather", form, frame, columns.used, dict(table.skipped), notes)
+    return finish_series(replace(reading, relative=times.relative), table.cells)
 
 
 def open_meteo_table(document: dict[str, Any], path: Path) -> Table:
@@ -114,13 +113,23 @@ def open_meteo_table(document: dict[str, Any], path: Path) -> Table:
     return replace(from_frame(pd.DataFrame(named), path), preamble=preamble)
 
 
+def _offset_and_elevation(location: list[str]) -> tuple[float, float]:
+    """Return fields 9 and 10 of an EPW's first line, or later ones where a bare comma in a name has moved them."""
+    numbers = pd.to_numeric(pd.Series(location[:20]), errors="coerce").to_numpy(float)
+    for at in range(6, len(numbers) - 3):
+        latitude, longitude, offset_h, elevation_m = numbers[at : at + 4]
+        if abs(latitude) <= 90 and abs(longitude) <= 180 and -12 <= offset_h <= 14 and elevation_m >= -1000:
+            return float(offset_h), float(elevation_m)
+    raise ValueError("its LOCATION has no latitude, longitude, time zone and elevation")
+
+
 def read_epw(text: str, path: Path) -> Reading:
     """Read EnergyPlus weather: values at the end of each hour, in local standard time."""
     try:
-        location = text.partition("\n")[0].rstrip(", ").split(",")
-        offset_h, elevation_m = float(location[-2]), float(location[-1])
+        location = next(csv.reader([text.partition("\n")[0]]))
+        offset_h, elevation_m = _offset_and_elevation(location)
         fields = pd.read_csv(io.StringIO(text), skiprows=8, header=None, usecols=range(10)).rename(lambda at: at + 9)
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, csv.Error) as error:
         raise InputError(f"{path}: not a whole EPW file ({str(error).strip()}).") from None
     fields = fields.apply(pd.to_numeric, errors="coerce")
     # A typical year joins months of different years; an actual year keeps its dates.

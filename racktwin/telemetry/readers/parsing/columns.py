@@ -1,24 +1,30 @@
 """Finding a table's columns by their usual names or by the user's map, and converting their units."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from racktwin.config import read_toml
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry.measured.channels import CHANNELS, is_channel
+from racktwin.telemetry.readers.parsing.expressions import Expression
+from racktwin.telemetry.readers.parsing.quantities import Quantity, split_units, unit_column
 from racktwin.telemetry.readers.parsing.tables import Table
-from racktwin.telemetry.readers.parsing.times import Times, parse_times
-from racktwin.telemetry.readers.parsing.units import SECONDS, SHARE, Units, plain
-from racktwin.telemetry.readers.parsing.values import as_text, clock_seconds, numbers
+from racktwin.telemetry.readers.parsing.time_columns import column_times
+from racktwin.telemetry.readers.parsing.times import DATE_ORDERS, Times
+from racktwin.telemetry.readers.parsing.units import SECONDS, Units, plain, unit_in_name
+from racktwin.telemetry.readers.parsing.values import as_text, clock_seconds, numbers, plain_numbers, switches
+from racktwin.telemetry.readers.parsing.zones import Clock
 from racktwin.telemetry.readers.result import MOST_UNREADABLE
 
 NAMES: dict[str, str] = {
     "time": "time timestamp datetime date_time time_utc datetime_utc timestamp_utc point_time from interval_start "
-    "start_time local_time utc date t",
+    "start_time utc_time local_time utc date t hourutc hour_utc mtu period_start start_date settlement_date "
+    "delivery_date datetime_beginning_utc interval_end period_end hour_ending",
     "submit": "submit submit_time submitted submission submission_time submit_at arrival arrival_time timestamp "
     "creation_time created time",
     "start": "start start_time started scheduled_time",
@@ -47,7 +53,11 @@ NAMES: dict[str, str] = {
     "price_per_mwh": "price electricity_price day_ahead_price spot_price lmp",
 }
 """Each name that a map may set, and the column names that are taken for it, best first."""
-TELEMETRY_KEYS = ("device", "keep", "header", "tz")
+SETTINGS = ("device", "repeats", "keep", "header", "tz")
+"""A map's entries that name no quantity."""
+REPEATS = ("sum", "mean", "devices")
+_TIME_SUFFIXES = dict.fromkeys(("s", "ms", "utc", "gmt", "sec", "seconds"), (1.0, 0.0))
+_TIME_UNITS = (*SECONDS, *DATE_ORDERS, "serial", "utc", "start", "end")
 
 
 def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]]:
@@ -65,41 +75,52 @@ def read_map(entries: Iterable[str] | Mapping[str, str]) -> list[tuple[str, str]
             ]
         else:
             raise InputError(f"--map {entry}: give name=Column, name=Column:unit, or a TOML file of such lines.")
-    for name, _ in pairs:
-        if name not in (*NAMES, *TELEMETRY_KEYS) and not is_channel(name):
+    for name, text in pairs:
+        if name not in (*NAMES, *SETTINGS) and not is_channel(name):
             raise InputError(
-                f"--map: {name!r} is not a name that Racktwin reads. "
-                f"{suggest(name, [*NAMES, *TELEMETRY_KEYS, *CHANNELS])}"
+                f"--map: {name!r} is not a name that Racktwin reads. {suggest(name, [*NAMES, *SETTINGS, *CHANNELS])}"
             )
+        if name == "repeats" and text not in REPEATS:
+            raise InputError(f"--map repeats={text}: give one of {', '.join(REPEATS)}.")
     return pairs
 
 
 @dataclass
 class Columns:
-    """A table seen through the user's map. It remembers which columns were used, and what was decided."""
+    """A table seen through the user's map. It remembers the columns used, the entries `taken`, and its decisions."""
 
     table: Table
     mapping: list[tuple[str, str]] = field(default_factory=list)
     tz: str | None = None
     used: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    taken: set[tuple[str, str]] = field(default_factory=set)
 
-    def find(self, name: str, units: Units | None = None) -> tuple[str, str] | None:
-        """Return the column for a name and the plain spelling of its unit ('' if none is stated)."""
-        by_plain = {plain(column): column for column in reversed(self.table.cells.columns)}
+    def matching(self, name: str) -> list[str]:
+        """Return the column of this name however it is spelled, or with * in the name all that fit."""
+        names = list(self.table.cells.columns)
+        if "*" in name and name not in names:
+            return [column for column in names if re.fullmatch(".*".join(map(re.escape, name.split("*"))), column)]
+        return [name] if name in names else [column for column in names if plain(column) == plain(name)][:1]
+
+    def mapped(self, name: str) -> tuple[str, str] | None:
+        """Return the column that the map gives for a name, and the unit that it gives or ''."""
         wanted = [text for key, text in self.mapping if key == name]
         for text in wanted:
-            column, _, unit = text.rpartition(":")
-            if plain(text) in by_plain:
-                stated = (
-                    unit for unit in sorted(units or (), key=len, reverse=True) if plain(text).endswith(f"_{unit}")
-                )
-                return by_plain[plain(text)], next(stated, "")
-            if plain(column) in by_plain:
-                return by_plain[plain(column)], plain(unit)
+            for column, unit in ((text, ""), text.rpartition(":")[::2]):
+                if found := self.matching(column):
+                    self.taken.add((name, text))
+                    return found[0], unit.strip()
         # One map serves all of a run's files, and each has its own time column.
         if wanted and name != "time":
             raise InputError(f"{self.table.path}: no column {wanted[0]!r} for {name}. It has: {self.listing}.")
+        return None
+
+    def find(self, name: str, units: Units | None = None) -> tuple[str, str] | None:
+        """Return the column for a name, and the plain spelling of the unit that its header states or ''."""
+        if mapped := self.mapped(name):
+            return mapped[0], unit_in_name(mapped[0], units) if units else ""
+        by_plain = {plain(column): column for column in reversed(self.table.cells.columns)}
         for alias in NAMES[name].split():
             for spelled, column in reversed(by_plain.items()):
                 bare = plain(re.sub(r"[(\[].*[)\]]", "", column))
@@ -133,9 +154,7 @@ class Columns:
         self.used[name] = found[0]
         return as_text(self.table.cells[found[0]])
 
-    def raw_numbers(self, name: str, column: str) -> pd.Series:
-        """Return a column's numbers as they stand. A few cells that are no numbers count as missing."""
-        self.used[name], cells = column, self.table.cells[column]
+    def _numbers(self, column: str, cells: pd.Series) -> pd.Series:
         values = numbers(cells, self.table.decimal_comma, self.where(column))
         if pd.api.types.is_numeric_dtype(cells):
             return values
@@ -146,8 +165,36 @@ class Columns:
                 f"nor are {len(wrong) - 1} others."
             )
         if len(wrong):
-            self.notes.append(f"{len(wrong)} cells of {column!r} are not numbers (first on line {wrong.index[0]})")
+            self.note(f"{len(wrong)} cells of {column!r} are not numbers (first on line {wrong.index[0]})")
         return values
+
+    def note(self, sentence: str) -> None:
+        self.notes += [] if sentence in self.notes else [sentence]
+
+    def raw_numbers(self, name: str, column: str) -> pd.Series:
+        """Return a column's numbers as they stand. A few cells that are no numbers count as missing."""
+        self.used[name] = column
+        return self._numbers(column, self.table.cells[column])
+
+    def quantity(
+        self, column: str, fits: Callable[[str], bool], mapped: str = "", named: str = "", *, signals: bool = False
+    ) -> Quantity:
+        """Return a column's numbers with their units.
+
+        Args:
+            column: Its name.
+            fits: Whether a unit is one of this quantity's.
+            mapped: The unit that the map gives.
+            named: The unit that the column's name states.
+            signals: Read yes, no and hexadecimal as numbers too, and nvidia-smi's [Not Supported] as blank.
+        """
+        cells, by_row = self.table.cells[column], None
+        if (values := plain_numbers(cells, self.table.decimal_comma)) is None:
+            text, by_row = split_units(switches(cells) if signals else cells)
+            values = self._numbers(column, text)
+        if not named and (by_row is None or not by_row.any()):
+            by_row = unit_column(self.table, column, fits)
+        return Quantity.of(values, by_row, mapped, named, self.where(column))
 
     def number(self, name: str, units: Units | None = None) -> tuple[pd.Series, bool] | None:
         """Return a column in Racktwin's unit, and whether the file stated its unit.
@@ -157,68 +204,68 @@ class Columns:
         for key, text in self.mapping:
             if key == name and re.fullmatch(r"\d+(\.\d+)?", text) and text not in self.table.cells:
                 self.used[name] = f"the constant {text}"
+                self.taken.add((name, text))
                 return pd.Series(float(text), index=self.table.cells.index), False
-        found = self.find(name, units)
-        if found is None:
+        if (found := self.find(name, units)) is None:
             return None
-        column, unit = found
-        cells = self.table.cells[column]
-        if units is SECONDS and as_text(cells).str.contains(":", regex=False).any():
-            self.used[name] = column
-            return clock_seconds(cells), True
-        if units is SHARE and not unit and as_text(cells).str.endswith("%").any():
-            unit = "percent"
-        if (
-            units
-            and isinstance(cells.dtype, pd.StringDtype)
-            and cells.head(20).str.contains(r"\d\s*°?[A-Za-z]+$").any()
-        ):
-            parts = as_text(cells).str.extract(r"^(.*\d)\s*(°?[A-Za-z]+)$")
-            stated = {plain(one) for one in parts[1].dropna().unique()}
-            if (
-                len(stated) == 1
-                and stated <= units.keys()
-                and units.get(unit, units[min(stated)]) == units[min(stated)]
-            ):
-                self.table.cells[column], unit = parts[0].fillna(cells), stated.pop()
-        if units and unit and unit not in units:
-            raise InputError(
-                f"{self.where(column)}: {unit!r} is not a unit of {name}. "
-                f"Give one with --map {name}='{column}:UNIT'. {suggest(unit, units)}"
-            )
-        scale, offset = units[unit] if units and unit else (1.0, 0.0)
-        return self.raw_numbers(name, column) * scale + offset, bool(unit)
-
-    def _stated_zone(self, column: str) -> tuple[str | None, bool]:
-        """Return the zone that the header or a zone column states, and whether they name any at all.
-
-        A name such as CET or EST settles nothing, since people use it both with and without summer time.
-        """
-        if offset := re.search(r"\b(?:UTC|GMT)\s*([-+]\d\d?(?::?\d\d)?)?", column.upper().replace("_", " ")):
-            return offset[1] or "UTC", True
-        labels = re.findall(r"[(\[]([A-Z]{1,4}T|[Ll]ocal[^)]*|\w+/\w+)[)\]]", column)
-        for name, cells in self.table.cells.items():
-            labels += list(as_text(cells).unique()) if plain(name) in ("timezone", "time_zone", "tz") else []
-        exact = len(set(labels)) == 1 and re.fullmatch(r"[A-Z]\w+/[\w/]+|UTC|[-+]\d\d:\d\d", labels[0])
-        return (labels[0] if exact else None), bool(labels)
-
-    def times(self, name: str, *, fallback_tz: str | None = None, events: bool = False) -> Times | None:
-        """Return a column of times. Its own header outranks `--tz`, which outranks `fallback_tz`."""
-        found = self.find(name, {"s": (1, 0), "ms": (1, 0), "utc": (1, 0)})
-        if found is None:
-            return None
-        column, unit = found
-        cells = self.table.cells[column]
+        column, mapped = found[0], (self.mapped(name) or ("", ""))[1]
+        if not units:
+            return self.raw_numbers(name, column), bool(mapped or found[1])
         self.used[name] = column
-        date = next((c for c in self.table.cells.columns if plain(c) == "date" and c != column), None)
-        if date and as_text(cells).str.fullmatch(r"(\d\d?:[\d:.]+( ?[AaPp][Mm])?)?").all():
-            cells = (as_text(self.table.cells[date]).str.removesuffix(" 00:00:00") + " " + as_text(cells)).rename(
-                column
-            )
-            self.used[name] = f"{date} + {column}"
-        stated, named = self._stated_zone(column)
-        times = parse_times(
-            cells, self.where(column), stated or self.tz or (None if named else fallback_tz), unit=unit, events=events
+        if units is SECONDS and as_text(self.table.cells[column]).str.contains(":", regex=False).any():
+            return clock_seconds(self.table.cells[column]), True
+
+        def conversion(unit: str) -> tuple[float, float]:
+            if plain(unit) not in units:
+                raise InputError(
+                    f"{self.where(column)}: {unit!r} is not a unit of {name}. "
+                    f"Give one with --map {name}='{column}:UNIT'. {suggest(plain(unit), units)}"
+                )
+            return units[plain(unit)]
+
+        quantity = self.quantity(column, lambda unit: plain(unit) in units, mapped, found[1])
+        return quantity.to(conversion), bool(quantity.units)
+
+    def computed(
+        self, expression: Expression, series: pd.Series | None = None, read: Callable[[str], pd.Series] | None = None
+    ) -> Any:
+        """Return an expression's value, or None if the table lacks one of its columns.
+
+        `series` says which rows are neighbours, and `read` gives a column's numbers.
+        """
+        if not all(self.matching(name) for name in expression.names):
+            return None
+        read = read or (lambda column: self.quantity(column, lambda _: False, signals=True).values)
+        return expression.value(
+            lambda name: [read(column) for column in self.matching(name)],
+            lambda name: self.table.cells[self.matching(name)[0]].astype("string").fillna("").str.strip(),
+            series,
         )
-        self.notes += [note for note in times.notes if note not in self.notes and not (stated and "no zone" in note)]
+
+    def times(
+        self,
+        name: str,
+        *,
+        fallback_tz: str | None = None,
+        events: bool = False,
+        series: pd.Series | None = None,
+        instants: bool = False,
+    ) -> Times | None:
+        """Return a column of times. A zone that the file states outranks `--tz`, which outranks `fallback_tz`."""
+        counted = {unit: SECONDS[unit] for unit in ("min", "minutes", "h", "hours")} if name == "time" else {}
+        if (found := self.find(name, {**_TIME_SUFFIXES, **counted})) is None:
+            return None
+        column, unit = found[0], plain((self.mapped(name) or ("", ""))[1])
+        if unit and unit not in _TIME_UNITS:
+            raise InputError(f"--map {name}: {unit!r} does not say how times are written. {suggest(unit, _TIME_UNITS)}")
+        clock = Clock(self.where(column), self.tz, fallback_tz, series=series, events=events)
+        unit = unit or unit_in_name(column, SECONDS)
+        times, self.used[name] = column_times(self.table, column, unit, clock, instants=instants)
+        for sentence in times.notes:
+            self.note(sentence)
         return times
+
+    def with_rows(self, rows: pd.Series, reason: str) -> "Columns":
+        """Return the same without the other rows, which are counted."""
+        skipped = self.table.skipped | ({} if rows.all() else {reason: int((~rows).sum())})
+        return replace(self, table=replace(self.table, cells=self.table.cells[rows], skipped=skipped))

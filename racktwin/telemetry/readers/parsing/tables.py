@@ -1,22 +1,23 @@
-"""The one table reader: CSV in its dialects, Excel and Parquet, as people save them."""
+"""The one table reader: CSV in its dialects, Excel and lists of rows, as people save them."""
 
 import csv
 import io
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
-import pyarrow.parquet as pq
 
 from racktwin.errors import InputError
-from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.readers.parsing.files import MAX_UNEVEN_CELLS, check_size, decode
 
 _DELIMITERS = ",;\t|"
@@ -184,13 +185,26 @@ def from_text(text: str, path: Path) -> Table:
     return _assemble(path, lines, rows, {";": True, ",": False}.get(delimiter))
 
 
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:
+        return []
+
+
 def from_bare_text(text: str, path: Path, names: list[str]) -> Table | None:
-    """Read text that has no header, split by spaces or a usual separator. Return None if it does not fit the names."""
-    numbered = [(at, re.split(r"\s*[,;]\s*|\s+", line.strip())) for at, line in enumerate(text.split("\n"), 1)]
-    numbered = [(at, row) for at, row in numbered if row[0] and not row[0].startswith("#")]
-    rows = {at: row for at, row in numbered if len(row) == len(names) and _VALUE.match(row[0])}
-    if not numbered or numbered[0][0] not in rows:
+    """Read text that has no header, split by a usual separator or spaces. Return None if it does not fit the names."""
+    check_size(path, cells=len(names) * text.count("\n"), most_cells=MAX_UNEVEN_CELLS)
+    lines = {at: line.strip("\r ") for at, line in enumerate(text.split("\n"), 1)}
+    lines = {at: line for at, line in lines.items() if line.strip() and not line.lstrip().startswith("#")}
+    splits: list[Callable[[str], list[str]]] = [partial(_split, delimiter=delimiter) for delimiter in ";\t|,"]
+    splits.append(re.compile(r"\s*[,;]\s*|\s+").split)
+    first = next(iter(lines.values()), "")
+    split = next((split for split in splits if len(split(first)) == len(names)), None)
+    if split is None or 2 * _values(split(first)) < len(names) - 2 or not _values(split(first)):
         return None
+    numbered = [(at, split(line)) for at, line in lines.items()]
+    rows = {at: row for at, row in numbered if len(row) == len(names) and _values(row)}
     cells = pd.DataFrame(list(rows.values()), columns=names, index=list(rows), dtype="str")
     return Table(
         path,
@@ -226,22 +240,18 @@ def from_excel(raw: bytes, path: Path) -> Table:
     return _assemble(path, [line for line, _ in sheet], [row + [""] * (width - len(row)) for _, row in sheet], False)
 
 
-def from_parquet(raw: bytes, path: Path) -> Table:
-    """Read Parquet; a named index becomes a column."""
-    try:
-        stored = pq.read_metadata(pa.BufferReader(raw))
-        size = sum(stored.row_group(at).total_byte_size for at in range(stored.num_row_groups))
-        check_size(path, size, stored.num_rows, stored.num_rows * stored.num_columns)
-        frame = pd.read_parquet(io.BytesIO(raw))
-    except InputError:
-        raise
-    except (ValueError, OSError, LookupError, TypeError, pa.ArrowException) as error:
-        raise InputError(f"{path}: not readable Parquet ({error}).") from None
-    if "racktwin" in frame.attrs:
-        check_format(frame.attrs.get("format"), RESULTS_FORMAT, path)
-    return from_frame(frame.reset_index(drop=not any(frame.index.names)), path)
-
-
 def from_frame(frame: pd.DataFrame, path: Path) -> Table:
     """Wrap columns that are typed already; rows are numbered from 1."""
     return Table(path, frame.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1)), decimal_comma=False)
+
+
+def from_records(rows: list[dict[str, Any]], path: Path) -> Table:
+    """Read a JSON list of rows. A nested object gives columns such as `a.b`."""
+
+    def keys(row: dict[str, Any], above: str = "") -> Iterator[str]:
+        for key, value in row.items():
+            yield from keys(value, f"{above}{key}.") if isinstance(value, dict) else [above + key]
+
+    width = len({key for row in rows for key in keys(row)})
+    check_size(path, cells=width * len(rows), most_cells=MAX_UNEVEN_CELLS)
+    return from_frame(pd.json_normalize(rows), path)

@@ -1,18 +1,17 @@
-"""Times from cells of text. This is the only place where a zone is applied."""
+"""Times from cells of text."""
 
-import datetime as dt
-import re
 import warnings
-import zoneinfo
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
-from racktwin.errors import InputError, suggest
+from racktwin.errors import InputError
+from racktwin.telemetry.readers.parsing.units import SECONDS
 from racktwin.telemetry.readers.parsing.values import as_text, numbers
+from racktwin.telemetry.readers.parsing.zones import UTC_TYPE, Clock
 
-UTC_TYPE = "datetime64[us, UTC]"
-_OFFSET = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?\s*(?:[AaPp][Mm]\s*)?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)$"
+_CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s*[AaPp]\.?[Mm]\b\.?)?"
+_OFFSET = r"Z\b|(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?"
 _NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SERIAL_DAYS = (25_569, 73_050)
@@ -32,19 +31,25 @@ class Times:
     """The cells are seconds from an unknown start, counted here from 1970."""
 
 
-def zone(name: str) -> dt.tzinfo:
-    """Return a zone from its IANA name or from a fixed offset such as +01:00."""
-    if name.upper() in ("UTC", "GMT", "Z"):
-        return dt.UTC
-    if match := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d):?([0-5]\d)?", name.upper()):
-        return dt.timezone(int(match[1] + "1") * dt.timedelta(hours=int(match[2]), minutes=int(match[3] or 0)))
-    names = {known.lower(): known for known in zoneinfo.available_timezones()}
-    if name.lower() not in names:
-        near = suggest(name, names.values())
-        raise InputError(
-            f"{name!r} is not a time zone. {near if near.startswith('Did') else 'Write it as Europe/Berlin or +01:00.'}"
-        )
-    return zoneinfo.ZoneInfo(names[name.lower()])
+@dataclass(frozen=True)
+class Written:
+    """Times as cells have them: each either a moment in UTC, or a wall-clock time with perhaps a zone's label."""
+
+    moments: pd.Series
+    wall: pd.Series
+    labels: pd.Series | str = ""
+    notes: tuple[str, ...] = ()
+    relative: bool = False
+
+    def placed(self, clock: Clock) -> Times:
+        """Return them all in UTC."""
+        notes = list(self.notes)
+        utc = self.moments.fillna(clock.place(self.wall, self.labels, notes)) if self.wall.count() else self.moments
+        return Times(utc, tuple(notes), self.relative)
+
+
+def _exact(moments: pd.Series, relative: bool = False) -> Written:
+    return Written(moments.astype(UTC_TYPE), pd.Series(pd.NaT, moments.index, "datetime64[us]"), relative=relative)
 
 
 def ticks_per_second(stamp: float) -> int:
@@ -52,11 +57,13 @@ def ticks_per_second(stamp: float) -> int:
     return next((per_s for per_s in _PER_SECOND.values() if abs(stamp) < 10**10 * per_s), _PER_SECOND["ns"])
 
 
-def _from_numbers(values: pd.Series, unit: str | None) -> Times:
-    per_s = _PER_SECOND.get(unit or "") or ticks_per_second(values.abs().median())
+def _from_numbers(values: pd.Series, unit: str | None) -> Written:
+    size, scale = values.abs().median(), SECONDS.get(unit or "", (0.0, 0.0))[0]
+    # A column called `hour` or `day` may still hold seconds since 1970.
+    per_s = 1 / scale if scale and (scale <= 1 or size < 1e8) else ticks_per_second(size)
     seconds = (values / per_s).where(lambda s: s.abs() < 7e9)
-    utc = pd.to_datetime((seconds * 1e6).round().astype("Int64"), unit="us", utc=True).astype(UTC_TYPE)
-    return Times(utc, relative=bool(seconds.median() < 1e8))
+    utc = pd.to_datetime((seconds * 1e6).round().astype("Int64"), unit="us", utc=True)
+    return _exact(utc, relative=bool(seconds.median() < 1e8))
 
 
 def _year_first(text: pd.Series, order: str | None, where: str) -> tuple[pd.Series, tuple[str, ...]]:
@@ -87,9 +94,7 @@ def _year_first(text: pd.Series, order: str | None, where: str) -> tuple[pd.Seri
 def _parse(text: pd.Series) -> pd.Series:
     """Parse to UTC, as if cells without an offset were in UTC."""
     midnight = text.str.contains(r"[ T]24:00")
-    text = text.str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True).str.replace(
-        r"(UTC|GMT)([-+])", r"\2", regex=True
-    )
+    text = text.str.replace(r"([ T])24:00", r"\g<1>00:00", regex=True)
     parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce").astype(UTC_TYPE)
     left = parsed.isna() & text.str.contains(r"\d{4}|\d-[A-Za-z]{3}-\d\d")
     if left.any():
@@ -100,29 +105,33 @@ def _parse(text: pd.Series) -> pd.Series:
     return parsed.mask(midnight, parsed + pd.Timedelta(days=1))
 
 
-def _localise(wall: pd.Series, tz: dt.tzinfo, events: bool) -> tuple[pd.Series, tuple[str, ...]]:
-    """Place wall-clock times. In a series, the hour that a clock change repeats is taken in file order."""
-    descending = len(wall) > 1 and wall.iloc[0] > wall.iloc[-1]
-    earlier = (~wall.duplicated(keep="last" if descending else "first") | events).to_numpy()
-    placed = wall.dt.tz_localize(tz, ambiguous=earlier, nonexistent="shift_forward" if events else "NaT")
-    unsure = int((wall.dt.tz_localize(tz, ambiguous="NaT", nonexistent="NaT").isna() & wall.notna()).sum())
-    notes = (f"{unsure} times fall in an hour that a clock change skips or repeats",) if unsure else ()
-    return placed.dt.tz_convert("UTC").astype(UTC_TYPE), notes
+def _without_labels(text: pd.Series) -> tuple[pd.Series, pd.Series | str]:
+    """Take out what follows the time of day, as in `Mon Jun 17 00:00:00 EDT 2024`. An offset stays."""
+    odd = text.str.contains(_CLOCK) & ~text.str.contains(rf"{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?$")
+    if not odd.any():
+        return text, ""
+    parts = text[odd].str.extract(rf"^(.*?{_CLOCK})\s*({_OFFSET})?\s*[(\[]?([A-Za-z][^\d()\[\]]*)?[)\]]?\s*(\d{{4}})?$")
+    clock, offset, label, year = (parts[at].fillna("").str.strip() for at in range(4))
+    offset = offset.str.replace(r"UTC|GMT| ", "", regex=True)
+    whole = (clock + " " + year + " " + offset).str.replace(r"\s+", " ", regex=True).str.strip()[parts[0].notna()]
+    return whole.reindex(text.index).fillna(text), label.where(offset == "", "").reindex(text.index, fill_value="")
 
 
-def parse_times(
-    cells: pd.Series, where: str, tz: str | None, *, unit: str | None = None, events: bool = False
-) -> Times:
-    """Parse a column of times. `tz` places those that have no offset; without it they are refused.
+def _of_distinct(cells: pd.Series, distinct: pd.Series, written: Written) -> Written:
+    at = pd.Index(distinct).get_indexer(cells)
+    moments, wall, labels = (
+        part if isinstance(part, str) else part.take(at).set_axis(cells.index)
+        for part in (written.moments, written.wall, written.labels)
+    )
+    return Written(moments, wall, labels, written.notes, written.relative)
 
-    `unit` is an epoch unit, a date order or `serial`. `events` are independent times, not a regular series.
-    """
-    notes: tuple[str, ...] = ()
+
+def read_times(cells: pd.Series, where: str, unit: str | None = None) -> Written:
+    """Parse a column of times, but apply no zone. `unit` is a unit of time, a date order or `serial`."""
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
-        return Times(cells.dt.tz_convert("UTC").astype(UTC_TYPE))
-    if events and len(cells) > _MANY and len(distinct := cells.drop_duplicates()) < len(cells) // 2:
-        times = parse_times(distinct, where, tz, unit=unit, events=True)
-        return replace(times, utc=times.utc.take(pd.Index(distinct).get_indexer(cells)).set_axis(cells.index))
+        return _exact(cells.dt.tz_convert("UTC"))
+    if len(cells) > _MANY and len(distinct := cells.drop_duplicates()) < len(cells) // 2:
+        return _of_distinct(cells, distinct, read_times(distinct, where, unit))
     text = as_text(cells)
     given = text != ""
     numeric = text.str.fullmatch(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")
@@ -132,7 +141,7 @@ def parse_times(
     if 2 * numeric.sum() > given.sum() and not compact[given].all():
         values = numbers(text.where(numeric, ""), None, where)
         if unit != "serial":
-            if unit not in _PER_SECOND and values.dropna().between(*_SERIAL_DAYS).all():
+            if unit not in SECONDS and values.dropna().between(*_SERIAL_DAYS).all():
                 raise InputError(
                     f"{where}: is {values.dropna().iloc[0]:g} a spreadsheet's day number, or seconds? "
                     f"Say so after the column's name: --map NAME='{cells.name}:serial' or ':s'."
@@ -140,15 +149,17 @@ def parse_times(
             return _from_numbers(values, unit)
         moments = pd.to_datetime(values.where(values.between(*_SERIAL_DAYS)), unit="D", origin="1899-12-30")
         text = as_text(moments.dt.round("s"))
+    text, labels = _without_labels(text)
     text, notes = _year_first(text.rename(cells.name), unit, where)
-    parsed = _parse(text)
-    naive = parsed.notna() & ~text.str.contains(_OFFSET)
-    if naive.any():
-        if tz is None:
-            raise InputError(
-                f"{where}: times such as {text[naive.idxmax()]!r} have no exact zone. "
-                "Say which clock they follow: --tz UTC, --tz Europe/Berlin or --tz +01:00."
-            )
-        parsed[naive], changes = _localise(parsed[naive].dt.tz_localize(None), zone(tz), events)
-        notes += (f"times have no zone, and are read as {tz}", *changes)
-    return Times(parsed, notes)
+    parsed, exact = _parse(text), text.str.contains(rf"{_CLOCK}(?: \d{{4}})?\s*(?:{_OFFSET})$")
+    return Written(parsed.where(exact), parsed.mask(exact).dt.tz_localize(None), labels, notes)
+
+
+def parse_times(
+    cells: pd.Series, where: str, tz: str | None, *, unit: str | None = None, events: bool = False
+) -> Times:
+    """Parse a column of times. `tz` places those that state no zone; without it they are refused.
+
+    `events` are independent times, not a regular series.
+    """
+    return read_times(cells, where, unit).placed(Clock(where, tz, events=events))

@@ -1,4 +1,4 @@
-"""Units by their spellings."""
+"""Units by their spellings, and the unit that a column's name states."""
 
 import re
 import unicodedata
@@ -7,39 +7,68 @@ from collections.abc import Mapping
 Units = Mapping[str, tuple[float, float]]
 """For each spelling of a unit, the scale and then the offset that lead to Racktwin's own."""
 
+
+def _scales(spellings: Mapping[str, float]) -> Units:
+    return {spelling: (scale, 0.0) for words, scale in spellings.items() for spelling in words.split()}
+
+
+_KWH_PER_BTU, _KW_PER_TON = 0.000293071, 3.516853
+
 CELSIUS: Units = {
-    **dict.fromkeys(("c", "degc", "deg_c", "celsius", "degrees_c"), (1.0, 0.0)),
-    **dict.fromkeys(("f", "degf", "deg_f", "fahrenheit", "degrees_f"), (5 / 9, -160 / 9)),
+    **dict.fromkeys(("c", "degc", "deg_c", "celsius", "degrees_c", "degrees_celsius"), (1.0, 0.0)),
+    **dict.fromkeys(("f", "degf", "deg_f", "fahrenheit", "degrees_f", "degrees_fahrenheit"), (5 / 9, -160 / 9)),
     **dict.fromkeys(("k", "kelvin"), (1.0, -273.15)),
 }
-SECONDS: Units = {
-    **dict.fromkeys(("s", "sec", "secs", "seconds"), (1.0, 0.0)),
-    **dict.fromkeys(("min", "mins", "minutes"), (60.0, 0.0)),
-    **dict.fromkeys(("h", "hr", "hrs", "hours"), (3600.0, 0.0)),
-    **dict.fromkeys(("d", "days"), (86400.0, 0.0)),
-    "ms": (0.001, 0.0),
-    "us": (1e-6, 0.0),
-    "ns": (1e-9, 0.0),
-}
-SHARE: Units = {**dict.fromkeys(("percent", "pct"), (0.01, 0.0)), **dict.fromkeys(("share", "fraction"), (1.0, 0.0))}
-PASCAL: Units = {
-    "pa": (1.0, 0.0),
-    "hpa": (100.0, 0.0),
-    "mbar": (100.0, 0.0),
-    "kpa": (1e3, 0.0),
-    "inhg": (3386.39, 0.0),
-    "in": (3386.39, 0.0),
-}
-KILOWATTS: Units = {
-    **dict.fromkeys(("kw", "kilowatts"), (1.0, 0.0)),
-    **dict.fromkeys(("w", "watt", "watts"), (0.001, 0.0)),
-    **dict.fromkeys(("mw", "megawatts"), (1000.0, 0.0)),
-    **dict.fromkeys(("rt", "tr", "ton", "tons"), (3.516853, 0.0)),
-    "btu_per_h": (0.000293071, 0.0),
-}
-WATTS: Units = {"kw": (1000.0, 0.0), **dict.fromkeys(("w", "watt", "watts"), (1.0, 0.0)), "mw": (0.001, 0.0)}
+SECONDS = _scales({
+    "s sec secs second seconds": 1.0,
+    "min mins minute minutes": 60.0,
+    "h hr hrs hour hours": 3600.0,
+    "d day days": 86400.0,
+    "ms millis milliseconds": 1e-3,
+    "us μs microseconds": 1e-6,
+    "ns nanoseconds": 1e-9,
+})  # fmt: skip
+SHARE = _scales({"percent pct": 0.01, "share fraction": 1.0})
+PASCAL = _scales({"pa": 1.0, "hpa mbar mb": 100.0, "kpa": 1e3, "inhg in": 3386.39, "mmhg": 133.322})
+KILOWATTS = _scales({
+    "kw kwe kwth kilowatt kilowatts": 1.0,
+    "w watt watts": 1e-3,
+    "mw mwe mwth megawatt megawatts": 1e3,
+    "gw gigawatts": 1e6,
+    "milliwatts": 1e-6,
+    "rt tr ton tons": _KW_PER_TON,
+    "btu_per_h btu_per_hr btuh btu_h btu_hr": _KWH_PER_BTU,
+    "mbh kbtu_per_h kbtu_per_hr kbtuh": 1e3 * _KWH_PER_BTU,
+    "mmbtu_per_h mmbtu_per_hr": 1e6 * _KWH_PER_BTU,
+})  # fmt: skip
+WATTS = _scales({"kw kilowatt kilowatts": 1e3, "w watt watts": 1.0, "mw milliwatts": 1e-3, "uw μw microwatts": 1e-6})
 """For one device, mW is what NVML reports, and a megawatt is out of the question."""
-JOULES: Units = {"j": (1.0, 0.0), "mj": (0.001, 0.0), "wh": (3600.0, 0.0), "kwh": (3.6e6, 0.0)}
+KILOWATT_HOURS = _scales({
+    "kwh kw_h kw_hr kilowatt_hours": 1.0,
+    "wh w_h watt_hours": 1e-3,
+    "mwh mw_h megawatt_hours": 1e3,
+    "gwh": 1e6,
+    "j joules": 1 / 3.6e6,
+    "kj": 1 / 3.6e3,
+    "gj": 1 / 3.6e-3,
+    "btu": _KWH_PER_BTU,
+    "kbtu": 1e3 * _KWH_PER_BTU,
+    "mmbtu": 1e6 * _KWH_PER_BTU,
+    "rth ton_h ton_hr ton_hrs ton_hours": _KW_PER_TON,
+})  # fmt: skip
+JOULES = _scales({"j joules": 1.0, "mj": 1e-3, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6})
+MEGAHERTZ = _scales({"mhz": 1.0, "ghz": 1e3, "khz": 1e-3, "hz hertz": 1e-6})
+
+KNOWN = frozenset({
+    *CELSIUS, *SECONDS, *SHARE, *PASCAL, *KILOWATTS, *WATTS, *KILOWATT_HOURS, *JOULES, *MEGAHERTZ,
+    "va", "kva", "mva", "var", "kvar", "mvar", "kvah", "kvarh", "a", "amps", "amperes", "v", "volts", "kv", "hp",
+    "gpm", "lpm", "l_per_min", "l_per_s", "m3_per_h", "cfm", "psi", "rpm", "therms", "kw_per_ton", "kw_per_rt",
+    "kw_per_tr",
+})  # fmt: skip
+"""Every unit, with those of no quantity that Racktwin reads. A column in one of them is never taken for another."""
+_ALSO_WORDS = frozenset({*SECONDS, *SHARE, *PASCAL, "a", "v", "c", "f", "k", "j", "w", "va", "var", "hp", "tr", "rt"})
+"""In `hall_a`, `load_min` or `power_in` these are no units, unless they are among the quantity's own."""
+_BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 
 
 def plain(name: str) -> str:
@@ -48,3 +77,24 @@ def plain(name: str) -> str:
     for sign, word in (("€", " eur "), ("£", " gbp "), ("$", " usd "), ("¢", " cent ")):
         name = name.replace(sign, word)
     return re.sub(r"[\W_]+", "_", name).strip("_")
+
+
+def words(name: str) -> list[str]:
+    """Return a name's words in lower case, split at capitals too: HourUTC is hour and utc."""
+    return plain(re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)).split("_")
+
+
+def unit_in_name(name: str, own: Units) -> str:
+    """Return the unit that a column's name states, or ''. It may be none of `own`, the units of the quantity.
+
+    Brackets come first, then the name's last words, then any word that can only be a unit, as in `kW_Tot`.
+    """
+    for inside in reversed(_BRACKETS.findall(name)):
+        if plain(inside).removeprefix("in_") in KNOWN:
+            return plain(inside).removeprefix("in_")
+    for parts in (plain(name).split("_"), words(name)):
+        for ending in ("_".join(parts[-count:]) for count in (3, 2, 1)):
+            if ending in own or ending in KNOWN - _ALSO_WORDS:
+                return ending
+    found = {word for word in plain(name).split("_") if word in KNOWN - _ALSO_WORDS}
+    return found.pop() if len(found) == 1 else ""

@@ -1,5 +1,7 @@
 """Numbers and durations from cells of text."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pyarrow.compute as pc
 from racktwin.errors import InputError
 
 _BLANKS = {"", "-", "--", "nan", "na", "n/a", "[n/a]", "#n/a", "null", "none", "nat", "<na>", "?", "unknown", "\u2014"}
+_SWITCHES = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 _DOT = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?"
 _COMMA = r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?"
 _CLOCK = r"^(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$"
@@ -64,6 +67,15 @@ def numbers(cells: pd.Series, decimal_comma: bool | None, where: str) -> pd.Seri
             )
         text = text.str.replace(".", "").str.replace(",", ".") if decimal_comma else text.str.replace(",", "")
     return pd.to_numeric(text, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def switches(cells: pd.Series) -> pd.Series:
+    """Return text with yes, no and hexadecimal as numbers, and nvidia-smi's [Not Supported] as blank."""
+    text = as_text(cells)
+    odd = text[text.str.contains(r"^(?:[A-Za-z\[]|0x)")].unique()
+    hexes = {cell: str(int(cell, 16)) for cell in odd if re.fullmatch(r"0x[0-9A-Fa-f]{1,16}", cell)}
+    known = {cell: "" if cell[0] == "[" else _SWITCHES.get(cell.lower(), hexes.get(cell, cell)) for cell in odd}
+    return text.map(known).fillna(text).astype("str") if known else text
 
 
 def clock_seconds(cells: pd.Series) -> pd.Series:

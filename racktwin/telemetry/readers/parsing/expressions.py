@@ -26,6 +26,15 @@ _FUNCTIONS: dict[str, Any] = {
     "next": lambda column: column.shift(-1),
     "date": lambda year, month, day: pd.to_datetime({"year": year, "month": month, "day": day}, errors="coerce"),
 }
+_AMONG: dict[type, Callable[..., Any]] = {
+    ast.Eq: operator.pos, ast.In: operator.pos, ast.NotEq: operator.inv, ast.NotIn: operator.inv,
+}  # fmt: skip
+
+
+def _texts(node: ast.expr) -> list[str]:
+    """Return the strings of `'a'` or `('a', 'b')`."""
+    parts = node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
+    return [part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)]
 
 
 class Expression:
@@ -54,10 +63,26 @@ class Expression:
         names = [node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name) and id(node) not in called]
         return [self._quoted.get(name, name) for name in names]
 
-    def value(self, columns: Callable[[str], list[pd.Series]], devices: Callable[[], Any]) -> Any:
-        """Evaluate it. `columns` gives every column that a name matches. A missing term is never zero.
+    @property
+    def functions(self) -> set[str]:
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)] if self._tree else []
+        return {call.func.id for call in calls if isinstance(call.func, ast.Name)}
 
-        `devices` gives each row's device, if there are any, since a row's neighbours are those of its own device.
+    @property
+    def keeps_units(self) -> bool:
+        """Say whether it only adds and subtracts columns, so that its value has their unit."""
+        scaling = (ast.Mult, ast.Div, ast.Constant, ast.Compare, ast.BoolOp)
+        return self._tree is not None and not any(isinstance(node, scaling) for node in ast.walk(self._tree))
+
+    def value(
+        self, columns: Callable[[str], list[pd.Series]], text: Callable[[str], pd.Series], series: pd.Series | None
+    ) -> Any:
+        """Evaluate it. A missing term is never zero.
+
+        Args:
+            columns: Gives the numbers of every column that a name matches.
+            text: Gives a column's text.
+            series: Each row's device, if there are any, since a row's neighbours are those of its own device.
         """
 
         def each(node: ast.expr) -> list[Any]:
@@ -75,11 +100,12 @@ class Expression:
                     return _OPERATORS[type(node.op)](one(node.operand))
                 case ast.BoolOp():
                     return reduce(_OPERATORS[type(node.op)], map(one, node.values))
+                case ast.Compare(left=ast.Name(id=name), ops=[sign], comparators=[other]) if texts := _texts(other):
+                    return _AMONG[type(sign)](text(self._quoted.get(name, name)).isin(texts))
                 case ast.Compare(ops=[sign], comparators=[other]) if type(sign) in _OPERATORS:
                     return _OPERATORS[type(sign)](one(node.left), one(other))
                 case ast.Call(func=ast.Name(id="previous" | "next" as name), args=[column], keywords=[]):
-                    own = devices()
-                    return _FUNCTIONS[name](one(column) if own is None else one(column).groupby(own))
+                    return _FUNCTIONS[name](one(column) if series is None else one(column).groupby(series))
                 case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
                     return _FUNCTIONS[name](*(column for argument in node.args for column in each(argument)))
             raise TypeError
@@ -89,8 +115,9 @@ class Expression:
                 return one(self._tree)
         except InputError:
             raise
-        except (TypeError, AttributeError, ValueError, ArithmeticError, RecursionError):
+        except (TypeError, KeyError, AttributeError, ValueError, ArithmeticError, RecursionError):
             raise InputError(
                 f"--map: cannot work out {self.text!r}. Use columns, numbers, + - * /, one comparison at a time, "
+                "== or != with 'text', "
                 f"and, or, not, and {', '.join(_FUNCTIONS)}."
             ) from None
