@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -12,7 +12,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from racktwin.errors import ConfigError, suggest
 from racktwin.storage import to_text
 
-MAX_TOML_BYTES = 1 << 22
+MAX_TOML_BYTES, MAX_KEY_LENGTH = 1 << 22, 256
+_QUOTED = r"""(?>"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)"""
+_PART = rf"(?:[\w-]++|{_QUOTED})"
+_COMMENT_OR_TEXT = (r"#.*", r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"*', r"""'{3}(?:[^']|'(?!''))*+'*""")
+_KEYS = re.compile(
+    "|".join((*_COMMENT_OR_TEXT, rf"{_QUOTED}(?![ \t]*+[.=])", rf"({_PART}(?:[ \t]*+\.[ \t]*+{_PART})*+)"))
+)
+"""Finds keys, and numbers with them, in one pass. Comments and text match too, but with an empty group."""
 Table = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
 
@@ -25,6 +32,14 @@ class Strict(BaseModel):
     )
 
 
+def _check_keys(keys: Iterable[str], where: object) -> None:
+    """Refuse a very long key before it is parsed, which takes time and memory by the square of its dots."""
+    if len(key := max(keys, key=len, default="")) > MAX_KEY_LENGTH:
+        raise ConfigError(
+            f"{where}: the key {key[:40]}... has {len(key):,} characters, over the limit of {MAX_KEY_LENGTH}."
+        )
+
+
 def read_toml(path: Path, model: type[BaseModel] | None = None) -> Table:
     """Read a TOML file as any editor saves it. With a `model`, its keys and choices may be in any letter case."""
     try:
@@ -34,6 +49,7 @@ def read_toml(path: Path, model: type[BaseModel] | None = None) -> Table:
             raise ConfigError(f"{path}: larger than the limit of {MAX_TOML_BYTES >> 20} MiB for a TOML file.")
         if (text := to_text(raw)) is None:
             raise ConfigError(f"{path}: this is not text. Save it as UTF-8.")
+        _check_keys(_KEYS.findall(text), path)
         table = tomllib.loads(text)
         return respelled(model, table, path) if model else table
     except OSError as error:
@@ -82,9 +98,10 @@ def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise ConfigError(f"--set {text}: write it as KEY=VALUE, such as setpoints.supply_air_c=24.")
+    _check_keys(_KEYS.findall(value), f"--set {key[:40]}")
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return key.strip(), value.strip()
 
 
@@ -111,6 +128,7 @@ def overridden(table: Table, settings: Mapping[str, Any]) -> Table:
 
     In a list, a name or a number picks one entry, else all change.
     """
+    _check_keys(settings, "--set")
     for key, value in settings.items():
         table = _override(table, key.split("."), value, key)
     return table
@@ -131,7 +149,9 @@ def _keys_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
 
 def _explain(model: type[BaseModel], error: Any) -> str:
     path = error["loc"]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part[:MAX_KEY_LENGTH]}" for part in path).lstrip(
+        "."
+    )
     if error["type"] == "extra_forbidden":
         return f"{key} is not a known key. {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"
     if error["type"] == "missing":

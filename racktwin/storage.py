@@ -1,16 +1,16 @@
 """Text, atomic writes and format versions, shared by everything that Racktwin stores."""
 
+import codecs
 import json
-import math
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
 from filelock import FileLock
 
 from racktwin.errors import ConfigError, RacktwinError
@@ -19,6 +19,13 @@ RESULTS_FORMAT = 1
 """Of the summaries and tables that commands write."""
 LOCK = ".racktwin.lock"
 """An empty file by which two commands take turns to write to one folder."""
+
+
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("stray bytes as cp1252", _as_cp1252)
 
 
 def check_format(found: object, newest: int, where: object) -> None:
@@ -36,12 +43,31 @@ def to_json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
+def _is_utf8(raw: bytes) -> bool:
+    """Say whether bytes are UTF-8 but for a few, such as those of a line that another program added.
+
+    Windows-1252 can form a UTF-8 character by chance, but seldom, and never one that it has itself, such as € or °.
+    """
+    with suppress(UnicodeDecodeError):
+        raw.decode("utf-8")
+        return True
+    beyond_ascii = "".join(re.findall(r"[^\0-\x7f]+", raw.decode("utf-8", "surrogateescape")))
+    whole = beyond_ascii.encode("utf-8", "ignore").decode()
+    return 2 * len(whole) >= len(beyond_ascii) or bool(whole.encode("cp1252", "ignore"))
+
+
 def to_text(raw: bytes) -> str | None:
     """Return text with plain line ends, from UTF-8, UTF-16 or Windows-1252; or None if it is none of them."""
-    found = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf, preemptive_behaviour=False)
-    # Nearly any bytes are valid Windows-1252, and the library's own ranking can put "Â°C" above "°C".
-    best = min(found, key=lambda match: match.encoding == "cp1252", default=None)
-    return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = raw.decode("utf-16")
+        elif _is_utf8(raw):
+            text = raw.decode("utf-8-sig", "stray bytes as cp1252")
+        else:
+            text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252")
+    except UnicodeDecodeError:
+        return None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _move_in(scratch: Path, folder: Path) -> None:

@@ -85,3 +85,22 @@ def test_a_full_disk_ctrl_c_and_a_kill_leave_the_earlier_run_whole(racktwin, tmp
 @pytest.mark.parametrize("text", ["°C|£", "time|½", "µs;Ä\n1;2", "time,€/MWh\n" + "2023-01-01,-0.5\n" * 999, "plain"])
 def test_text_comes_back_as_it_was_typed(text, encoding):
     assert to_text(text.replace("\n", "\r\n").encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        ("time,€/MWh\n1,2".encode() + b"\xa0", "time,€/MWh\n1,2\xa0"),
+        ("\ufeff€".encode() + b"\x81", "€\ufffd"),
+        ("€/MWh\n".encode() + "5 °C\n".encode("cp1252") * 9, "€/MWh\n" + "5 °C\n" * 9),
+        ("стойка".encode()[:-1], "стойкÐ"),
+    ],
+)
+def test_stray_bytes_leave_the_rest_of_utf8_as_it_is(raw, text):
+    assert to_text(raw) == text
+
+
+def test_windows_1252_stays_so_where_some_bytes_happen_to_be_utf8():
+    text = "«\xa0été\xa0» à 5 °C, „Maß“"
+
+    assert to_text(text.encode("cp1252")) == text

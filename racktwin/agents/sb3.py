@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 
 from racktwin.envs.episodes import Episodes
-from racktwin.envs.gym_envs import TwinVectorEnv
+from racktwin.envs.gym_envs import TwinVectorEnv, start_option
 
 __all__ = ["TwinVecEnv"]
 
@@ -30,7 +30,12 @@ class InProcess(VecEnv):
         if ended:
             for info, last in zip(infos, observations, strict=True):
                 info.update({"terminal_observation": last, "TimeLimit.truncated": True})
+            # Seeds and options wait for the caller's own reset, as in SB3's batches.
+            waiting = self._seeds, self._options
+            self._reset_seeds()
+            self._reset_options()
             observations = np.asarray(self.reset())
+            self._seeds, self._options = waiting
         return observations, rewards.astype(np.float32), np.full(self.num_envs, ended), infos
 
     def close(self) -> None:
@@ -53,6 +58,8 @@ class InProcess(VecEnv):
 class TwinVecEnv(InProcess):
     """A batch of worlds as the `VecEnv` that stable-baselines3 trains on. Its spaces are those of one world.
 
+    `set_options({"start_s": ...})`, or a list of such options, holds for the next `reset` alone.
+
     Args:
         batch: What `gymnasium.make_vec` returns for a Racktwin env, or a `TwinVectorEnv`.
         terms: Whether each `info` holds the reward's terms, which is slower.
@@ -66,8 +73,11 @@ class TwinVecEnv(InProcess):
         for world, seed in enumerate(self._seeds):
             if seed is not None:
                 self.episodes.streams[world] = np.random.default_rng(seed)
+        options = self._options
         self._reset_seeds()
-        self.episodes.reset()
+        self._reset_options()
+        self.episodes.reset([start_option(one) for one in options] if any(options) else None)
+        self.reset_infos = [{"start_s": start_s} for start_s in self.episodes.starts_s.tolist()]
         return self.episodes.observe()
 
     def step_wait(self) -> Step:

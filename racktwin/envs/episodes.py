@@ -87,16 +87,17 @@ class Episodes(ABC):
         """Finish the work that is left, if the task calls for that, and return its charge as readings."""
 
     def reset(self, start_s: ArrayLike | None = None, seeds: ArrayLike | None = None) -> None:
-        """Begin new episodes; their starts and fault seeds are drawn unless given."""
+        """Begin new episodes; their starts and fault seeds are drawn unless given. So is a start of None in a list."""
         draws = np.array([stream.random(2) for stream in self.streams])
-        if start_s is None:
-            start_s = np.floor(draws[:, 0] * (self.latest_start_s // self.step_s + 1)) * self.step_s
-        elif not ((np.asarray(start_s) >= 0) & (np.asarray(start_s) <= self.latest_start_s)).all():
+        drawn_s = np.floor(draws[:, 0] * (self.latest_start_s // self.step_s + 1)) * self.step_s
+        given_s = np.broadcast_to(np.asarray(start_s, object), self.worlds)
+        starts_s = np.where([one is None for one in given_s], drawn_s, given_s).astype(np.float64)
+        if start_s is not None and not ((starts_s >= 0) & (starts_s <= self.latest_start_s)).all():
             raise ConfigError(
                 f"start_s must lie from 0 to {self.latest_start_s:g}, so that the inputs cover the episode."
             )
         self.steps, self.left_behind = 0, None
-        self.starts_s = np.broadcast_to(start_s, self.worlds).astype(np.float64)
+        self.starts_s = starts_s
         self._begin((draws[:, 1] * 2**52).astype(np.uint64) if seeds is None else seeds)
 
     def step(self, actions: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

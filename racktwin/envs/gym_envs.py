@@ -1,6 +1,7 @@
 """Episodes as a Gymnasium env, and as a natively batched one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -9,14 +10,16 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from racktwin.envs.episodes import Episodes
 from racktwin.envs.factory import make_episodes
 from racktwin.envs.task import Task
-from racktwin.errors import ConfigError
+from racktwin.errors import ConfigError, suggest
 
 _METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 12}
 
 
-def _start_s(options: dict[str, Any] | None) -> Any:
+def start_option(options: dict[str, Any] | None) -> Any:
+    """Return the start that the options of a reset give, if any."""
     for key in (options or {}).keys() - {"start_s"}:
         raise ConfigError(f"{key!r} is not an option of reset; there is only 'start_s'.")
     return (options or {}).get("start_s")
@@ -52,7 +55,7 @@ class TwinEnv(gymnasium.Env):
         """Begin an episode. `options={"start_s": ...}` sets its start, in seconds from that of the inputs."""
         super().reset(seed=seed)
         self.episodes.streams[0] = self.np_random
-        self.episodes.reset(start_s=_start_s(options))
+        self.episodes.reset(start_s=start_option(options))
         return self.episodes.observe()[0], {"start_s": self.episodes.starts_s.item()}
 
     def step(self, action: NDArray) -> tuple[NDArray, float, bool, bool, dict[str, Any]]:
@@ -65,15 +68,27 @@ class TwinEnv(gymnasium.Env):
         return self.episodes.picture(0) if self.render_mode == "rgb_array" else None
 
 
+@dataclass
+class _Cohort:
+    """Worlds that were last reset together. One that is reset on its own leaves for a new cohort."""
+
+    episodes: Episodes
+    worlds: NDArray[np.intp]
+    """The number that each of its worlds has in the env."""
+    present: NDArray[np.bool_]
+
+
 class TwinVectorEnv(VectorEnv):
     """Many worlds of a task in one process, as a Gymnasium vector env. `gymnasium.make_vec` makes one too.
 
     The spaces are those of `TwinEnv` with a first axis of worlds. World i of a batch reset with seed s is the single
-    env reset with s + i. All episodes end together, and the next step resets them.
+    env reset with s + i. All episodes end together, unless `options={"reset_mask": ...}` resets only some worlds.
+    Steps are slower from then until all are reset.
 
     Args:
         task: As for `TwinEnv`, like `source`, `render_mode` and `options`.
         num_envs: The number of worlds.
+        autoreset_mode: Whether a world that has ended is reset by the next step, by the same step, or by the caller.
     """
 
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -85,37 +100,122 @@ class TwinVectorEnv(VectorEnv):
         source: Any = None,
         *,
         render_mode: str | None = None,
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
         **options: Any,
     ) -> None:
+        modes = [mode.value for mode in AutoresetMode]
+        if not isinstance(autoreset_mode, AutoresetMode) and autoreset_mode not in modes:
+            raise ConfigError(f"{autoreset_mode!r} is not an autoreset_mode. {suggest(str(autoreset_mode), modes)}")
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
         self.episodes = make_episodes(task, num_envs, source, **options)
         self.task, self.render_mode, self.num_envs = self.episodes.task, render_mode, num_envs
         self.single_observation_space, self.single_action_space = self.task.observation_space, self.task.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
+        self._episode_options = {key: options.get(key) for key in ("step_s", "episode_days", "reward")}
+        self._cohorts = [_Cohort(self.episodes, np.arange(num_envs), np.ones(num_envs, bool))]
 
     def reset(
-        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray, dict[str, Any]]:
+        """Begin episodes. The options are `start_s`, as for `TwinEnv`, and `reset_mask`, a bool for each world."""
+        options = dict(options or {})
+        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise ConfigError(
+                f"reset_mask must hold a bool for each of the {self.num_envs} envs, and one True or more."
+            )
         if seed is not None:
             seeds = list(seed) if isinstance(seed, Sequence) else [seed + world for world in range(self.num_envs)]
             if len(seeds) != self.num_envs:
                 raise ConfigError(f"Give one seed, or one for each of the {self.num_envs} envs.")
             super().reset(seed=seeds[0])
-            self.episodes.streams = [np.random.default_rng(one) for one in seeds]
-        self.episodes.reset(start_s=_start_s(options))
-        return self.episodes.observe(), self._masked({"start_s": self.episodes.starts_s.copy()})
+            for world in np.flatnonzero(mask):
+                if seeds[world] is not None:
+                    self.episodes.streams[world] = np.random.default_rng(seeds[world])
+        info = self._begin(mask, start_option(options))
+        return self._observe(), info
+
+    def _begin(self, mask: NDArray[np.bool_], start_s: Any = None) -> dict[str, Any]:
+        """Reset the worlds of a mask as one cohort, and return their info."""
+        worlds = np.flatnonzero(mask)
+        same = (cohort.episodes for cohort in self._cohorts if np.array_equal(cohort.worlds, worlds))
+        episodes = self.episodes if mask.all() else next(same, None)
+        episodes = episodes or self.task.episodes(self.episodes.period, len(worlds), **self._episode_options)
+        episodes.streams = [self.episodes.streams[world] for world in worlds]
+        episodes.reset(None if start_s is None else np.broadcast_to(start_s, self.num_envs)[worlds])
+        for cohort in self._cohorts:
+            cohort.present &= ~mask[cohort.worlds]
+        self._cohorts = [cohort for cohort in self._cohorts if cohort.present.any()]
+        self._cohorts.append(_Cohort(episodes, worlds, np.ones(len(worlds), bool)))
+        starts_s = self._joined([cohort.episodes.starts_s for cohort in self._cohorts])
+        return _masked({"start_s": np.where(mask, starts_s, 0.0)}, mask)
+
+    def _joined(self, parts: list[NDArray]) -> NDArray:
+        """Return a row for each world, from the rows of each cohort."""
+        if len(parts) == 1:
+            return parts[0]
+        rows = np.empty((self.num_envs, *parts[0].shape[1:]), parts[0].dtype)
+        for cohort, part in zip(self._cohorts, parts, strict=True):
+            rows[cohort.worlds[cohort.present]] = part[cohort.present]
+        return rows
+
+    def _observe(self) -> NDArray:
+        return self._joined([cohort.episodes.observe() for cohort in self._cohorts])
+
+    def _ended(self) -> NDArray[np.bool_]:
+        return self._joined([np.full(len(cohort.worlds), cohort.episodes.ended) for cohort in self._cohorts])
+
+    def _advance(self, actions: NDArray) -> tuple[NDArray, dict[str, Any]]:
+        """Step every world that has not ended, and return the rewards and their terms."""
+        steps = []
+        for cohort in self._cohorts:
+            if cohort.episodes.ended:
+                steps.append((np.zeros(len(cohort.worlds)), np.zeros((len(self.task.terms), len(cohort.worlds)))))
+            else:
+                own = actions if cohort.episodes is self.episodes else np.asarray(actions)[cohort.worlds]
+                steps.append(cohort.episodes.step(own))
+        terms = self._joined([terms.T for _, terms in steps]).T
+        return self._joined([rewards for rewards, _ in steps]), dict(zip(self.task.terms, terms, strict=True))
 
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray, dict[str, Any]]:
-        episodes, never = self.episodes, np.zeros(self.num_envs, bool)
-        if episodes.ended:
-            observations, info = self.reset()
-            return observations, np.zeros(self.num_envs), never, never.copy(), info
-        rewards, terms = episodes.step(actions)
-        info = self._masked(dict(zip(self.task.terms, terms, strict=True)))
-        return episodes.observe(), rewards, never, np.full(self.num_envs, episodes.ended), info
-
-    def _masked(self, info: dict[str, Any]) -> dict[str, Any]:
-        return info | dict.fromkeys((f"_{key}" for key in info), np.ones(self.num_envs, bool))
+        never = np.zeros(self.num_envs, bool)
+        if any(cohort.episodes.ended for cohort in self._cohorts):
+            if self.autoreset_mode is AutoresetMode.DISABLED:
+                raise ConfigError("An episode has ended, and autoreset is disabled. Call reset, with a reset_mask.")
+            waiting = self._ended()
+            rewards, terms = self._advance(actions)
+            info = ({} if waiting.all() else _masked(terms, ~waiting)) | self._begin(waiting)
+        else:
+            rewards, terms = self._advance(actions)
+            info = _masked(terms, ~never)
+        observations, ended = self._observe(), self._ended()
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and ended.any():
+            last = np.full(self.num_envs, None, object)
+            for world in np.flatnonzero(ended):
+                last[world] = observations[world].copy()
+            final = {"final_obs": last, "final_info": _masked(_only(terms, ended), ended)}
+            info = {} if ended.all() else _masked(_only(terms, ~ended), ~ended)
+            info |= _masked(final, ended) | self._begin(ended)
+            observations = self._observe()
+        return observations, rewards, never, ended, info
 
     def render(self) -> Any:
-        return tuple(map(self.episodes.picture, range(self.num_envs))) if self.render_mode == "rgb_array" else None
+        if self.render_mode != "rgb_array":
+            return None
+        pictures = {
+            cohort.worlds[at]: cohort.episodes.picture(int(at))
+            for cohort in self._cohorts
+            for at in np.flatnonzero(cohort.present)
+        }
+        return tuple(pictures[world] for world in sorted(pictures))
+
+
+def _only(terms: dict[str, NDArray], mask: NDArray[np.bool_]) -> dict[str, NDArray]:
+    return {name: np.where(mask, values, 0.0) for name, values in terms.items()}
+
+
+def _masked(info: dict[str, Any], mask: NDArray[np.bool_]) -> dict[str, Any]:
+    """Add Gymnasium's masks, which say for which worlds each entry holds."""
+    return info | dict.fromkeys((f"_{key}" for key in info), mask.copy())

@@ -35,7 +35,7 @@ class Page:
     def section(self, title: str, text: str = "", plot: go.Figure | None = None, table: Table | None = None) -> None:
         block = {"kind": "section", "title": title, "text": text, "plot": ""}
         if plot is not None:
-            config = {"displaylogo": False, "responsive": True}
+            config = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
             block["plot"] = plot.to_html(
                 full_html=False, include_plotlyjs=False, config=config, div_id=f"plot-{len(self.blocks)}"
             )

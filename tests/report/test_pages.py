@@ -37,6 +37,8 @@ def test_a_runs_report_draws_everything_and_keeps_names_as_text(show):
     page.get_by_text("Mean kW").click()
 
     assert page.locator(".js-plotly-plot").count() == 5
+    buttons = " ".join(button.get_attribute("data-title") for button in page.locator(".modebar-btn").all())
+    assert "Zoom" in buttons and not any(word in buttons.lower() for word in ("share", "cloud", "studio"))
     assert page.locator("h1").inner_text() == HOSTILE and page.get_by_role("cell", name=HOSTILE).count() == 1
     assert page.locator(".card", has_text="PUE").locator("b").inner_text() == f"{run.summary['pue']:.3f}"
     assert page.get_by_text(f"{run.racks['mean_kw'].iloc[0]:.1f}", exact=True).count() > 0
