@@ -86,12 +86,13 @@ def tune_on(
     begin = task.default_controls() | split.settings["tuning"].get("begin", {})
     constant = {s.name: (s.low, begin[s.name], s.high) for s in task.actions[: task.main_actions]}
     tuned: Tuned = {}
+    rule_from, rule_to = {None: (0.35, 0.8), "optimiser": (0.0, 0.7), "rule": (0.0, 1.0), "constant": (1.0, 1.0)}[only]
     if only in (None, "constant"):
-        tuned["constant"] = _search(split, "constant", constant, effort, part_of(progress, 0.0, 0.35))
+        tuned["constant"] = _search(split, "constant", constant, effort, part_of(progress, 0.0, rule_from))
     # The optimiser starts from the rule.
     if only != "constant" and task.rule:
         ranges = task.rule.ranges
-        tuned["rule"] = _search(split, "rule", ranges, effort, part_of(progress, 0.35, 0.8)) if ranges else {}
+        tuned["rule"] = _search(split, "rule", ranges, effort, part_of(progress, rule_from, rule_to)) if ranges else {}
     if only in ("constant", "rule") or not task.optimiser:
         part_of(progress, 0.0, 1.0)(1.0)
         return tuned

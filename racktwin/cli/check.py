@@ -9,10 +9,11 @@ from racktwin.cli import options, output
 def command(source: options.Source, inputs: options.Inputs, as_json: options.Json = False) -> None:
     """Validate a site, and list its design faults. Exits with 1 if it has any."""
     from racktwin.report.tables import Table, number, units_table
-    from racktwin.telemetry import load_scenario
+    from racktwin.telemetry.scenarios.loader import read_inputs, without_synthetic_jobs
+    from racktwin.telemetry.scenarios.resolve import resolve_scenario
     from racktwin.twin import check
 
-    scenario = load_scenario(source, default_days=365, **inputs.keywords())
+    scenario = read_inputs(without_synthetic_jobs(resolve_scenario(source, **inputs.keywords())), default_days=365)
     output.warn_of_compiling()
     results = [
         {**check(site, None if given.origins["weather"].synthetic and not inputs.weather else given), "site": name}

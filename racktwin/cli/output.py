@@ -11,6 +11,7 @@ from racktwin.storage import to_json
 if TYPE_CHECKING:
     from racktwin.report.tables import Table
 
+TUNING = "Tuning the policy for this site, which is kept for the next run"
 _QUIET_S = 10.0
 
 
@@ -80,11 +81,12 @@ def stages(compiles: bool = True) -> Iterator[Callable[[str], Callable[[float], 
     with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bars:
 
         def stage(name: str) -> Callable[[float], None]:
-            bar, told = bars.add_task(name, total=1.0, visible=False), time.monotonic()
+            bar, told = bars.add_task(name, total=1.0, visible=False), None
 
             def tell(share: float) -> None:
                 nonlocal told
                 bars.update(bar, completed=share, visible=True)
+                told = time.monotonic() if told is None else told
                 if not console.is_terminal and time.monotonic() - told > _QUIET_S:
                     told = time.monotonic()
                     print(f"{name}: {share:.0%}", file=sys.stderr)

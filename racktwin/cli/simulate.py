@@ -39,7 +39,10 @@ def command(
     ]
     scenario = load_scenario(source, seed=seed, **keywords).choose(site)
     with output.stages() as stage:
-        runs = run_scenario(scenario, policy=policy or (), step_s=step, seed=seed, progress=stage("Simulating"))
+        tuning, running = stage(output.TUNING), stage("Simulating")
+        runs = run_scenario(
+            scenario, policy=policy or (), step_s=step, seed=seed, progress=running, tuning_progress=tuning
+        )
     result = save_runs(runs, out)
     if as_json:
         return output.show_json(result)

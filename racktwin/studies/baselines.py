@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from racktwin.envs.episodes import TaskInputs
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
+from racktwin.studies.tuning_cache import kept
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import SERIES
 from racktwin.telemetry.scenarios.synthetic import REGIONS
@@ -32,7 +34,8 @@ def tuned_for(
     """Return the baselines' settings, and say what they were tuned on.
 
     That is `tune_on`; or else a given policy's own training period, so that all had the same chance; or else the
-    shipped policy's; or else a synthetic year of the climate that is nearest to that of `period`.
+    shipped policy's; or else a synthetic year of the climate that is nearest to that of `period`. That last search
+    is kept for the next call.
     """
     if tune_on is not None:
         given = {"start": tune_on.start, "end": tune_on.end, "inputs": tune_on.described()}
@@ -48,15 +51,22 @@ def tuned_for(
     assert isinstance(period, Inputs)
     wet_bulb_c, held = period.outside["wet_bulb_c"].mean(), period.outside["it_load"].mean()
     place = min(REGIONS, key=lambda name: abs(REGIONS[name].mean_c - REGIONS[name].wet_depression_k - wet_bulb_c))
-    _, synthetic = load_task(
-        type(task),
-        next(iter(task.sites.values())),
-        weather=f"synthetic:{place}",
-        start=f"{period.start.year - 1}-01-01",
-        seed=seed + 1,
-        it_load=float(held) if held >= 0 else None,
-    )
-    return tune(task, synthetic, seed=seed, effort=0.5, progress=progress, only=only), f"a synthetic year like {place}"
+    site = next(iter(task.sites.values()))
+    year: dict[str, Any] = {
+        "weather": f"synthetic:{place}",
+        "start": f"{period.start.year - 1}-01-01",
+        "seed": seed + 1,
+        "it_load": float(held) if held >= 0 else None,
+    }
+
+    def search() -> Tuned:
+        if progress:
+            progress(0.0)
+        return tune(task, load_task(type(task), site, **year)[1], seed=seed, effort=0.5, progress=progress, only=only)
+
+    recipe = [task.name, dict(task.weights), task.unit, site.model_dump(mode="json"), year, only]
+    built_in = type(task).__module__.startswith("racktwin.")
+    return kept(recipe, search) if built_in else search(), f"a synthetic year like {place}"
 
 
 def lineup(task: Task, tuned: Tuned, networks: Sequence[Policy] = ()) -> list[Policy]:

@@ -14,6 +14,7 @@ from racktwin.agents.tuning import RIVAL_KINDS
 from racktwin.envs.factory import task_class
 from racktwin.envs.task import SiteTask
 from racktwin.errors import ConfigError, suggest
+from racktwin.progress import Progress, part_of
 from racktwin.studies.baselines import tuned_for
 from racktwin.twin import Inputs, Site, Twin
 
@@ -28,7 +29,7 @@ def _task(name: str, site: Site, objective: str | None = None) -> SiteTask:
     return kind(site, **options)
 
 
-def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask, Policy]:
+def _policy(text: str, site: Site, inputs: Inputs, seed: int, progress: Progress | None) -> tuple[SiteTask, Policy]:
     name, colon, kind = text.rpartition(":")
     if Path(text, "policy.json").exists() or not (colon or kind in _KINDS):
         name, objective = trained_for(text)
@@ -38,7 +39,7 @@ def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask,
         raise ConfigError(f"--policy {text}: {kind!r} is not a kind of policy. {suggest(kind, _KINDS)}")
     task = _task(name or "cooling", site)
     if kind != "shipped":
-        return task, rival(task, tuned_for(task, inputs, seed=seed, only=kind)[0], kind)
+        return task, rival(task, tuned_for(task, inputs, seed=seed, progress=progress, only=kind)[0], kind)
     if (shipped := shipped_policy(task)) is None:
         raise ConfigError(f"No {task.name} policy is shipped for a site built like {site.name}. Use `racktwin train`.")
     return task, shipped
@@ -47,8 +48,22 @@ def _policy(text: str, site: Site, inputs: Inputs, seed: int) -> tuple[SiteTask,
 class Controls:
     """At most one policy for each task, each inside the safety layer. A bare KIND is for cooling."""
 
-    def __init__(self, policies: Sequence[str], site: Site, inputs: Inputs, step_s: float, seed: int) -> None:
-        self.controllers = [Controller(*_policy(text, site, inputs, seed), step_s) for text in policies]
+    def __init__(
+        self,
+        policies: Sequence[str],
+        site: Site,
+        inputs: Inputs,
+        step_s: float,
+        seed: int,
+        tuning: Progress | None = None,
+    ) -> None:
+        self.controllers = [
+            Controller(
+                *_policy(text, site, inputs, seed, part_of(tuning, at / len(policies), (at + 1) / len(policies))),
+                step_s,
+            )
+            for at, text in enumerate(policies)
+        ]
         self._set: list[NDArray] = []
         if len({controller.task.name for controller in self.controllers}) < len(policies):
             raise ConfigError(f"Give at most one policy for each task, not {', '.join(policies)}.")

@@ -21,6 +21,7 @@ def run_scenario(
     step_s: float = 300.0,
     seed: int = 0,
     progress: Progress | None = None,
+    tuning_progress: Progress | None = None,
 ) -> dict[str, Run]:
     """Simulate each site of a scenario.
 
@@ -30,6 +31,8 @@ def run_scenario(
         step_s: Seconds between readings.
         seed: Of the random failures, and of any tuning.
         progress: Called now and then with the share of the work that is done, from 0 to 1.
+        tuning_progress: The same, while a rule is tuned for a site that no shipped policy fits. The settings are kept
+            in the user's cache, so only the first run does that.
 
     Returns:
         Each site's run, by name.
@@ -37,12 +40,12 @@ def run_scenario(
     runs: dict[str, Run] = {}
     wanted = [str(one) for one in ([policy] if isinstance(policy, str | Path) else policy) if one != "default"]
     for at, (name, (site, inputs)) in enumerate(scenario.sites.items()):
-        controls = None
+        controls, span = None, (at / len(scenario.sites), (at + 1) / len(scenario.sites))
         if wanted:
             from racktwin.studies.controls import Controls
 
-            controls = Controls(wanted, site, inputs, step_s, seed)
-        tell = part_of(progress, at / len(scenario.sites), (at + 1) / len(scenario.sites))
+            controls = Controls(wanted, site, inputs, step_s, seed, part_of(tuning_progress, *span))
+        tell = part_of(progress, *span)
         runs[name] = simulate(site, inputs, step_s=step_s, seed=seed + at, controller=controls, progress=tell)
         summary = runs[name].summary
         summary.update(site=name, policy=", ".join(wanted) or "default", step_s=step_s, seed=seed)

@@ -98,6 +98,18 @@ def _joined(readings: list[Reading]) -> Reading:
     )
 
 
+def _first_time(reading: Reading, days: float | None) -> pd.Timestamp:
+    """Return where a period of `days` begins: when both the site's readings and the weather have begun."""
+    known = reading.frame.drop(columns=["time", "device"], errors="ignore").notna()
+    is_weather = known.columns.isin(["dry_bulb_c", "wet_bulb_c"])
+    own, weather = (reading.times[known.loc[:, columns].any(axis=1)] for columns in (~is_weather, is_weather))
+    if days is None or own.empty or weather.empty:
+        return reading.times.iloc[0]
+    # Weather is often hourly, and that which begins so soon after the meters costs them no rows.
+    late = own.iloc[0] + pd.Timedelta(hours=1) < weather.iloc[0] <= own.iloc[-1]
+    return weather.iloc[0] if late else own.iloc[0]
+
+
 def read_telemetry(
     sources: str | Path | Sequence[str | Path],
     *,
@@ -158,7 +170,7 @@ def read_mapped(
         reading.frame, reading.relative = reading.frame.assign(time=reading.times + (utc(start) - _EPOCH)), False
     reading.unmatched = mapping.unmatched
     clean(reading, mapping.setting("repeats"))
-    first = reading.times.iloc[0] if start is None else utc(start)
+    first = _first_time(reading, days) if start is None else utc(start)
     outside = (reading.times < first) | (reading.times >= first + pd.Timedelta(days=days or 36_600))
     if outside.all():
         raise InputError(

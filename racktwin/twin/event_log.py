@@ -25,6 +25,8 @@ _WORDS = {
     constants.THROTTLING: ("throttling", "GPUs throttle in {subject} servers"),
     constants.THROTTLING_ENDS: ("throttling_ends", "throttling ended"),
     constants.THERMAL_SHUTDOWN: ("thermal_shutdown", "{subject} servers shut down from heat"),
+    constants.SHARED_SHUTDOWN: ("network_shutdown", "network and storage of {total:,.0f} kW shut down from heat"),
+    constants.SHARED_BACK: ("network_back", "network and storage of {total:,.0f} kW run again"),
     constants.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
     constants.SERVER_OUT: ("server_out", "{servers} out"),
     constants.SERVER_BACK: ("server_back", "{servers} back, booting"),

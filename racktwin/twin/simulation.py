@@ -19,6 +19,7 @@ from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import Twin
 
 MAX_STEPS = 5_000_000
+_HOTTEST_HALL_C = 100.0
 _WASTE = ("lost", "checkpoint", "throttled", "stalled", "unserved")
 """The kinds of GPU-hours that goodput counts against the useful ones."""
 _CHARGES = ["server_kwh", "overhead_kwh", "co2e_kg", "cost"]
@@ -171,7 +172,40 @@ def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
         f"{summary['max_gpu_c']:.1f} °C.",
         "unserved_kwh": f"Servers were off for lack of power or cooling for {summary['downtime_s'] / 60:,.1f} minutes.",
     }
-    return [message for key, message in messages.items() if summary[key] > 0]
+    beyond = (
+        f"No real hall reaches {summary['max_inlet_c']:,.0f} °C, so the model has left its range. The idle losses of "
+        "the power chain and the pumps overwhelm the cooling: check the ratings in the site file, and their units."
+    )
+    return [message for key, message in messages.items() if summary[key] > 0] + [beyond] * (
+        summary["max_inlet_c"] > _HOTTEST_HALL_C
+    )
+
+
+def _over_limit(readings: NDArray) -> list[str]:
+    over = readings[readings["over_limit_kwh"] > 0]
+    if not len(over):
+        return []
+    return [
+        f"The site drew {over['over_limit_kwh'].sum():,.1f} kWh above its power limit, in steps that last "
+        f"{over['seconds'].sum() / 3600.0:,.1f} hours and by up to {meter.per_hour(over, 'over_limit_kwh').max():,.1f} "
+        "kW. The limit is metered, not enforced: lower scheduler.gpu_cap_w, or use a scheduling policy."
+    ]
+
+
+def _unused_scheduling(twin: Twin) -> list[str]:
+    """Name the scheduler's settings that a fixed load leaves with nothing to act on."""
+    if twin.inputs.outside["it_load"].min() < 0:
+        return []
+    changed = twin.site.scheduler.model_dump(exclude_defaults=True, exclude={"gpu_cap_w"})
+    keys = [f"scheduler.{key}" for key in changed]
+    if "sleep_after_minutes" not in changed and twin.controls["sleep_after_s"][0] < math.inf:
+        keys.append("the policy's sleep")
+    if not keys:
+        return []
+    return [
+        f"The load is spread evenly over all GPUs, so no server ever sleeps and no job queues: {' and '.join(keys)} "
+        "had no effect. Give jobs with --jobs or --load."
+    ]
 
 
 def _cautions(twin: Twin) -> list[str]:
@@ -180,6 +214,7 @@ def _cautions(twin: Twin) -> list[str]:
     idle = [f for f in inputs.faults if f.at_s >= inputs.duration_s or f.at_s + 60.0 * f.minutes <= 0]
     return [
         *(finding.text for finding in rack_findings(twin.design) if finding.level == "fault"),
+        *_unused_scheduling(twin),
         *(warning for origin in inputs.origins.values() for warning in origin.warnings),
         *(
             f"The fault {f.fail!r} at {inputs.start + pd.Timedelta(seconds=f.at_s):%Y-%m-%d %H:%M} lies outside "
@@ -223,7 +258,7 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "teams": teams.to_dict("records"),
         "inputs": inputs.described(),
     }
-    summary["warnings"] = _cautions(twin) + _warnings(summary, jobs)
+    summary["warnings"] = _cautions(twin) + _warnings(summary, jobs) + _over_limit(readings)
     series = meter.series(readings, inputs.start, twin.design.layout.gpus)
     return Run(twin.site, inputs, summary, series, jobs, teams, _rack_table(twin, seconds), timeline(twin))
 

@@ -125,6 +125,11 @@ class Observations:
             series["it_kw"] = _of_site(frame, other, True, notes) * _IT_STAND_INS[other]
             notes.append(f"{other} stands for the IT power")
         load = next((name for name in LOADS if name in series and len(series[name])), None)
+        if load is None and (empty := [name for name in (*LOADS, *_IT_STAND_INS) if name in frame]):
+            raise InputError(
+                f"{reading.title}: {empty[0]} has no readings from {frame['time'].min():%Y-%m-%d %H:%M} to "
+                f"{frame['time'].max():%Y-%m-%d %H:%M} UTC. Change --start and --days to a period that it covers."
+            )
         if load is None:
             raise InputError(
                 f"{reading.title}: nothing here can drive the twin. It needs one of {', '.join(LOADS)}, and has "

@@ -15,6 +15,8 @@ from racktwin.twin.site.layout import Layout
 
 _SMALLEST, _LARGEST = 0.05, 1.25
 """A measured peak outside these shares of a site's own cannot be that site's."""
+_MOST_GPUS = 0.9
+"""With fewer than this share of a site's GPUs, telemetry is a sample of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,24 +38,41 @@ class Replay:
     channels: dict[str, pd.DataFrame]
 
 
+def _is_another_size(site: Site, observations: Observations, ratio: float) -> bool:
+    if observations.load.startswith("gpu_"):
+        return ratio > 1.0
+    if site.calibration is None:
+        return not _SMALLEST <= ratio <= _LARGEST
+    return ratio >= 2 * _LARGEST and not (observations.load == "heat_kw" and "heat_kw" in site.calibration.seen)
+
+
+def _gpu_warnings(site: Site, observations: Observations) -> list[str]:
+    """Say where the GPUs whose readings drive the twin are not the site's, by their number or their power."""
+    layout, warnings = Layout(site), []
+    if 0 < (count := scaling.measured_gpus(observations)) < _MOST_GPUS * layout.gpus:
+        warnings.append(
+            f"The telemetry has {count:,} GPUs, and their mean stands for all {layout.gpus:,} of {site.name}: "
+            "the twin's energy is that of the whole site."
+        )
+    tdp_w = layout.groups[0].gpu.tdp_w
+    if "gpu_w" in observations.site and (share := (observations.site["gpu_w"] > 1.05 * tdp_w).mean()) > 0.05:
+        warnings.append(
+            f"For {share:.0%} of the time the GPUs draw more than the {tdp_w:,.0f} W of {site.name}'s, so the twin's "
+            "energy is too low. Name the right server, or fit one with `racktwin calibrate`."
+        )
+    return warnings
+
+
 def fitting_size(site: Site, observations: Observations) -> tuple[Site, list[str]]:
-    """Return the site, scaled if the measured load is out of all proportion to it, and a warning if so."""
-    ratio = scaling.size_ratio(site, observations) if observations.load.endswith("_kw") else None
-    calibrated_plant = (
-        observations.load == "heat_kw" and site.calibration is not None and "heat_kw" in site.calibration.seen
-    )
-    if (
-        ratio is None
-        or _SMALLEST <= ratio <= _LARGEST
-        or calibrated_plant
-        or (site.calibration and ratio < 2 * _LARGEST)
-    ):
-        return site, []
-    scaled, notes = scaling.scaled(site, observations)
-    return scaled, [
+    """Return the site, scaled if the measurements cannot be its own, and warnings of how the two differ."""
+    ratio, notes = scaling.size_ratio(site, observations), list[str]()
+    if ratio is not None and _is_another_size(site, observations, ratio):
+        site, notes = scaling.scaled(site, observations)
+    warnings = [
         f"{site.name} cannot be the site that was measured, so it was {note}. `racktwin calibrate` fits one."
         for note in notes
     ]
+    return site, warnings + (_gpu_warnings(site, observations) if observations.load.startswith("gpu_") else [])
 
 
 def unseen_conditions(site: Site, rows: pd.DataFrame) -> list[str]:

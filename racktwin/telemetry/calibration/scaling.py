@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.calibration.parameters import Draft
@@ -17,6 +18,16 @@ _RATINGS = {
     "cooling.cold_loop": ("capacity_kw", "chiller_kw", "tower_kw"),
     "cooling.warm_loop": ("capacity_kw", "chiller_kw", "tower_kw"),
 }
+_HALL_RATINGS = ("air_m3", "envelope_w_per_k", "crah_m3_per_s", "cdu_kw")
+
+
+def measured_gpus(observations: Observations) -> int:
+    """Return the most named GPUs that were in service at once, so that a replaced one does not count twice."""
+    rows = observations.gpus[observations.gpus["device"] != ""]
+    spans = rows.groupby("device", observed=True)["time"].agg(["min", "max"])
+    ends = (spans["max"] + pd.Timedelta(seconds=observations.step_s)).sort_values()
+    ended = ends.searchsorted(spans["min"].sort_values(), side="right")
+    return int((np.arange(1, len(spans) + 1) - ended).max(initial=0))
 
 
 def size_ratio(site: Site, observations: Observations) -> float | None:
@@ -24,8 +35,7 @@ def size_ratio(site: Site, observations: Observations) -> float | None:
     if observations.load in ("it_kw", "heat_kw"):
         peak_kw = float(observations.site[observations.load].quantile(0.999))
         return peak_kw / (_PEAK_SHARE * measured_drive.it_kw_by_load(site, np.ones(1)).item()) or None
-    devices = observations.gpus["device"]
-    return devices.nunique() / Layout(site).gpus if devices.any() else None
+    return measured_gpus(observations) / Layout(site).gpus or None
 
 
 def scaled(site: Site, observations: Observations) -> tuple[Site, list[str]]:
@@ -45,7 +55,7 @@ def scaled(site: Site, observations: Observations) -> tuple[Site, list[str]]:
         racks["servers"] = max(math.ceil(racks["servers"] * ratio - 1e-6), 1)
     after = sum(racks["servers"] for racks in draft.table["racks"])
     keys = [f"{section}.{name}" for section, names in _RATINGS.items() for name in names]
-    keys += [f"halls.{at}.{name}" for at in range(len(site.halls)) for name in ("air_m3", "crah_m3_per_s", "cdu_kw")]
+    keys += [f"halls.{at}.{name}" for at in range(len(site.halls)) for name in _HALL_RATINGS]
     for key in keys:
         draft[key] = draft[key] and draft[key] * after / before
     draft["workload.training_gpus"] = draft["workload.training_gpus"] and max(

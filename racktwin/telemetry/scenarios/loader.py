@@ -213,6 +213,13 @@ def load_scenario(
     return read_inputs(resolved, seed, part, default_start, default_days, default_it_load, default_longest_hours)
 
 
+def without_synthetic_jobs(resolved: ResolvedScenario) -> ResolvedScenario:
+    """Return a scenario for which no jobs are made up or looped, where only its sites and weather are wanted."""
+    spec = resolved.spec
+    changes = {"jobs": spec.jobs.model_copy(update={"load": None})} if spec.jobs.file else {"it_load": 0.0}
+    return replace(resolved, spec=spec.model_copy(update=changes))
+
+
 def read_inputs(
     resolved: ResolvedScenario,
     seed: int = 0,

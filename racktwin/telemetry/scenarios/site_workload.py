@@ -11,10 +11,13 @@ from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.schema import Jobs, ScenarioFile
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin.inputs import Origin
+from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout
 
 _LEAST_SERVING_POOL = 8
 """Inference takes whole servers, so the synthetic mix has none where the first type has fewer than this."""
+MAX_SYNTHETIC_JOBS = 2_000_000
+"""A site or a run that would need more gets larger jobs instead, which bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,38 @@ def _synthetic(
     if inference is None:
         can_serve = pools[0] >= _LEAST_SERVING_POOL * layout.groups[0].server.gpus
         inference = usual.inference_share * min(load, 1.0) * pools[0] * can_serve
-    origin, batch_gpus = (
-        Origin("synthetic", True, (f"{load:.0%} of capacity is offered",)),
-        load * layout.capacity_gpus - inference,
-    )
+    notes = [f"{load:.0%} of capacity is offered"]
+    batch_gpus = load * layout.capacity_gpus - inference
     if batch_gpus <= 0:
-        return Work(None, inference, origin)
+        return Work(None, inference, Origin("synthetic", True, tuple(notes)))
     trace = workload.part_of(workload.with_defaults(synthetic.jobs(seed, max(max(pools) // 8, 1)), seed)[0], part)[0]
     trace = workload.cut_at(trace, jobs_spec.longest_hours)[0]
-    return Work(workload.looped(trace, start, run_s, batch_gpus, max(pools), seed)[0], inference, origin)
+    if (surplus := workload.jobs_needed(trace, run_s, batch_gpus) / MAX_SYNTHETIC_JOBS) > 1:
+        factor = 2 ** math.ceil(math.log2(surplus))
+        trace = trace.assign(gpus=(trace["gpus"] * float(factor)).clip(upper=max(pools)))
+        notes.append(f"jobs take {factor:,} times their usual GPUs, to keep their number under {MAX_SYNTHETIC_JOBS:,}")
+    jobs = workload.looped(trace, start, run_s, batch_gpus, max(pools), seed)[0]
+    return Work(jobs, inference, Origin("synthetic", True, tuple(notes)))
+
+
+def _left_out(spec: ScenarioFile, trace: pd.DataFrame, jobs: pd.DataFrame, run_s: float) -> tuple[str, ...]:
+    """Warn where a run misses nearly all of a trace, or misses any of it at an end that the user did not choose."""
+    if len(jobs) < 0.02 * len(trace):
+        return (
+            f"Only {len(jobs):,} of the trace's {len(trace):,} jobs fall in this run. "
+            "Change --start and --days, or use --load.",
+        )
+    later = int((trace["submit"] > trace["submit"][jobs.index].max()).sum())
+    earlier = len(trace) - len(jobs) - later
+    missed = later * (spec.days is None) + earlier * (spec.start is None)
+    if not missed:
+        return ()
+    span_days = math.ceil((trace["submit"].max() - trace["submit"].min().floor("D")).total_seconds() / DAY_S + 1e-9)
+    return (
+        f"The trace spans {span_days:,} days and the run {run_s / DAY_S:,.4g}, which leaves out {missed:,} of its "
+        f"{len(trace):,} jobs. A run lasts at most 366 days, and keeps to the dates of its other files, unless you "
+        "give --start and --days.",
+    )
 
 
 def _homes(jobs: pd.DataFrame, names: list[str], layouts: list[Layout]) -> np.ndarray:
@@ -104,11 +130,7 @@ def share_out(
     warnings: tuple[str, ...] = ()
     if spec.jobs.load is None:
         jobs, placed = workload.shifted(trace, start, run_s, source.readings[0].relative)
-        if len(jobs) < 0.02 * len(trace):
-            warnings = (
-                f"Only {len(jobs):,} of the trace's {len(trace):,} jobs fall in this run. "
-                "Change --start and --days, or use --load.",
-            )
+        warnings = _left_out(spec, trace, jobs, run_s)
     else:
         batch_gpus = spec.jobs.load * sum(layout.capacity_gpus for layout in layouts) - sum(filter(None, inference))
         if batch_gpus <= 0:

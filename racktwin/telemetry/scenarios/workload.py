@@ -115,6 +115,11 @@ def part_of(jobs: pd.DataFrame, part: str) -> tuple[pd.DataFrame, list[str]]:
     return chosen, [f"the {part} part: jobs {'before' if part == 'train' else 'from'} {cut:%Y-%m-%d}"]
 
 
+def jobs_needed(jobs: pd.DataFrame, run_s: float, mean_gpus: float) -> float:
+    """Return about how many of a trace's jobs it takes to offer `mean_gpus` over a run."""
+    return mean_gpus * (run_s + jobs["duration_s"].mean()) / (jobs["gpus"] * jobs["duration_s"]).mean()
+
+
 def looped(
     jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, mean_gpus: float, largest_gpus: float, seed: int
 ) -> tuple[pd.DataFrame, list[str]]:

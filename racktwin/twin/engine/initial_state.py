@@ -85,7 +85,7 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
         "supply_fixed_w": server.supply_loss[0] * supply_w, "supply_linear": server.supply_loss[1],
         "supply_square_per_w": server.supply_loss[2] / supply_w,
         "shared_w": layout.shared_w_of[first:end].sum(), "warmest": layout.warmth_of[first:end].max(),
-        "wiring_per_w": layout.site.power.wiring_loss / feeds_w,
+        "coolest": layout.warmth_of[first:end].min(), "wiring_per_w": layout.site.power.wiring_loss / feeds_w,
     }  # fmt: skip
 
 

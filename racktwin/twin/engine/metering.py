@@ -30,11 +30,11 @@ def _cost_per_s(power: Power, conditions: Conditions) -> float:
 
 @inlined
 def _lost_w(w: World) -> float:
-    """Return the usual draw of the servers that are off for lack of power or of cooling."""
+    """Return the usual draw of the equipment that is off for lack of power or of cooling."""
     power = w.power
     lost_w, amiss = (
         power.unpowered_w,
-        w.thermal.throttling or w.thermal.overheated or w.cluster.waking or power.emergency,
+        w.thermal.throttling or w.thermal.heat_outage or w.cluster.waking or power.emergency,
     )
     for g in range(len(w.group)):
         group = w.group[g]
@@ -42,6 +42,7 @@ def _lost_w(w: World) -> float:
             group.usual_w = group.it_w
         elif group.sides:
             lost_w += (group.usual_w - group.shared_w) * group.overheated / (group.end - group.first)
+            lost_w += group.shared_w * group.shared_tripped
     return lost_w
 
 
@@ -68,6 +69,7 @@ def meter_step(w: World, dt_s: float) -> None:
     for h in range(len(halls)):
         meter.crah_kwh += halls[h].fan_w * kwh
         meter.cdu_kwh += halls[h].pump_w * kwh
+        meter.rejected_kwh += halls[h].envelope_w * kwh
         meter.inlet_c += halls[h].inlet_c * halls[h].indoor_share
         meter.coolant_c += halls[h].coolant_c * halls[h].cdu_water_share
     for loop in (loops[COLD], loops[WARM]):

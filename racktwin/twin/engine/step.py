@@ -20,7 +20,7 @@ from racktwin.twin.engine.reliability.server_failures import draw_next_failure
 from racktwin.twin.engine.reliability.unit_failures import draw_unit_failure
 from racktwin.twin.engine.state.world import Batch, World, world_of
 from racktwin.twin.engine.thermal.solver import solve_step
-from racktwin.twin.engine.thermal.throttling import slow_jobs, trip_and_restart
+from racktwin.twin.engine.thermal.throttling import may_trip_or_restart, slow_jobs, trip_and_restart
 
 RESET, STEP, RUN_OUT = range(3)
 LONGEST_STEP_S = 900.0
@@ -117,7 +117,7 @@ def _advance(w: World, end_s: float) -> None:
         if thermal.throttling or thermal.was_throttling:
             slow_jobs(w, dt_s)
         settle_loads(w)
-        if thermal.throttling or thermal.overheated or thermal.max_inlet_c >= thermal.inlet_trip_c:
+        if may_trip_or_restart(thermal):
             trip_and_restart(w, dt_s)
 
 

@@ -14,6 +14,7 @@ SHARED_RISE_K = 12.0
 PUMP_EFFICIENCY = 0.7
 STATIC_HEAD_SHARE = 0.3
 """Share of a pump's design pressure that is held at any flow (an assumption)."""
+_HALL_HEIGHT_M, _ENVELOPE_W_PER_M2_K, _AIR_CHANGES_PER_H = 5.0, 0.5, 0.5
 
 
 @formula
@@ -62,6 +63,17 @@ def recirculation_rise_k(recirculated_share: float, rack_rise_k: float) -> float
     This is the heat balance of mixing: inlet = (1 - r) supply + r (inlet + rise).
     """
     return recirculated_share / (1.0 - recirculated_share) * rack_rise_k
+
+
+def envelope_w_per_k(volume_m3: float) -> float:
+    """Return the heat that a hall loses for each kelvin above the outdoors: U A, plus the air that leaks.
+
+    All figures are assumptions: a square hall 5 m high, a roof and walls of 0.5 W/(m² K), a floor that
+    passes nothing, and half an air change an hour.
+    """
+    roof_m2 = volume_m3 / _HALL_HEIGHT_M
+    walls_m2 = 4.0 * math.sqrt(roof_m2) * _HALL_HEIGHT_M
+    return _ENVELOPE_W_PER_M2_K * (roof_m2 + walls_m2) + _AIR_CHANGES_PER_H / 3600.0 * volume_m3 * AIR_J_PER_M3_K
 
 
 def mover_w(flow_m3_per_s: float, pressure_pa: float, efficiency: float) -> float:

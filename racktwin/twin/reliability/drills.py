@@ -79,14 +79,19 @@ def _outcome(total: dict[str, float]) -> str:
         return "throttled"
     if total["jobs_stopped"] > 0:
         return "jobs stopped"
+    if total["max_servers_down"] > 0 and total["unserved_gpu_h"] > 0:
+        return "load unserved"
     return "inlets too warm" if total["overheat_c_h"] > 0 else "rode through"
 
 
 def _load_lost_kw(twin: Twin, total: dict[str, float], before: Any) -> float:
     """Return the most load that was off at once, for lack of power or of cooling."""
     servers_kw = (before["it_kwh"] - before["shared_it_kwh"]) * 3600.0 / before["seconds"]
+    # Fans race just before a thermal shutdown, and what they then draw is no load that anyone misses.
+    most_kw = before["it_kwh"] * 3600.0 / before["seconds"] if total["thermal_shutdowns"] else math.inf
     off = max(total["max_servers_down"] - before["servers_down"], 0.0)
-    return float(max(total["lost_kw"], servers_kw * off / max(twin.design.layout.servers - before["servers_down"], 1)))
+    off_kw = servers_kw * off / max(twin.design.layout.servers - before["servers_down"], 1)
+    return float(max(min(total["lost_kw"], most_kw), off_kw, total["unpowered_kw"]))
 
 
 def _lead_in(twin: Twin, until_s: float, at_s: float) -> None:
@@ -153,7 +158,9 @@ def drill(
             for name in ("max_gpu_c", "max_inlet_c", "unserved_kwh", "downtime_s", "fuel_l", "co2e_kg")
         },
         "jobs_stopped": round(total["jobs_stopped"]),
-        "lost_gpu_hours": total["lost_gpu_h"],
+        "lost_gpu_hours": total["lost_gpu_h"] + total["stalled_gpu_h"] + total["unserved_gpu_h"],
+        "stalled_gpu_hours": total["stalled_gpu_h"],
+        "unserved_gpu_hours": total["unserved_gpu_h"],
         "throttled_gpu_hours": max(total["throttled_gpu_h"], 0.0),
         "energy_balance_error": error,
         "timeline": events,

@@ -1,5 +1,6 @@
 """The site file's schema. A figure without a source in its description is a typical value, not a measured one."""
 
+from collections import defaultdict
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,6 +9,7 @@ from racktwin.config import Strict
 from racktwin.errors import suggest
 from racktwin.twin.site.catalogue import Catalogue, Loss, NonNegative, Positive, Range, Share
 from racktwin.twin.site.fault_schema import Faults
+from racktwin.twin.site.limits import check_sizes, check_total_kw
 
 FORMAT = 1
 MAX_SERVERS = 200_000
@@ -33,6 +35,8 @@ class Hall(Strict):
     """Coolant and rear-door water stay 2 K above this."""
     air_m3: Positive | None = None
     """Air volume; by default 3 m³ for each nameplate kW."""
+    envelope_w_per_k: Positive | None = None
+    """Heat lost through walls, roof and leaks after a thermal shutdown; by default it follows from `air_m3`."""
     crah_m3_per_s: Positive | None = None
     """Air flow of the N CRAHs together; by default what the racks draw at full fan speed."""
     cdu_kw: Positive | None = None
@@ -213,7 +217,7 @@ class Cooling(Strict):
     inlet_limit_c: Annotated[float, Field(ge=20, le=45)] = 32
     """A warmer rack inlet counts as overheating (ASHRAE class A1)."""
     inlet_trip_c: Annotated[float, Field(ge=35, le=70)] = 45
-    """Servers shut down at this inlet."""
+    """Servers, network and storage shut down at this inlet."""
     cold_loop: Loop = Loop()
     """Chilled water for CRAHs and rear doors."""
     warm_loop: Loop = Loop()
@@ -395,4 +399,16 @@ class Site(Catalogue):
             raise ValueError(
                 f"scheduler.gpu_cap_w must lie from {first.min_cap_w:g} to {first.tdp_w:g} W, not {cap_w:g}."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        check_sizes(self.model_dump(exclude={"calibration"}))
+        it_kw = defaultdict(float, {"network.storage_kw": self.network.storage_kw})
+        for racks in self.racks:
+            server = self.find("servers", racks.server)
+            it_kw[f"racks.servers times the nameplate_kw of {racks.server}"] += racks.servers * server.nameplate_kw
+            it_kw["network.w_per_gpu"] += racks.servers * server.gpus * self.network.w_per_gpu / 1000.0
+        check_total_kw("nameplate IT power", it_kw)
+        check_total_kw("CDU rating", {f"halls.{hall.name}.cdu_kw": hall.cdu_kw or 0.0 for hall in self.halls})
         return self

@@ -19,6 +19,7 @@ from racktwin.twin.physics.heat import (
     PUMP_EFFICIENCY,
     SHARED_RISE_K,
     WATER_J_PER_M3_K,
+    envelope_w_per_k,
     exchanger_ua_w_per_k,
     mover_w,
 )
@@ -37,6 +38,9 @@ _CRAH_FAN_EFFICIENCY = 0.65
 _COOLANT_M3_PER_J = 1.5 / 60.0 / 1e6
 """1.5 litres a minute for each kW (Open Compute Project)."""
 _RACK_KG, _SERVER_KG, _METAL_J_PER_KG_K, _METAL_LAG_S = 150.0, 100.0, 650.0, 900.0
+_COOLANT_PIPES_PER_K, _LOOP_PIPES_PER_K = 0.0015, 0.0003
+"""Share of design heat that pipes lose for each kelvin (assumptions). For each kW, coolant has 0.15 m² of bare pipe at
+10 W/(m² K), and a facility loop 0.12 m² of mostly insulated pipe at 2.5."""
 _ADIABATIC_SHARE = 0.8
 _OVERLOAD_S = (math.inf, 7200.0, 3600.0, 30.0, 600.0, 600.0)
 """Time that each stage carries 125%: the UPS figure is from a manual, the rest are assumptions."""
@@ -132,8 +136,11 @@ class Design:
             )
         metal_j_per_k = _METAL_J_PER_KG_K * sum(_RACK_KG * g.racks + _SERVER_KG * g.spec.servers for g in groups)
         contained = 0.04 if spec.containment == "contained" else 0.2
+        air_m3 = spec.air_m3 or 0.003 * it_w
         return {
-            "air_j_per_k": (spec.air_m3 or 0.003 * it_w) * AIR_J_PER_M3_K,
+            "air_j_per_k": air_m3 * AIR_J_PER_M3_K,
+            "envelope_w_per_k": spec.envelope_w_per_k or envelope_w_per_k(air_m3),
+            "pipes_w_per_k": _COOLANT_PIPES_PER_K * cdu_heat_w,
             "mass_j_per_k": metal_j_per_k,
             "mass_w_per_k": metal_j_per_k / _METAL_LAG_S,
             "recirculation": contained if spec.recirculation is None else spec.recirculation,
@@ -213,6 +220,7 @@ class Design:
         return fields | {
             "design_w": design_w,
             "j_per_k": spec.litres_per_kw * design_w / 1e6 * WATER_J_PER_M3_K,
+            "pipes_w_per_k": _LOOP_PIPES_PER_K * design_w,
             "design_w_per_k": flow,
             "control_s": 300.0,
             "economiser": spec.economiser,

@@ -33,12 +33,23 @@ def server_inlet_c(hall: Hall, warmth: float) -> float:
 def prepare_hall(hall: Hall, control: Control, warm_w_per_k: float) -> None:
     """Start a step: keep the temperatures, and set the flows that the controls fix."""
     hall.inlet_was_c, hall.mass_was_c, hall.coolant_was_c = hall.inlet_c, hall.mass_c, hall.coolant_c
+    hall.outdoor_c = hall.envelope_pass_w_per_k = hall.pipes_pass_w_per_k = 0.0
     if hall.coolant_w_per_k > 0.0:
         hall.flow = min(control.liquid_flow, hall.pump_share)
         hall.pump_w = hall.cdu_w * pump_power_share(hall.flow)
         rack_side = hall.coolant_w_per_k * hall.flow
         exchanger = exchanger_w_per_k(hall.cdu_ua * hall.cdu_share, rack_side, warm_w_per_k * hall.cdu_water_share)
         hall.cdu_k_per_w = approach_k_per_w(exchanger, rack_side)
+
+
+@inlined
+def count_passive_losses(hall: Hall, outdoor_c: float, dt_s: float) -> None:
+    """Let heat pass the hall's envelope and its coolant pipes in this step.
+
+    The pipes are held to what the coolant can give in one step, since they see its starting temperature.
+    """
+    hall.outdoor_c, hall.envelope_pass_w_per_k = outdoor_c, hall.envelope_w_per_k
+    hall.pipes_pass_w_per_k = min(hall.pipes_w_per_k, hall.coolant_j_per_k / dt_s)
 
 
 @kernel
@@ -78,8 +89,10 @@ def exchange_air(hall: Hall, supply_air_c: float, water_c: float, dt_s: float) -
     # The racks' metal follows the air; eliminating it leaves one equation: stiffness T = drive - removed.
     air, mass = hall.air_j_per_k / dt_s, hall.mass_j_per_k / dt_s
     to_mass = hall.mass_w_per_k * mass / (hall.mass_w_per_k + mass)
-    stiffness = air + to_mass
+    envelope, pipes = hall.envelope_pass_w_per_k, hall.pipes_pass_w_per_k
+    stiffness = air + to_mass + (envelope + pipes)
     drive_w = air * hall.inlet_was_c + to_mass * hall.mass_was_c + open_w + hall.door_w
+    drive_w += envelope * hall.outdoor_c + pipes * hall.coolant_was_c
 
     # Each remover is the lesser of two lines, or nothing. The hottest answer over the lines is the true one,
     # and each remover can only cool: so take the coolest over leaving either out.
@@ -97,6 +110,8 @@ def exchange_air(hall: Hall, supply_air_c: float, water_c: float, dt_s: float) -
 
     hall.inlet_c = inlet_c
     hall.mass_c = hall.mass_was_c + to_mass * (inlet_c - hall.mass_was_c) / mass
+    hall.envelope_w = envelope * (inlet_c - hall.outdoor_c)
+    hall.pipes_w = pipes * (hall.coolant_was_c - inlet_c)
     return drive_w - stiffness * inlet_c
 
 
@@ -109,7 +124,7 @@ def exchange_coolant(hall: Hall, water_c: float, dt_s: float) -> float:
     if hall.coolant_w_per_k <= 0.0:
         return 0.0
     mass, passing = hall.coolant_j_per_k / dt_s, 1.0 / hall.cdu_k_per_w
-    drive_w = mass * hall.coolant_was_c + hall.liquid_w + hall.pump_w
+    drive_w = mass * hall.coolant_was_c + hall.liquid_w + hall.pump_w - hall.pipes_w
     open_c = (drive_w + passing * water_c) / (mass + passing)
     hall.coolant_c = max(open_c, min(hall.dew_point_c + DEW_POINT_MARGIN_K, drive_w / mass))
     return drive_w - mass * hall.coolant_c

@@ -29,6 +29,7 @@ def prepare_loop(
     """Start a step: set the flow, where the controller wants the loop to end, and what the towers can do."""
     overrun = loop.supply_c > loop.target_c + 0.01
     loop.was_c = loop.supply_c
+    loop.pipes_w = 0.0
     loop.target_c = setpoint_c + (loop.was_c - setpoint_c) * math.exp(-dt_s / loop.control_s)
     # A first guess at its end. A loop warms no faster than its heat allows, and one that fell short will again.
     loop.guess_c = min(loop.target_c, loop.was_c + loop.heat_w * dt_s / loop.j_per_k)
@@ -42,6 +43,13 @@ def prepare_loop(
     elif loop.design_slope > 0.0:
         loop.conductance *= conditions.tower_slope / loop.design_slope
     loop.most_effort = math.sqrt(fan_speed * math.sqrt(fan_speed))
+
+
+@inlined
+def count_pipe_loss(loop: Loop, conditions: Conditions, setpoint_c: float, dt_s: float) -> None:
+    """Let a loop that is warmer than both its setpoint and the outdoors lose heat through its pipes in this step."""
+    excess_k = max(loop.was_c - max(conditions.dry_bulb_c, setpoint_c), 0.0)
+    loop.pipes_w = min(loop.pipes_w_per_k, loop.j_per_k / dt_s) * excess_k
 
 
 @inlined
@@ -104,7 +112,7 @@ def run_plant(loop: Loop, conditions: Conditions, heat_w: float, dt_s: float) ->
     loop.reused_w = loop.heat_pump_w = loop.water_l_per_s = 0.0
     loop.heat_w, loop.chillers_on = heat_w, 0
     mass = loop.j_per_k / dt_s
-    drive_w = mass * loop.was_c + heat_w + loop.pump_w
+    drive_w = mass * loop.was_c + heat_w + loop.pump_w - loop.pipes_w
     need_w = drive_w - mass * loop.target_c if loop.flow_w_per_k > 0.0 else 0.0
     if need_w > 0.0 and loop.reuse_w > 0.0:
         _reuse(loop, conditions, need_w)
@@ -144,4 +152,6 @@ def run_plant(loop: Loop, conditions: Conditions, heat_w: float, dt_s: float) ->
             _run_towers(loop, conditions, tower_w, leaving_c)
 
     loop.supply_c = (drive_w - loop.reused_w - loop.free_w - loop.chilled_w) / mass
-    loop.rejected_w = loop.free_w + loop.chilled_w + loop.compressor_w + loop.fan_w + loop.condenser_pump_w
+    loop.rejected_w = (
+        loop.free_w + loop.chilled_w + loop.compressor_w + loop.fan_w + loop.condenser_pump_w + loop.pipes_w
+    )

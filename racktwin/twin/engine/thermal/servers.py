@@ -145,6 +145,11 @@ def _throttle_group(w: World, group: ServerGroup, hall: Hall) -> None:
 
 
 @inlined
+def _shared_w(group: ServerGroup) -> float:
+    return group.shared_w if group.sides and not group.shared_tripped else 0.0
+
+
+@inlined
 def _scale_group(group: ServerGroup, scale: float) -> None:
     group.it_w, group.gpu_w, group.fans_w = scale * group.it_w, scale * group.gpu_w, scale * group.fans_w
     group.supply_w, group.unused_w, group.base_w = scale * group.supply_w, scale * group.unused_w, scale * group.base_w
@@ -173,7 +178,7 @@ def run_servers(w: World, dt_s: float) -> None:
             _throttle_group(w, group, hall)
             hottest_c = _run_group(group, hall, load, chip, w.warmth, scratch, dt_s)
         thermal.max_gpu_c = max(thermal.max_gpu_c, hottest_c)
-        drawn_w += group.it_w + (group.shared_w if group.sides else 0.0)
+        drawn_w += group.it_w + _shared_w(group)
 
     scale = 1000.0 * w.control.it_kw / drawn_w if w.control.it_kw > 0.0 and drawn_w > 0.0 else 1.0
     for g in range(len(groups)):
@@ -189,7 +194,7 @@ def run_servers(w: World, dt_s: float) -> None:
         else:
             hall.open_w += (1.0 - group.liquid_share) * heat_w
             hall.open_w_per_k += group.flow_w_per_k
-        shared_w = scale * group.shared_w if group.sides else 0.0
+        shared_w = scale * _shared_w(group)
         hall.open_w += shared_w
         hall.open_w_per_k += shared_w / SHARED_RISE_K
         group.it_w += shared_w

@@ -15,13 +15,14 @@ from racktwin.twin.engine.state.inputs import Conditions, Control
 from racktwin.twin.engine.state.thermal import Hall, Loop
 from racktwin.twin.engine.state.world import World
 from racktwin.twin.engine.thermal.halls import (
+    count_passive_losses,
     exchange_air,
     exchange_coolant,
     prepare_hall,
     server_inlet_c,
     set_crah_fans,
 )
-from racktwin.twin.engine.thermal.plant import prepare_loop, run_plant
+from racktwin.twin.engine.thermal.plant import count_pipe_loss, prepare_loop, run_plant
 from racktwin.twin.engine.thermal.servers import prepare_group, remember_temperatures, run_servers
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
 
@@ -89,9 +90,14 @@ def solve_step(w: World, dt_s: float) -> None:
     prepare_loop(cold, conditions, control.chilled_water_c, control.chilled_flow, control.tower_effort, dt_s)
     if warm.present:
         prepare_loop(warm, conditions, control.liquid_supply_c, control.liquid_flow, control.tower_effort, dt_s)
+    if thermal.heat_outage:
+        count_pipe_loss(cold, conditions, control.chilled_water_c, dt_s)
+        count_pipe_loss(warm, conditions, control.liquid_supply_c, dt_s)
     for h in range(len(halls)):
         hall = halls[h]
         prepare_hall(hall, control, warm.flow_w_per_k)
+        if thermal.heat_outage:
+            count_passive_losses(hall, conditions.dry_bulb_c, dt_s)
         set_crah_fans(hall, control, cold.flow_w_per_k)
         exchange_air(hall, control.supply_air_c, cold.guess_c, dt_s)
         exchange_coolant(hall, warm.guess_c, dt_s)
@@ -132,6 +138,9 @@ def solve_step(w: World, dt_s: float) -> None:
     thermal.max_inlet_c = -math.inf
     for g in range(len(groups)):
         thermal.max_inlet_c = max(thermal.max_inlet_c, server_inlet_c(halls[groups[g].hall], groups[g].warmest))
+    thermal.max_water_c = max(cold.supply_c, warm.supply_c)
+    for h in range(len(halls)):
+        thermal.max_water_c = max(thermal.max_water_c, halls[h].coolant_c)
     for loop in (cold, warm):
         power.plant_w += loop.compressor_w + loop.fan_w + loop.condenser_pump_w + loop.heat_pump_w
     feed_site(power, sides, dt_s)

@@ -1,4 +1,4 @@
-"""What heat does to work: throttled servers slow their jobs, and overheated ones shut down."""
+"""What heat does to work: throttled servers slow their jobs, and overheated equipment shuts down."""
 
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import MILLI_PER_GPU
@@ -9,6 +9,8 @@ from racktwin.twin.engine.constants import (
     OFF,
     OVERHEATED,
     SERVING,
+    SHARED_BACK,
+    SHARED_SHUTDOWN,
     THERMAL_SHUTDOWN,
     THROTTLE,
     THROTTLING,
@@ -18,6 +20,7 @@ from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.queue import forget_completions
 from racktwin.twin.engine.jobs.running import catch_up, count_run, schedule_end
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
+from racktwin.twin.engine.state.thermal import Thermal
 from racktwin.twin.engine.state.world import World
 from racktwin.twin.engine.thermal.halls import server_inlet_c
 from racktwin.twin.engine.thermal.servers import DEEPEST_THROTTLE
@@ -25,6 +28,8 @@ from racktwin.twin.physics.chip import capped_speed
 
 RESTART_MARGIN_K = 15.0
 """An overheated server boots again once its chips and its inlet are this far below their limits."""
+_OUTAGE_WATER_C, _RECOVERED_WATER_C = 90.0, 60.0
+"""Pumps warm the water even with no server on it to shut down. It then begins and ends a heat outage by itself."""
 
 
 @inlined
@@ -79,9 +84,34 @@ def slow_jobs(w: World, dt_s: float) -> None:
             meter.served_gpu_h -= undone_gpu_h
 
 
+@inlined
+def may_trip_or_restart(thermal: Thermal) -> bool:
+    """Say whether anything is near a thermal shutdown or in one; in most steps nothing is."""
+    hot = thermal.max_inlet_c >= thermal.inlet_trip_c or thermal.max_water_c >= _OUTAGE_WATER_C
+    return hot or thermal.throttling != 0 or thermal.heat_outage != 0
+
+
+@inlined
+def _trip_shared(w: World) -> int:
+    """Switch each group's network and storage, and return how many groups' are off.
+
+    They have the servers' inlet limit and follow the group's coolest inlet, so they run whenever a server can.
+    """
+    off = 0
+    for g in range(len(w.group)):
+        group = w.group[g]
+        excess_k = server_inlet_c(w.hall[group.hall], group.coolest) - w.thermal.inlet_trip_c
+        tripped = 1 if excess_k >= (-RESTART_MARGIN_K if group.shared_tripped else 0.0) else 0
+        if tripped != group.shared_tripped and group.shared_w > 0.0:
+            log(w, SHARED_SHUTDOWN if tripped else SHARED_BACK, g, group.shared_w / 1000.0)
+        group.shared_tripped = tripped
+        off += tripped
+    return off
+
+
 @kernel
 def trip_and_restart(w: World, dt_s: float) -> None:
-    """Shut down servers whose chips or inlets passed their limits, and boot those that have cooled."""
+    """Shut down equipment whose chips or inlets passed their limits, and start what has cooled."""
     thermal = w.thermal
     tripped = 0
     for g in range(len(w.group)):
@@ -105,3 +135,5 @@ def trip_and_restart(w: World, dt_s: float) -> None:
     w.meter.thermal_shutdowns += tripped
     if tripped:
         log(w, THERMAL_SHUTDOWN, tripped, thermal.max_gpu_c)
+    hot_water = thermal.max_water_c >= (_RECOVERED_WATER_C if thermal.heat_outage else _OUTAGE_WATER_C)
+    thermal.heat_outage = 1 if _trip_shared(w) > 0 or thermal.overheated > 0 or hot_water else 0
