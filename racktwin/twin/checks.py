@@ -42,6 +42,16 @@ def rack_findings(design: Design) -> list[Finding]:
                 "or add rear doors or liquid cooling."
             )
             findings.append(Finding("fault" if faulty else "warning", text))
+        server = group.server
+        full_kw = (server.host_busy_w + server.fan_w * (1.0 - spec.to_liquid)) / 1000.0
+        full_kw += server.gpus * group.gpu.tdp_w / 1000.0 if server.gpus else 0.0
+        if full_kw > server.nameplate_kw:
+            text = (
+                f"A server of racks {spec.name!r} can draw {full_kw:.2f} kW, more than its nameplate of "
+                f"{server.nameplate_kw:g} kW, on which feeds and plant are sized. Raise nameplate_kw, or lower "
+                "host_busy_w and fan_w."
+            )
+            findings.append(Finding("warning", text))
         used = group.rack_w / group.breaker_w
         if spec.feed_amps and used > CONTINUOUS_SHARE + 1e-9:
             text = (

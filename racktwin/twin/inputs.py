@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.errors import InputError, suggest
+from racktwin.errors import InputError
 from racktwin.jit import jit_entry
 from racktwin.jit.records import Records
+from racktwin.twin import job_table
 from racktwin.twin.codes import JOB_KINDS, MILLI_PER_GPU
 from racktwin.twin.engine.state.inputs import Exogenous
 from racktwin.twin.engine.state.jobs import SubmittedJob
@@ -20,6 +22,15 @@ from racktwin.twin.faults import Fault
 from racktwin.twin.physics.time_units import DAY_S
 
 MAX_CELLS = 20_000_000
+_RANGES = {
+    "dry_bulb_c": (-100.0, 100.0),
+    "wet_bulb_c": (-100.0, 100.0),
+    "carbon_g_per_kwh": (-1e12, 1e12),
+    "price_per_mwh": (-1e12, 1e12),
+    "inference_gpus": (0.0, 1e12),
+    "it_load": (-1.0, 1.0),
+    "limit_kw": (0.0, math.inf),
+}
 
 
 @dataclass(frozen=True)
@@ -47,25 +58,32 @@ def utc(time: Any) -> pd.Timestamp:
 @cache
 def _no_jobs() -> pd.DataFrame:
     """A calibration builds thousands of inputs without jobs."""
-    return _complete(pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}))
+    return job_table.completed(pd.DataFrame({"submit_s": [], "duration_s": [], "gpus": []}), utc("2000"))
 
 
-def _complete(jobs: pd.DataFrame) -> pd.DataFrame:
-    for name in {"submit_s", "duration_s", "gpus"} - set(jobs.columns):
-        raise InputError(f"The jobs table has no column {name!r}.")
-    defaults = {"id": jobs.index, "limit_s": jobs["duration_s"], "gpu_util": 1.0, "kind": "finetune", "team": ""}
-    jobs = jobs.assign(**{name: value for name, value in defaults.items() if name not in jobs})
-    numbers = jobs[["submit_s", "duration_s", "gpus", "limit_s", "gpu_util"]].to_numpy(dtype=float)
-    if (
-        not np.isfinite(numbers).all()
-        or (numbers[:, 1:] < 0).any()
-        or (numbers[:, 2] == 0).any()
-        or (numbers[:, 4] > 1).any()
-    ):
-        raise InputError("Jobs need finite times, positive gpus, durations from 0 and a gpu_util from 0 to 1.")
-    for kind in set(jobs["kind"].unique()) - set(JOB_KINDS):
-        raise InputError(f"{kind!r} is not a kind of job. {suggest(str(kind), JOB_KINDS)}")
-    return jobs.sort_values("submit_s", kind="stable").reset_index(drop=True)
+def _checked_outside(outside: NDArray, cells: int, cell_s: float) -> NDArray:
+    """Return the series as the engine reads them, or raise `InputError`. They are copied only if they have to be."""
+    if not isinstance(outside, np.ndarray) or set(outside.dtype.names or ()) != set(_RANGES) or outside.ndim != 1:
+        raise InputError(f"outside must be a NumPy array of records with the fields {', '.join(_RANGES)}.")
+    if len(outside) < cells:
+        raise InputError(f"outside has {len(outside)} rows, but the run needs {cells}: one for each {cell_s:g} s.")
+    for name, (low, high) in _RANGES.items():
+        values = outside[name]
+        if values.dtype.kind not in "fiu" or values.ndim != 1:
+            raise InputError(f"outside[{name!r}] must hold plain numbers, not {outside.dtype[name]}.")
+        if not low <= values.min() <= values.max() <= high:
+            cell = int(np.argmin((values >= low) & (values <= high)))
+            raise InputError(f"{name} must lie from {low:g} to {high:g}, but is {values[cell]:g} in cell {cell}.")
+    if outside["it_load"].min() < 0 <= outside["it_load"].max():
+        raise InputError("The IT load is a share of full GPU power, from 0 to 1, in every cell or in none.")
+    as_read = outside.dtype == Exogenous.dtype and outside.flags.carray
+    if as_read and (outside["wet_bulb_c"] <= outside["dry_bulb_c"]).all():
+        return outside
+    copy = Exogenous.array(len(outside))
+    for name in _RANGES:
+        copy[name] = outside[name]
+    copy["wet_bulb_c"] = np.minimum(copy["wet_bulb_c"], copy["dry_bulb_c"])
+    return copy
 
 
 @jit_entry
@@ -81,6 +99,8 @@ def _link_longer(trace: Records[SubmittedJob]) -> None:
 class Inputs:
     """What happens to a site during a run. `load_scenario` makes it from files, and `Inputs.build` from numbers.
 
+    `dataclasses.replace` makes changed inputs. They are checked like any others, and their jobs put in order.
+
     Attributes:
         start: The run's first moment, in UTC.
         duration_s: Its length.
@@ -88,7 +108,8 @@ class Inputs:
         outside: Weather, grid and demand by cell, with the names and units of `build`, and `limit_kw`.
         jobs: A row for each job: `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
             `limit_s` (the requested time), `gpu_util` (draw from idle to TDP, 0 to 1), `kind`, `id` and `team`. It may
-            have `slack_s`, the time from submit to deadline.
+            have `slack_s` (from submit to deadline), `gpu_type`, `partition`, `user`, `cpus`, `nodes`, `priority`,
+            `start_s` (when it really started) and `mean_gpu_w` (each GPU's measured draw); see docs/jobs.md.
         faults: Scheduled faults.
         currency: Of the prices.
         carbon_basis: "average" or "marginal".
@@ -116,6 +137,30 @@ class Inputs:
     past: pd.DataFrame | None = None
     forecasts: Mapping[str, Any] = field(default_factory=dict)
     telemetry: Any = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(self._checked())
+
+    def _checked(self) -> dict[str, Any]:
+        for name in ("duration_s", "cell_s", "flexible_from_s", "flexible_wait_s"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and float(value) >= 0):
+                raise InputError(f"{name} must be a number from 0, not {value!r}.")
+        if not (isinstance(self.faults, tuple | list) and all(isinstance(fault, Fault) for fault in self.faults)):
+            raise InputError("faults must be a tuple of Fault.")
+        start = utc(self.start)
+        outside = _checked_outside(self.outside, self.cells(self.duration_s / DAY_S, self.cell_s), self.cell_s)
+        jobs = job_table.completed(self.jobs, start)
+        if outside["it_load"][0] >= 0 and (len(jobs) or outside["inference_gpus"].any()):
+            raise InputError("A fixed IT load takes every GPU, so it cannot be combined with jobs or inference.")
+        if len(jobs):
+            jobs = job_table.in_order(jobs, job_table.numbers(jobs, "submit_s"))
+        return {"start": start, "outside": outside, "jobs": jobs}
+
+    def check(self) -> None:
+        """Raise `InputError` if `outside` or `jobs` were changed in place to what the engine cannot run."""
+        if self._checked()["jobs"] is not self.jobs or len(self.trace) != len(self.jobs):
+            raise InputError("The jobs were changed in place. Use dataclasses.replace(inputs, jobs=...).")
 
     @classmethod
     def build(
@@ -162,20 +207,18 @@ class Inputs:
             if given.shape not in ((), outside.shape) or not np.isfinite(given).all():
                 raise InputError(f"{name} must be one finite number, or {len(outside)}: one for each {cell_s:g} s.")
             outside[name] = given
-        outside["wet_bulb_c"] = np.minimum(outside["wet_bulb_c"], outside["dry_bulb_c"])
         if it_load is not None and (outside["it_load"].min() < 0 or outside["it_load"].max() > 1):
             raise InputError("The IT load is a share of full GPU power, from 0 to 1.")
-        if it_load is not None and (jobs is not None or outside["inference_gpus"].any()):
-            raise InputError("A fixed IT load takes every GPU, so it cannot be combined with jobs or inference.")
         if outside["inference_gpus"].min() < 0:
             raise InputError("Inference demand cannot be negative.")
-        table = _no_jobs().copy(deep=False) if jobs is None else _complete(jobs)
+        table = _no_jobs().copy(deep=False) if jobs is None else job_table.completed(jobs, utc(start))
+        table = table if jobs is None else table.reset_index(drop=True)
         return cls(utc(start), days * DAY_S, cell_s, outside, table, **described)
 
     @staticmethod
     def cells(days: float, cell_s: float) -> int:
         """Return how many cells cover a run."""
-        if not (days > 0 and cell_s > 0 and days * DAY_S / cell_s <= MAX_CELLS):
+        if not (days > 0 and 0 < cell_s < math.inf and days * DAY_S / cell_s <= MAX_CELLS):
             raise InputError(
                 f"A run must be longer than zero and at most {MAX_CELLS * cell_s / DAY_S:,.0f} days, not {days:g}."
             )

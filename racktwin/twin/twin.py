@@ -49,6 +49,9 @@ class Twin:
             raise ConfigError(f"A twin needs at least one world, not {worlds}.")
         self.site, self.inputs, self.worlds = site, inputs, worlds
         self.design = Design(site)
+        if self.design.layout.cores or (inputs.jobs["gpus"] == 0).any():
+            raise ConfigError("CPU nodes and CPU jobs cannot be simulated yet.")
+        inputs.check()
         sizes = array_sizes(self.design, inputs, record)
         self._initial, self._all = initial_world(self.design, inputs, sizes), np.arange(worlds)
         self.state: Batch = new_batch(

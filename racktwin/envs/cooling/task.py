@@ -82,7 +82,7 @@ class CoolingTask(SiteTask):
     def __init__(self, site: Site, weights: Mapping[str, float] | None = None) -> None:
         super().__init__(site, weights)
         self._safe_inlet_c = site.cooling.inlet_limit_c - _INLET_MARGIN_K
-        self._safe_gpu_c = min(group.gpu.throttle_c for group in Layout(site).groups) - _GPU_MARGIN_K
+        self._safe_gpu_c = min(group.gpu.throttle_c for group in Layout(site).gpu_groups) - _GPU_MARGIN_K
 
     def default_weights(self) -> dict[str, float]:
         """Price lost work above the energy that it saves, and a kelvin too many above a whole plant's power."""

@@ -23,7 +23,7 @@ class Draft:
 
     def __init__(self, site: Site) -> None:
         self.table = site.model_dump()
-        server = site.racks[0].server
+        server = site.first_gpu_racks.server
         used = {
             "gpu": ("accelerators", site.find("servers", server).accelerator),
             "server": ("servers", server),

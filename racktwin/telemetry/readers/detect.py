@@ -35,7 +35,7 @@ def _kind_of(columns: Columns) -> str:
             and not (columns.find("gpus") and (columns.find("duration_s", SECONDS) or columns.find("end")))
             and not _names_grid(columns)
         ),
-        "jobs": lambda: columns.find("gpus"),
+        "jobs": lambda: columns.find("gpus") or (columns.find("nodes") and columns.find("duration_s", SECONDS)),
         "carbon": lambda: grid.has_column(columns, "carbon_g_per_kwh"),
         "price": lambda: grid.has_column(columns, "price_per_mwh"),
         "weather": lambda: columns.find("dry_bulb_c", CELSIUS),
@@ -151,7 +151,7 @@ def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None
     return _read_table(tables.from_text(text, path), kind, mapping, tz)
 
 
-def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str] | Mapping[str, str]) -> Reading:
+def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str] | Mapping[str, str], cpu_jobs: bool = False) -> Reading:
     """Read a file with a map that may serve other files too, so that its unmatched entries are only listed."""
     if kind is not None and kind not in KINDS:
         raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
@@ -163,13 +163,18 @@ def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str]
         raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
     reading.unmatched = mapping.unmatched
     if reading.kind != "telemetry":
-        return reading
+        return reading if cpu_jobs else job_traces.without_cpu_jobs(reading)
     mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
     return cleaning.clean(reading, mapping.setting("repeats"))
 
 
 def read(
-    path: str | Path, kind: str | None = None, *, tz: str | None = None, map: Iterable[str] | Mapping[str, str] = ()
+    path: str | Path,
+    kind: str | None = None,
+    *,
+    tz: str | None = None,
+    map: Iterable[str] | Mapping[str, str] = (),
+    cpu_jobs: bool = False,
 ) -> Reading:
     """Read one file of any known format. Its content decides how, and its name does not.
 
@@ -179,11 +184,12 @@ def read(
         tz: The zone of times that state none, such as "Europe/Berlin" or "+01:00".
         map: Names and units of unfamiliar columns: `{"dry_bulb_c": "Outside:F"}`, entries such as
             `"dry_bulb_c=Outside:F"`, or TOML files of those.
+        cpu_jobs: Keep the jobs that use CPUs and no GPU. By default they are skipped and counted.
 
     Returns:
         The rows in Racktwin's columns and units, with times in UTC, and an account of what was used and skipped.
     """
-    reading = read_shared(Path(path), kind, tz, map)
+    reading = read_shared(Path(path), kind, tz, map, cpu_jobs)
     check_map([reading], only=("time", *SETTINGS))
     reading.notes += [f"the map's {name} has no effect on {reading.kind}" for name, _ in reading.unmatched]
     return reading

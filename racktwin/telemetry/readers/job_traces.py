@@ -1,4 +1,4 @@
-"""Job traces in tables (Philly, Alibaba pods, Helios, your own) and in the Standard Workload Format."""
+"""Job traces in tables (Philly, Polaris, Alibaba pods, Helios, your own) and in the Standard Workload Format."""
 
 import io
 import re
@@ -9,11 +9,16 @@ import pandas as pd
 
 from racktwin.errors import InputError, suggest
 from racktwin.telemetry.readers.parsing.columns import Columns
-from racktwin.telemetry.readers.parsing.units import SECONDS, SHARE, plain
+from racktwin.telemetry.readers.parsing.units import SECONDS, SHARE, WATTS, plain
 from racktwin.telemetry.readers.parsing.zones import UTC_TYPE
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin.codes import JOB_KINDS
+from racktwin.twin.job_table import numbers
 
+NO_GPUS = (
+    "no job has a GPU. Slurm records GPUs only if slurm.conf has AccountingStorageTRES=gres/gpu, and only from then on"
+)
+_NO_GPU = "uses no GPU"
 _KIND_WORDS = {
     **dict.fromkeys(("pretrain", "pre_train", "pretraining", "pre_training", "train", "training"), "pretrain"),
     **dict.fromkeys(("finetune", "fine_tune", "finetuning", "fine_tuning"), "finetune"),
@@ -23,15 +28,46 @@ _KIND_WORDS = {
 
 
 def finish_jobs(reading: Reading) -> Reading:
-    """Apply the rules that hold for jobs from any format."""
+    """Apply the rules that hold for jobs from any format.
+
+    The frame has `submit`, `duration_s` and `gpus`; without `gpus`, jobs take whole `nodes`. It may have the texts
+    `id`, `job_id` (the scheduler's own number, which telemetry carries), `team`, `user`, `gpu_type`, `partition` and
+    `node_list`, empty where unknown; the numbers `limit_s`, `cpus`, `nodes`, `priority` and `mean_gpu_w`; and the
+    recorded `start`, in UTC. Jobs with `cpus` and no GPUs stay in it until `without_cpu_jobs` takes them out.
+    """
     frame = reading.frame
     reading.skip_bad(frame["submit"].isna(), "no valid submit time")
-    reading.skip_bad(~(frame["gpus"] >= 0), "no valid count of GPUs")
-    reading.skip(frame["gpus"] == 0, "uses no GPU")
+    if "gpus" in frame:
+        reading.skip_bad(~frame["gpus"].between(0, 1e15), "no valid count of GPUs")
+        reading.skip((frame["gpus"] == 0) & ~(numbers(frame, "cpus") > 0), _NO_GPU)
+    else:
+        reading.skip_bad(~frame["nodes"].between(1, 1e9), "no valid count of nodes")
     reading.skip_bad(~frame["duration_s"].between(0, 1e10), "no valid duration")
+    for name, most in {"cpus": 1e9, "nodes": 1e9, "mean_gpu_w": 1e5}.items():
+        if name in frame:
+            reading.skip_bad((frame[name] < 0) | (frame[name] > most), f"{name} outside 0 to {most:,.0f}")
+    frame = reading.frame
     if "limit_s" in frame:
-        reading.frame = reading.frame.assign(limit_s=lambda jobs: jobs["limit_s"].where(jobs["limit_s"] > 0))
+        frame = frame.assign(limit_s=frame["limit_s"].where(frame["limit_s"] > 0))
+    if "start" in frame and (early := frame["start"] < frame["submit"]).any():
+        frame = frame.assign(start=frame["start"].mask(early, frame["submit"]))
+        reading.notes.append(f"{early.sum():,} jobs start before their submit, and are taken to have started at it")
+    reading.frame = frame
+    return _finished(reading)
+
+
+def _finished(reading: Reading) -> Reading:
+    if reading.frame.empty and NO_GPUS in reading.notes:
+        raise InputError(f"{reading.path}: {NO_GPUS}.")
     return reading.finish()
+
+
+def without_cpu_jobs(reading: Reading) -> Reading:
+    """Skip and count the jobs that use no GPU, for sites that have no CPU nodes."""
+    if reading.kind == "jobs" and "gpus" in reading.frame:
+        reading.skip(reading.frame["gpus"] == 0, _NO_GPU)
+        _finished(reading)
+    return reading
 
 
 def _kinds(columns: Columns, words: pd.Series) -> pd.Series:
@@ -45,30 +81,70 @@ def _kinds(columns: Columns, words: pd.Series) -> pd.Series:
     return kinds
 
 
+def _start(columns: Columns, submit: pd.Series) -> pd.Series | None:
+    """Return the recorded starts, from a column of them or of the waits."""
+    if start := columns.times("start", fallback_tz="UTC", events=True):
+        return start.utc
+    if wait := columns.number("wait_s", SECONDS):
+        columns.notes += [] if wait[1] else ["waits are read as seconds"]
+        return (submit + pd.to_timedelta(wait[0].where(wait[0].between(0, 1e9)), unit="s")).astype(UTC_TYPE)
+    return None
+
+
+def _own_columns(columns: Columns) -> dict[str, pd.Series]:
+    """Return the optional columns that need no more than their units."""
+    found = {}
+    counted = ["cpus", "nodes", "data_gb", "max_latency_ms"]
+    if (nodes := columns.text("nodes")) is not None and nodes.str.match(r"[A-Za-z][\w.-]*[\d\[]").any():
+        counted.remove("nodes")
+        found["node_list"], columns.used["node_list"] = nodes, columns.used.pop("nodes")
+    for name in counted:
+        if number := columns.number(name):
+            found[name] = number[0]
+    if watts := columns.number("mean_gpu_w", WATTS):
+        found["mean_gpu_w"] = watts[0]
+    for name in ("id", "job_id", "team", "user", "gpu_type", "partition", "node_list", "site", "kind", "allowed_sites"):
+        if (text := columns.text(name)) is not None:
+            found[name] = _kinds(columns, text) if name == "kind" else text
+    if (words := columns.text("priority")) is not None:
+        if words.str.contains(r"\d").any():
+            found["priority"] = columns.raw_numbers("priority", columns.used["priority"])
+        else:
+            columns.notes.append(f"ignored {columns.used.pop('priority')!r}: a priority has to be a number")
+    return found
+
+
 def read_job_table(columns: Columns) -> Reading:
-    """Read one job a row. Without a duration, start and end give it."""
+    """Read one job a row. Without a duration, start and end give it; without GPUs, a job takes whole nodes."""
     table, names = columns.table, {plain(column): column for column in columns.table.cells.columns}
     submit = columns.times("submit", fallback_tz="UTC", events=True)
     gpus, duration = columns.number("gpus"), columns.number("duration_s", SECONDS)
-    if submit is None or gpus is None:
-        raise columns.missing("submit" if submit is None else "gpus")
-    frame = pd.DataFrame({"submit": submit.utc, "gpus": gpus[0]})
-    unstarted = pd.Series(False, index=frame.index)
+    if submit is None:
+        raise columns.missing("submit")
+    frame = pd.DataFrame({"submit": submit.utc, **({"gpus": gpus[0]} if gpus else {})})
+    start, unstarted = _start(columns, submit.utc), pd.Series(False, index=frame.index)
     if duration is not None:
         frame["duration_s"] = duration[0]
         if not duration[1]:
             columns.notes.append("durations are read as seconds")
     else:
-        start, end = (columns.times(name, fallback_tz="UTC", events=True) for name in ("start", "end"))
+        end = columns.times("end", fallback_tz="UTC", events=True)
         if start is None or end is None:
             raise columns.missing("duration_s")
-        frame["duration_s"] = (end.utc - start.utc).dt.total_seconds()
-        unstarted = start.utc.isna() | end.utc.isna()
+        frame["duration_s"] = (end.utc - start).dt.total_seconds()
+        unstarted = start.isna() | end.utc.isna()
+    frame = frame.assign(**_own_columns(columns), **({} if start is None else {"start": start}))
+    if not gpus and "nodes" not in frame:
+        raise columns.missing("gpus")
+    if gpus and columns.used.get("nodes") == columns.used["gpus"]:
+        del frame["nodes"], columns.used["nodes"]
 
     form = "Philly trace" if {"gpu_time", "num_gpus", "cluster"} <= set(names) else "table"
-    if "gpu_milli" in names:
+    if "gpu_milli" in names and gpus:
         form = "Alibaba pods"
         frame["gpus"] *= columns.raw_numbers("gpu share", names["gpu_milli"]) / 1000.0
+    if "cpu_milli" in names and "cpus" not in frame:
+        frame["cpus"] = columns.raw_numbers("cpus", names["cpu_milli"]) / 1000.0
     if limit := columns.number("limit_s", SECONDS):
         frame["limit_s"] = limit[0]
         if not limit[1] and (frame["duration_s"] / limit[0].where(limit[0] > 0)).median() > 2:
@@ -83,19 +159,16 @@ def read_job_table(columns: Columns) -> Reading:
         columns.notes += ["gpu_util is often above 1, so it is read as percent"] if in_percent else []
     if deadline := columns.times("deadline", fallback_tz="UTC", events=True):
         frame["deadline"] = deadline.utc
-    for name in ("data_gb", "max_latency_ms"):
-        if number := columns.number(name):
-            frame[name] = number[0]
-    for name in ("id", "team", "site", "kind", "allowed_sites"):
-        if (text := columns.text(name)) is not None:
-            frame[name] = _kinds(columns, text) if name == "kind" else text
 
     reading = Reading(
         table.path, "jobs", form, frame, columns.used, dict(table.skipped), columns.notes, relative=submit.relative
     )
     if submit.relative:
         reading.notes.append("times are seconds from the start of the trace")
-    reading.skip(frame["gpus"] == 0, "uses no GPU")
+    if gpus:
+        reading.skip((frame["gpus"] == 0) & (unstarted | ~(numbers(frame, "cpus") > 0)), _NO_GPU)
+    else:
+        reading.notes.append("there is no column of GPUs, so each job takes all the GPUs of its nodes")
     reading.skip(unstarted, "never started, or has no end")
     if "gpu_util" in frame:
         reading.skip_bad((frame["gpu_util"] < 0) | (frame["gpu_util"] > 1), "gpu_util outside 0 to 1")
@@ -127,8 +200,14 @@ def read_swf(text: str, path: Path) -> Reading:
             "limit_s": fields[8].astype(float),
             "id": fields[0].map("{:.0f}".format),
             "team": fields[12].map("group {:.0f}".format).where(fields[12].notna(), ""),
+            "user": fields[11].map("user {:.0f}".format).where(fields[11].notna(), ""),
         }
     )
+    if fields[2].notna().any():
+        started = seconds + fields[2].where(fields[2].between(0, 1e9))
+        frame["start"] = pd.to_datetime(started, unit="s", utc=True).astype(UTC_TYPE)
+    if fields[15].notna().any():
+        frame["partition"] = fields[15].map("{:.0f}".format).where(fields[15].notna(), "")
     reading = Reading(path, "jobs", "SWF", frame, notes=["each processor is read as one GPU"], relative=epoch is None)
     reading.skip(frame["duration_s"].isna() | frame["gpus"].isna(), "never ran")
     return finish_jobs(reading)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from racktwin.errors import InputError
 from racktwin.telemetry.readers import slurm
-from racktwin.telemetry.readers.job_traces import finish_jobs
+from racktwin.telemetry.readers.job_traces import NO_GPUS, finish_jobs
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.parsing.values import as_text, clock_seconds
@@ -19,9 +19,6 @@ from racktwin.telemetry.readers.sacct_text import GPU_FIELDS, HEADERLESS
 EXPORT = (
     "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S 2025-01-01 -E 2025-04-01 -o JobID,JobIDRaw,State,Submit,Start,End,"
     "ElapsedRaw,TimelimitRaw,AllocTRES,ReqTRES,Account,User,Partition,Priority,NodeList"
-)
-NO_GPUS = (
-    "no job has a GPU. Slurm records GPUs only if slurm.conf has AccountingStorageTRES=gres/gpu, and only from then on"
 )
 _ADVICE = f"Export a period with: {EXPORT}"
 _MOMENTS = ("submit", "start", "end")
@@ -229,10 +226,7 @@ def read_sacct(columns: Columns, form: str | None = None) -> Reading:
     merged = merge_records(reading.frame[sound])
     reading.skip(sound & ~reading.frame.index.isin(merged.index), "the same run as another row, and joined with it")
     reading.frame.loc[merged.index, "duration_s"] = merged["duration_s"]
-    try:
-        return finish_jobs(reading)
-    except InputError as error:
-        raise InputError(f"{error} Here {NO_GPUS}." if NO_GPUS in reading.notes else str(error)) from None
+    return finish_jobs(reading)
 
 
 def _json_row(job: dict[str, Any]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """From a preset, a site file or a scenario file, and any inputs given beside it, to sites that are ready to run."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,10 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.telemetry.loader import is_url, read_telemetry
+from racktwin.telemetry.loader import is_url, read_mapped
+from racktwin.telemetry.measured.mapping import Map
+from racktwin.telemetry.readers.parsing.columns import read_map
+from racktwin.telemetry.readers.result import Reading, check_map
 from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.align import hours_before, on_grid
 from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
@@ -141,12 +145,22 @@ def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path) -> Mea
     if not files.file:
         return None
     sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
-    reading = read_telemetry(
-        sources, bucket=files.bucket, start=spec.start, days=spec.days, tz=files.tz, map=files.map_from(folder)
-    )
+    mapping = Map(read_map(files.map_from(folder)))
+    reading = read_mapped(sources, mapping, bucket=files.bucket, start=spec.start, days=spec.days, tz=files.tz)
     if reading.relative:
         raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
     return MeasuredPeriod.of(site, reading)
+
+
+def _check_maps(spec: ScenarioFile, trace: Source, sources: list[dict[str, Source]], periods: list[MeasuredPeriod | None]) -> None:
+    """Refuse an entry of a map that had no effect on any of the files that share the map."""
+    served: dict[str, list[Reading]] = defaultdict(list, {str(spec.jobs.map): [*trace.readings]})
+    for entry, own, period in zip(spec.sites, sources, periods, strict=True):
+        served[str(entry.telemetry.map)] += [period.reading] if period else []
+        for kind in SERIES:
+            served[str(getattr(entry, kind).map)] += own[kind].readings
+    for readings in served.values():
+        check_map(readings)
 
 
 def load_scenario(
@@ -252,13 +266,15 @@ def read_inputs(
         for entry, site in zip(spec.sites, sites, strict=True)
     ]
     sources = [{kind: Source.open(kind, getattr(entry, kind), folder) for kind in SERIES} for entry in spec.sites]
-    trace = Source("jobs", []) if spec.it_load is not None else Source.open("jobs", spec.jobs, folder)
+    layouts = [Layout(site) for site in sites]
+    trace = Source("jobs", []) if spec.it_load is not None else Source.open("jobs", spec.jobs, folder, cpu_jobs=any(layout.cores for layout in layouts))
+    _check_maps(spec, trace, sources, periods)
     begin, length = _period(
         spec, trace, [one for each in sources for one in each.values()], default_start, default_days
     )
     Inputs.cells(length, CELL_S)
     run_s = length * DAY_S
-    works = share_out(spec, trace, names, [Layout(site) for site in sites], begin, run_s, seed, part)
+    works = share_out(spec, trace, names, layouts, begin, run_s, seed, part)
     hourly = spec.inference.hourly if spec.inference else None
     shape = synthetic.inference_shape(begin - pd.Timedelta(days=365), begin + pd.Timedelta(seconds=run_s), seed, hourly)
     demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]

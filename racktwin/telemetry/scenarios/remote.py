@@ -13,7 +13,7 @@ from racktwin.errors import ConfigError, InputError
 from racktwin.telemetry.loader import is_url
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import OWN_MEASUREMENT
-from racktwin.telemetry.readers.detect import read
+from racktwin.telemetry.readers.detect import read_shared
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.schema import Files
@@ -98,7 +98,7 @@ def _from_influx(
     server = Server(url, files.bucket or "", _token(files), timeout_s=timeout_s)
     if kind in _GRID_COLUMNS:
         return _grid_series(server, kind, mapping, end, days)
-    reading = clean(read_server(server, mapping, end - pd.Timedelta(days=days), days))
+    reading = clean(read_server(server, mapping, end - pd.Timedelta(days=days), days), mapping.setting("repeats"))
     if kind == "weather":
         if not {"dry_bulb_c", "wet_bulb_c"} <= set(reading.frame):
             raise InputError(f"{server}: weather needs dry_bulb_c and wet_bulb_c. Name them in the map.")
@@ -115,11 +115,12 @@ def read_input(
     days: float = 90.0,
     timeout_s: float = 20.0,
     names: Map | None = None,
+    cpu_jobs: bool = False,
 ) -> Reading:
     """Read one of an entry's sources. InfluxDB is asked for the `days` up to `end`, by default now."""
     mapping = files.map_from(folder)
     if not is_url(name):
-        return read(folder / Path(name).expanduser(), kind, tz=files.tz, map=mapping)
+        return read_shared(folder / Path(name).expanduser(), kind, files.tz, mapping, cpu_jobs)
     if files.bucket and kind != "jobs":
         return _from_influx(
             name, kind, files, names or Map(read_map(mapping)), end or pd.Timestamp.now("UTC"), days, timeout_s
@@ -127,7 +128,7 @@ def read_input(
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "download")).write_bytes(_download(name, files, timeout_s))
         try:
-            reading = read(path, kind, tz=files.tz, map=mapping)
+            reading = read_shared(path, kind, files.tz, mapping, cpu_jobs)
         except InputError as error:
             raise InputError(str(error).replace(str(path), shown(name))) from None
     reading.path = Path(shown(name).partition("://")[2].rstrip("/").replace("/", " "))

@@ -104,6 +104,14 @@ def _homes(jobs: pd.DataFrame, names: list[str], layouts: list[Layout]) -> np.nd
     return homes
 
 
+def _with_gpus(jobs: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, list[str]]:
+    """Give the jobs of a trace that counts only nodes the GPUs of so many servers."""
+    if "gpus" in jobs:
+        return jobs, []
+    each = layout.groups[0].server.gpus
+    return jobs.assign(gpus=jobs["nodes"] * each), [f"a node is taken to have {each} GPUs, as the site's servers do"]
+
+
 def share_out(
     spec: ScenarioFile,
     source: Source,
@@ -125,7 +133,8 @@ def share_out(
             for at, layout in enumerate(layouts)
         ]
 
-    trace, notes = workload.with_defaults(source.frame, seed)
+    trace, whole = _with_gpus(source.frame, layouts[0])
+    trace, notes = workload.with_defaults(trace, seed)
     trace, cuts = workload.cut_at(trace, spec.jobs.longest_hours)
     warnings: tuple[str, ...] = ()
     if spec.jobs.load is None:
@@ -142,7 +151,7 @@ def share_out(
         )
         placed = [*dropped, *halved, *placed]
     origin, homes = (
-        Origin(source.name, False, (*source.account, *notes, *cuts, *placed), warnings),
+        Origin(source.name, False, (*source.account, *whole, *notes, *cuts, *placed), warnings),
         _homes(jobs, names, layouts),
     )
     return [Work(jobs[homes == at], gpus or 0.0, origin) for at, gpus in enumerate(inference)]

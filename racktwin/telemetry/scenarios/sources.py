@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import InputError
-from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.readers.result import MOST_UNREADABLE, Reading
 from racktwin.telemetry.readers.sacct import merge_records
 from racktwin.telemetry.scenarios import synthetic
 from racktwin.telemetry.scenarios.align import hours_before, on_grid, repeated_each_year
@@ -19,6 +19,8 @@ from racktwin.telemetry.scenarios.schema import Files
 from racktwin.twin.inputs import Origin
 
 GENERATORS = {"weather": synthetic.weather, "carbon": synthetic.carbon, "price": synthetic.price}
+_SAME_SHARE = 0.01
+"""Two files' values are the same, but for rounding, within this share of the series' mean."""
 
 
 @dataclass
@@ -55,17 +57,37 @@ class Source:
         """Return the files' rows together, in time order."""
         frames = [reading.frame for reading in self.readings]
         if self.kind != "jobs":
-            return pd.concat(frames).drop_duplicates("time").sort_values("time", ignore_index=True)
+            return self._one_series(frames)
         if len(frames) == 1:
             return frames[0]
         if all(reading.format.startswith("sacct") and (reading.frame["id"] != "").all() for reading in self.readings):
             merged = merge_records(pd.concat(frames, ignore_index=True))
             return merged.sort_values("submit", kind="stable", ignore_index=True)
         # Exports of two months both hold a job that spans them, and the later one has more of it.
-        same = ["submit", "gpus", "id" if all("id" in frame for frame in frames) else "duration_s"]
+        size = "gpus" if all("gpus" in frame for frame in frames) else "nodes"
+        if not all(size in frame for frame in frames):
+            raise InputError(f"{self.name}: some of these files count GPUs and others nodes, so they cannot be joined.")
+        same = ["submit", size, "id" if all("id" in frame for frame in frames) else "duration_s"]
         joined = pd.concat([frame.assign(repeat=frame.groupby(same).cumcount()) for frame in frames], ignore_index=True)
         kept = joined.sort_values("duration_s", kind="stable").drop_duplicates([*same, "repeat"], keep="last")
         return kept.sort_index().sort_values("submit", kind="stable", ignore_index=True).drop(columns="repeat")
+
+    def _one_series(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        """Join files of one series. They may overlap, but a file with other values over the same time is another."""
+        rows = pd.concat(frames, ignore_index=True)
+        if len(frames) == 1:
+            return rows
+        by_time = rows.groupby("time")
+        low, high = by_time.min(), by_time.max()
+        differing = low.index[(high - low > _SAME_SHARE * rows.drop(columns="time").abs().mean()).any(axis="columns")]
+        if len(differing) > max(MOST_UNREADABLE * min(map(len, frames)), 1):
+            raise InputError(
+                f"{self.name}: these files give different {self.kind} for {len(differing):,} of the same times, the "
+                f"first at {differing[0]:%Y-%m-%d %H:%M} UTC. Give one of them, or cut them so that they do not overlap."
+            )
+        if len(differing):
+            self.readings[0].notes.append(f"the files differ at {len(differing):,} times, where the first is taken")
+        return by_time.first().reset_index()
 
     @property
     def span(self) -> tuple[pd.Timestamp, pd.Timestamp] | None:
@@ -81,8 +103,8 @@ class Source:
 
     @property
     def account(self) -> list[str]:
-        lines = list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
         twice = sum(len(reading.frame) for reading in self.readings) - len(self.frame) if self.readings else 0
+        lines = list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
         return lines + ([f"{twice:,} rows that stand in two files are taken once"] if twice else [])
 
     def past(self, start: pd.Timestamp, seed: int) -> pd.DataFrame:

@@ -57,7 +57,14 @@ def cut_at(jobs: pd.DataFrame, hours: float | None) -> tuple[pd.DataFrame, list[
 
 
 def _timed(jobs: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
-    return jobs.assign(submit_s=(jobs["submit"] - start).dt.total_seconds()).drop(columns="submit")
+    times = [name for name in ("submit", "start") if name in jobs]
+    return jobs.assign(**{f"{name}_s": (jobs[name] - start).dt.total_seconds() for name in times}).drop(columns=times)
+
+
+def last_end_s(jobs: pd.DataFrame) -> pd.Series:
+    """Return when each job ended in the record, or else when it would end without a wait."""
+    started_s = jobs["start_s"].fillna(jobs["submit_s"]) if "start_s" in jobs else jobs["submit_s"]
+    return started_s + jobs["duration_s"]
 
 
 def _inside_s(submit_s: np.ndarray, duration_s: np.ndarray, run_s: float) -> np.ndarray:
@@ -68,17 +75,18 @@ def _inside_s(submit_s: np.ndarray, duration_s: np.ndarray, run_s: float) -> np.
 def shifted(jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, relative: bool) -> tuple[pd.DataFrame, list[str]]:
     """Place a trace once. One whose dates lie elsewhere moves by whole weeks, which keeps its weekdays."""
     jobs, notes = _timed(jobs, start), []
-    first_s, last_s = jobs["submit_s"].min(), (jobs["submit_s"] + jobs["duration_s"]).max()
+    first_s, last_s = jobs["submit_s"].min(), last_end_s(jobs).max()
+    times = [name for name in ("submit_s", "start_s") if name in jobs]
     if relative:
-        jobs["submit_s"] -= (pd.Timestamp(0, tz="UTC") - start).total_seconds()
+        jobs[times] -= (pd.Timestamp(0, tz="UTC") - start).total_seconds()
     elif last_s < 0 or first_s >= run_s:
         # A run shorter than a week may hold no job on the trace's own weekday.
         unit_s, unit = next(
             ((s, word) for s, word in ((WEEK_S, "weeks"), (DAY_S, "days")) if first_s % s < run_s), (1.0, "seconds")
         )
-        jobs["submit_s"] -= first_s // unit_s * unit_s
+        jobs[times] -= first_s // unit_s * unit_s
         notes.append(f"shifted by {-first_s // unit_s + (first_s % unit_s > 0):,.0f} whole {unit}")
-    inside = (jobs["submit_s"] < run_s) & ((jobs["submit_s"] >= 0) | (jobs["submit_s"] + jobs["duration_s"] > 0))
+    inside = (jobs["submit_s"] < run_s) & ((jobs["submit_s"] >= 0) | (last_end_s(jobs) > 0))
     if not inside.all():
         notes.append(f"{(~inside).sum():,} jobs lie outside the run")
     if jobs["submit_s"].max() < run_s - DAY_S:
@@ -126,9 +134,9 @@ def looped(
     """Loop a trace over the run, then thin or repeat it until it offers `mean_gpus` on average.
 
     Each repeat is the loop at another phase, by whole weeks or days. Jobs above `largest_gpus` stay
-    in the trace but do not count as load.
+    in the trace but do not count as load. The recorded starts are dropped, since this load never ran.
     """
-    rng, jobs = np.random.default_rng([seed, *b"loop"]), _timed(jobs, start)
+    rng, jobs = np.random.default_rng([seed, *b"loop"]), _timed(jobs.drop(columns="start", errors="ignore"), start)
     submit_s, duration_s = jobs["submit_s"].to_numpy(), jobs["duration_s"].to_numpy()
     weight = np.where(jobs["gpus"] <= largest_gpus, jobs["gpus"], 0.0)
     span_s = submit_s.max() - submit_s.min() + 1.0

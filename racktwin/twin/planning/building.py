@@ -26,7 +26,8 @@ RACK_UNITS, RACK_M2, SWITCHES_PER_RACK, STORAGE_KW_PER_RACK, PLANT_UNIT_KW = 42.
 def server_with(gpu: str, catalogue: Catalogue) -> str:
     """Return the name of a server, given that or the name of its accelerator."""
     servers = {**built_in().servers, **catalogue.servers}
-    names = {server.accelerator: name for name, server in servers.items()} | {name: name for name in servers}
+    names = {server.accelerator: name for name, server in servers.items() if server.accelerator}
+    names |= {name: name for name, server in servers.items() if server.gpus}
     if (found := names.get(gpu) or names.get(gpu.lower())) is None:
         raise ConfigError(f"The catalogue has no server with a {gpu!r}. {suggest(gpu, names)}")
     return found

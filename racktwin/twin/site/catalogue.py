@@ -1,5 +1,6 @@
 """Hardware types: accelerators, servers, chillers and UPS loss curves."""
 
+import math
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +14,9 @@ from racktwin.twin.codes import MAX_GPUS
 from racktwin.twin.physics.chiller import ChillerCurve
 
 DATA = Path(__file__).parent / "data"
+MAX_CORES = 1024
 SECTIONS = ("accelerators", "servers", "chillers", "ups")
+_BY_SIZE = ("nameplate_kw", "airflow_cfm", "host_idle_w", "host_busy_w", "fan_w", "sleep_w")
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
@@ -76,10 +79,12 @@ class Accelerator(Entry):
 class Server(Entry):
     """A server, as built for air cooling. Cold plates shrink its fans by the share of heat they take."""
 
-    accelerator: str
-    """Name of its accelerator."""
-    gpus: Annotated[int, Field(ge=1, le=MAX_GPUS)]
-    """Accelerators in it."""
+    accelerator: str | None = None
+    """Name of its accelerator. A CPU node has none."""
+    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
+    """Accelerators in it; 0 makes it a CPU node."""
+    cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
+    """Its CPUs, as the scheduler counts them. A CPU node needs this; in a GPU server they limit no job."""
     rack_units: Annotated[float, Field(gt=0, le=42)] = 8
     """Its height, for plans. A version with cold plates is taken to be half as high."""
     nameplate_kw: Positive
@@ -89,7 +94,7 @@ class Server(Entry):
     host_idle_w: NonNegative
     """CPUs, memory and NICs with no job; without GPUs, fans and supply loss."""
     host_busy_w: NonNegative
-    """The same with every GPU in use."""
+    """The same with every GPU in use, or in a CPU node every core."""
     fan_w: NonNegative
     """Fan power at full speed."""
     fan_start_k: Annotated[float, Field(ge=0, le=70)] = 27
@@ -109,6 +114,10 @@ class Server(Entry):
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
+        if self.gpus and self.accelerator is None:
+            raise ValueError("a server with GPUs needs an accelerator.")
+        if not self.gpus and (self.accelerator is not None or self.cores is None):
+            raise ValueError('a server without GPUs needs cores, and has no accelerator. Begin it with like = "cpu".')
         if self.host_busy_w < self.host_idle_w:
             raise ValueError("host_busy_w must not be below host_idle_w.")
         if self.host_busy_w + self.fan_w >= 1000.0 * self.nameplate_kw:
@@ -156,13 +165,37 @@ class Ups(Entry):
     """Loss over rating is a + b x + c x² at load share x."""
 
 
+def _resized(model: Table, entry: Table) -> Table:
+    """Return the figures of a server that follow its size, for an entry that is like `model` but for that size.
+
+    They go with the number of GPUs, or in a CPU node with the square root of its cores. Both are assumptions.
+    """
+    try:
+        was = Server.model_validate(model)
+        ratio = (
+            entry.get("gpus", was.gpus) / was.gpus if was.gpus else math.sqrt(entry.get("cores", 0) / (was.cores or 1))
+        )
+        if not 0 < ratio <= MAX_CORES or ratio == 1:
+            return {}
+        sized = {key: ratio * getattr(was, key) for key in _BY_SIZE}
+        usual_w = sized["host_busy_w"] + sized["fan_w"]
+        # What the entry states outranks these, and they must not contradict it.
+        sized["host_busy_w"] = max(sized["host_busy_w"], entry.get("host_idle_w", 0))
+        sized["host_idle_w"] = min(sized["host_idle_w"], entry.get("host_busy_w", math.inf))
+        stated_w = entry.get("host_busy_w", sized["host_busy_w"]) + entry.get("fan_w", sized["fan_w"])
+    except (TypeError, ValueError, OverflowError):
+        return {}  # The entry's own validation says what is wrong.
+    sized["nameplate_kw"] += max(stated_w - usual_w, 0.0) / 1000.0
+    return sized | {"rack_units": min(max(ratio * was.rack_units, 1.0), 42.0)}
+
+
 class Catalogue(Strict):
     """Hardware by name."""
 
     accelerators: dict[str, Accelerator] = Field(default_factory=dict)
     """Your own accelerators. In any entry, `like = "NAME"` copies another's figures first."""
     servers: dict[str, Server] = Field(default_factory=dict)
-    """Your own servers."""
+    """Your own servers. One that is `like` another of a different size gets a host, fans and supplies of its own size."""
     chillers: dict[str, Chiller] = Field(default_factory=dict)
     """Your own chillers."""
     ups: dict[str, Ups] = Field(default_factory=dict)
@@ -181,7 +214,13 @@ class Catalogue(Strict):
                     if isinstance(entry, dict) and "like" in entry:
                         if not isinstance(entry["like"], str) or entry["like"] not in known:
                             raise ValueError(f"{section}.{name}.like: {suggest(str(entry['like']), known)}")
-                        entry = {**known[entry["like"]], "sources": {}, **entry}
+                        model = known[entry["like"]]
+                        entry = {
+                            **model,
+                            **(_resized(model, entry) if section == "servers" else {}),
+                            "sources": {},
+                            **entry,
+                        }
                         del entry["like"]
                     known[name] = own[name] = entry
                 table[section] = own

@@ -20,10 +20,21 @@ class RackGroup:
 
     spec: Racks
     server: Server
-    gpu: Accelerator
+    accelerator: Accelerator | None
     hall: int
     pool: int
     first: int
+
+    @property
+    def gpu(self) -> Accelerator:
+        """Return the accelerator of one of `Layout.gpu_groups`."""
+        assert self.accelerator is not None, "CPU nodes have no accelerator"
+        return self.accelerator
+
+    @property
+    def gpu_type(self) -> str:
+        """Return the name of its GPUs: the cluster's own, or else the catalogue's. CPU nodes have an empty one."""
+        return self.spec.gres_type or self.server.accelerator or ""
 
     @property
     def racks(self) -> int:
@@ -51,21 +62,29 @@ class RackGroup:
 
 
 class Layout:
-    """Servers in the engine's order: by type, then as the site file lists them."""
+    """Servers in the engine's order: by type, then as the site file lists them. CPU nodes come last."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
-        types = list(dict.fromkeys(racks.server for racks in site.racks))
+        listed = sorted(site.racks, key=lambda racks: not site.find("servers", racks.server).gpus)
+        types = list(dict.fromkeys((racks.server, racks.gres_type) for racks in listed))
         halls = [hall.name for hall in site.halls]
         self.groups: list[RackGroup] = []
         self.servers = 0
-        for racks in sorted(site.racks, key=lambda racks: types.index(racks.server)):
+        for racks in sorted(listed, key=lambda racks: types.index((racks.server, racks.gres_type))):
             server = site.find("servers", racks.server)
-            gpu = site.find("accelerators", server.accelerator)
+            gpu = site.find("accelerators", server.accelerator) if server.gpus else None
+            pool = types.index((racks.server, racks.gres_type))
             hall = halls.index(racks.hall or halls[0])
-            self.groups.append(RackGroup(racks, server, gpu, hall, types.index(racks.server), self.servers))
+            self.groups.append(RackGroup(racks, server, gpu, hall, pool, self.servers))
             self.servers += racks.servers
         self.pools = [[group for group in self.groups if group.pool == p] for p in range(len(types))]
+        self.gpu_groups = [group for group in self.groups if group.server.gpus]
+        self.gpu_servers = sum(group.spec.servers for group in self.gpu_groups)
+        self.cores = sum(
+            group.spec.servers * (group.server.cores or 0) for group in self.groups[len(self.gpu_groups) :]
+        )
+        """Those of the CPU nodes."""
 
         self.group_of = np.repeat(np.arange(len(self.groups)), [group.spec.servers for group in self.groups])
         first_rack = np.cumsum([0, *(group.racks for group in self.groups)])
@@ -94,7 +113,7 @@ class Layout:
     @property
     def capacity_gpus(self) -> float:
         """Return the site's capacity in GPUs of the first type."""
-        return sum(group.spec.servers * group.server.gpus * self.speed(group) for group in self.groups)
+        return sum(group.spec.servers * group.server.gpus * self.speed(group) for group in self.gpu_groups)
 
     @cached_property
     def shared_w_of(self) -> NDArray[np.float64]:

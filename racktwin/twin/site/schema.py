@@ -56,6 +56,10 @@ class Racks(Strict):
     """Servers in the group; the last rack may be part-filled."""
     per_rack: Annotated[int, Field(ge=1, le=100)]
     """Servers in a rack."""
+    partitions: Annotated[list[Name], Field(max_length=100)] = []
+    """The scheduler's partitions that hold these servers. A job that names one runs only there."""
+    gres_type: Name | None = None
+    """The cluster's own name for these GPUs, as in `--gres=gpu:NAME:1`. Jobs are matched by it, and advice uses it."""
     cooling: Literal["air", "liquid"] = "air"
     """Heat sinks, or cold plates."""
     liquid_share: Annotated[float, Field(ge=0.3, le=0.98)] | None = None
@@ -291,7 +295,7 @@ class Scheduler(Strict):
     placement: Literal["packed", "spread", "coolest"] = "packed"
     """Fullest server first, emptiest first, or the one with the coolest GPUs."""
     gpu_cap_w: Positive | None = None
-    """Power cap of the first rack group's GPUs; other types get the same share of their TDP."""
+    """Power cap of the first rack group that has GPUs; other types get the same share of their TDP."""
     sleep_after_minutes: NonNegative | None = None
     """Idle servers sleep after this; by default never."""
     spare_servers: Annotated[int, Field(ge=0)] = 0
@@ -371,6 +375,14 @@ class Site(Catalogue):
     faults: Faults = Faults()
     calibration: Calibration | None = None
 
+    @property
+    def first_gpu_racks(self) -> Racks:
+        """Return the first rack group that has GPUs: the one that inference, `gpu_cap_w` and calibration mean."""
+        for racks in self.racks:
+            if self.find("servers", racks.server).gpus:
+                return racks
+        raise ValueError("a site needs at least one rack group with GPUs.")
+
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         halls = [hall.name for hall in self.halls]
@@ -382,7 +394,10 @@ class Site(Catalogue):
                     f"racks {racks.name!r} name no known hall: {racks.hall!r}. {suggest(racks.hall, halls)}"
                 )
             server = self.find("servers", racks.server)
-            self.find("accelerators", server.accelerator)
+            if server.gpus:
+                self.find("accelerators", server.accelerator)
+            elif racks.gres_type:
+                raise ValueError(f"racks {racks.name!r}: {racks.server} has no GPUs, so they take no gres_type.")
             if server.needs_liquid and racks.cooling == "air":
                 raise ValueError(f'racks {racks.name!r}: {racks.server} needs cooling = "liquid".')
         for empty in set(halls) - {racks.hall or halls[0] for racks in self.racks}:
@@ -393,7 +408,7 @@ class Site(Catalogue):
             if loop.chiller != "none":
                 self.find("chillers", loop.chiller)
         self.find("ups", self.power.ups)
-        first = self.find("accelerators", self.find("servers", self.racks[0].server).accelerator)
+        first = self.find("accelerators", self.find("servers", self.first_gpu_racks.server).accelerator)
         cap_w = self.scheduler.gpu_cap_w
         if cap_w is not None and not first.min_cap_w <= cap_w <= first.tdp_w:
             raise ValueError(

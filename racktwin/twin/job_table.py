@@ -1,0 +1,94 @@
+"""The columns of `Inputs.jobs`: their defaults, and the checks that a table passes before the engine sees it."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from racktwin.errors import InputError, suggest
+from racktwin.twin.codes import JOB_KINDS
+
+_FARTHEST_S = 1e12
+_NUMBERS = {
+    "submit_s": (-_FARTHEST_S, _FARTHEST_S),
+    "duration_s": (0.0, math.inf),
+    "gpus": (0.0, math.inf),
+    "limit_s": (0.0, math.inf),
+    "gpu_util": (0.0, 1.0),
+}
+"""Every job has these, between these bounds."""
+_OPTIONAL_NUMBERS = {
+    "cpus": (0.0, 1e9),
+    "nodes": (0.0, 1e9),
+    "start_s": (-_FARTHEST_S, _FARTHEST_S),
+    "priority": (-math.inf, math.inf),
+    "mean_gpu_w": (0.0, 1e5),
+    "slack_s": (-math.inf, math.inf),
+}
+"""A job may leave these empty."""
+_ALWAYS = {*_NUMBERS, "id", "kind", "team"}
+
+
+def numbers(jobs: pd.DataFrame, name: str) -> NDArray[np.float64]:
+    """Return a column as floats, with NaN where a job has no value or the table no such column."""
+    return jobs[name].to_numpy(dtype=float, na_value=np.nan) if name in jobs else np.full(len(jobs), np.nan)
+
+
+def texts(jobs: pd.DataFrame, name: str) -> pd.Series:
+    """Return a column as text, which is empty where a job has no value or the table no such column."""
+    return jobs[name].astype("str").fillna("") if name in jobs else pd.Series("", jobs.index, "str")
+
+
+def _refuse(jobs: pd.DataFrame, wrong: NDArray, name: str, rule: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(f"Job {jobs['id'].iloc[row]} has {name} = {jobs[name].iloc[row]}, but {rule}.")
+
+
+def _with_numbers(jobs: pd.DataFrame, name: str, low: float, high: float) -> pd.DataFrame:
+    column = jobs[name]
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "fi"):
+        try:
+            if column.dtype.kind in "mMc":
+                raise TypeError(column.dtype)
+            jobs = jobs.assign(**{name: numbers(jobs, name)})
+        except (TypeError, ValueError):
+            raise InputError(f"The jobs' column {name!r} must hold plain numbers, not {column.dtype}.") from None
+    values = numbers(jobs, name)
+    wrong = (values < low) | (values > high) | (~np.isfinite(values) if name in _NUMBERS else False)
+    _refuse(jobs, wrong, name, f"that must be a finite number from {low:g}" + f" to {high:g}" * (high < math.inf))
+    return jobs
+
+
+def completed(jobs: pd.DataFrame, start: pd.Timestamp) -> pd.DataFrame:
+    """Return a table with its defaults, or raise `InputError`. A table that lacks nothing is returned itself."""
+    if not isinstance(jobs, pd.DataFrame) or not jobs.columns.is_unique:
+        raise InputError("The jobs must be a pandas DataFrame, with each column once.")
+    for name in sorted({"submit_s", "duration_s", "gpus"} - set(jobs.columns)):
+        raise InputError(f"The jobs table has no column {name!r}.")
+    if not set(jobs.columns) >= _ALWAYS:
+        defaults = {"id": jobs.index, "limit_s": jobs["duration_s"], "gpu_util": 1.0, "kind": "finetune", "team": ""}
+        jobs = jobs.assign(**{name: value for name, value in defaults.items() if name not in jobs})
+    if jobs.empty:
+        return jobs
+    if "start" in jobs and "start_s" not in jobs:
+        recorded = jobs["start"]
+        if recorded.dtype.kind == "M":
+            recorded = (pd.to_datetime(recorded, utc=True) - start).dt.total_seconds()
+        jobs = jobs.assign(start_s=recorded)
+    for name, bounds in (_NUMBERS | _OPTIONAL_NUMBERS).items():
+        jobs = _with_numbers(jobs, name, *bounds) if name in jobs else jobs
+    idle = (numbers(jobs, "gpus") == 0) & ~(numbers(jobs, "cpus") > 0)
+    _refuse(jobs, idle, "gpus", "a job needs positive gpus, or else positive cpus")
+    for kind in set(jobs["kind"].unique()) - set(JOB_KINDS):
+        raise InputError(f"{kind!r} is not a kind of job. {suggest(str(kind), JOB_KINDS)}")
+    return jobs
+
+
+def in_order(jobs: pd.DataFrame, arrival_s: NDArray[np.float64]) -> pd.DataFrame:
+    """Return jobs by their arrival, numbered from 0. Those of one moment go by their old numbers, if they have any."""
+    if jobs.index.equals(pd.RangeIndex(len(jobs))) and (np.diff(arrival_s) >= 0).all():
+        return jobs
+    ties = jobs.index.to_numpy() if jobs.index.dtype.kind == "i" else np.arange(len(jobs))
+    return jobs.iloc[np.lexsort((ties, arrival_s))].reset_index(drop=True)
