@@ -23,6 +23,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/fault_overhead.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/pull.py
 	$(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/sweep.py

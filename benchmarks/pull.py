@@ -29,7 +29,7 @@ print(rows, next(line.split()[1] for line in open("/proc/self/status") if line.s
 
 class Recording(Server):
     def query(self, statement, params=None):
-        self.asked.append({"q": statement} | ({"params": json.dumps(params)} if params else {}))
+        self.asked.append({"q": statement})
         return super().query(statement, params)
 
 

@@ -128,6 +128,13 @@ def routes(service: Service) -> APIRouter:
             return _written(answers, 200)
         return _written(answers[0], 200 if answers[0]["fits"] else 409)
 
+    @router.delete("/recommendations", openapi_extra={"parameters": [_KEY | {"required": True}]})
+    def withdraw(request: Request) -> dict[str, list[str]]:
+        """Take back a request whose answer never came: what it booked is cancelled, and it can book no more."""
+        if not 0 < len(key := request.headers.get("idempotency-key", "")) <= MAX_KEY:
+            raise ConfigError(f"Give the request's Idempotency-Key, which has at most {MAX_KEY} characters.")
+        return {"cancelled": advisor.withdraw(key)}
+
     @router.get("/bookings")
     def list_bookings(
         state: Literal["booked", "finished", "cancelled"] | None = None,

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from racktwin.api.service import Service
 from racktwin.errors import InputError
 
-_GPUS = ("nvidia.com/", "amd.com/gpu")
+_GPUS = ("nvidia.com/", "amd.com/gpu", "gpu.intel.com/", "habana.ai/", "deviceclass.resource.kubernetes.io/")
 
 
 class Metadata(BaseModel, extra="allow"):
@@ -26,6 +26,12 @@ class NodeList(BaseModel, extra="allow"):
 
 class Resources(BaseModel):
     limits: dict[str, Any] | None = None
+    requests: dict[str, Any] | None = None
+
+    @property
+    def has_gpus(self) -> bool:
+        asked = {**(self.requests or {}), **(self.limits or {})}
+        return any(name.startswith(_GPUS) and count not in (0, "0") for name, count in asked.items())
 
 
 class Container(BaseModel):
@@ -34,6 +40,8 @@ class Container(BaseModel):
 
 class PodSpec(BaseModel):
     containers: list[Container] | None = None
+    initContainers: list[Container] | None = None
+    resourceClaims: list[Any] | None = None
 
 
 class PodObject(BaseModel):
@@ -53,9 +61,10 @@ class Arguments(BaseModel):
 
     @property
     def wants_gpus(self) -> bool:
-        return any(
-            name.startswith(_GPUS) for one in self.Pod.spec.containers or () for name in one.resources.limits or ()
-        )
+        """A pod does not say what its claims are for, so any claim counts as one for GPUs."""
+        spec = self.Pod.spec
+        containers = [*(spec.containers or ()), *(spec.initContainers or ())]
+        return bool(spec.resourceClaims) or any(one.resources.has_gpus for one in containers)
 
 
 _POD = {"spec": {"containers": [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}]}}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Body, HTTPException, Path, Query
 from pydantic import ConfigDict, Field, model_validator
 
+from racktwin.agents.advice.capacity import pool_named
 from racktwin.agents.advice.jobs import MAX_GPUS, Name, Request, Time, iso
 from racktwin.agents.advice.occupancy import FOREVER_S, Held, from_squeue
 from racktwin.api.service import Service
@@ -53,6 +54,9 @@ class Clock(Request):
 
 def routes(service: Service) -> APIRouter:
     router, advisor = APIRouter(prefix="/v1", tags=["sites"]), service.advisor
+    for name in (live.name for live in advisor.sites):
+        if name in (".", "..") or not name.isprintable() or name.endswith(("/forecast", "/cooling", "/devices")):
+            raise ConfigError(f"No URL can reach a site that is named {name!r}. Give it another name in the scenario.")
     first = advisor.sites[0].name
     named = Path(openapi_examples={"first": {"value": first}})
 
@@ -61,11 +65,7 @@ def routes(service: Service) -> APIRouter:
         """Give each site's capacity and inputs, and its twin's power, PUE and rack temperatures."""
         return [live_sites.site_state(advisor, site) for site in range(len(advisor.sites))]
 
-    @router.get("/sites/{name}")
-    def site(name: Annotated[str, named]) -> dict[str, Any]:
-        return live_sites.site_state(advisor, advisor.site_number(name))
-
-    @router.get("/sites/{name}/forecast")
+    @router.get("/sites/{name:path}/forecast")
     def forecast(name: Annotated[str, named], hours: Annotated[int, Query(ge=1, le=AHEAD_H)] = 48) -> dict[str, Any]:
         """Give each series by hour from the present one, with 90% intervals."""
         view = advisor.scene().forecasts[advisor.site_number(name)]
@@ -82,30 +82,35 @@ def routes(service: Service) -> APIRouter:
         times = [iso(3600.0 * (view.hour + hour)) for hour in range(hours)]
         return {"site": name, "time": times, **series, "currency": view.currency, "stale": view.stale}
 
-    @router.put("/sites/{name}/occupancy")
+    @router.put("/sites/{name:path}/occupancy")
     def occupy(
         name: Annotated[str, named],
         told: Annotated[Occupancy, Body(openapi_examples={"count": {"value": {"gpus": 200}}})],
     ) -> dict[str, Any]:
         """Say what others hold. A job whose comment names a booking is not counted twice."""
         number, now_s = advisor.site_number(name), advisor.now_s
-        types = [pool.gpu_type for pool in advisor.pools if pool.site == number]
-        if told.gpu_type not in (None, *types):
+        if told.gpu_type and pool_named(advisor.pools_at(number), told.gpu_type) is None:
+            types = [pool.gpu_type for pool in advisor.pools_at(number).values()]
             raise ConfigError(f"{name} has no GPUs of type {told.gpu_type!r}. {suggest(str(told.gpu_type), types)}")
         counted = [Held(now_s, told.until.timestamp() if told.until else FOREVER_S, told.gpus or 0.0, told.gpu_type)]
         advisor.occupy(name, counted if told.jobs is None else from_squeue(told.jobs, now_s))
         return {"site": name, "gpus_busy": live_sites.busy_gpus(advisor, number), "gpus": int(advisor.gpus[number])}
 
-    @router.get("/sites/{name}/cooling")
+    @router.get("/sites/{name:path}/cooling")
     def cooling(name: Annotated[str, named]) -> dict[str, Any]:
         """Advise setpoints, with their simulated effect beside the design's."""
         return live_sites.cooling_advice(advisor, advisor.site_number(name))
 
-    @router.get("/sites/{name}/devices")
+    @router.get("/sites/{name:path}/devices")
     def devices(name: Annotated[str, named], limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> dict[str, Any]:
         """List the riskiest devices with reasons, and the servers to drain."""
         summary = service.devices.health[advisor.sites[advisor.site_number(name)].name].summary
         return summary | {"devices": summary["devices"][:limit]}
+
+    # Last, since a name may hold slashes.
+    @router.get("/sites/{name:path}")
+    def site(name: Annotated[str, named]) -> dict[str, Any]:
+        return live_sites.site_state(advisor, advisor.site_number(name))
 
     example: Any = {"warmer": {"value": {"site": first, "it_load": 0.8, "setpoints": {"chilled_water_c": 18}}}}
 

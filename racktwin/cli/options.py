@@ -94,7 +94,9 @@ class Measured(Flags):
 
     telemetry: Annotated[
         list[str],
-        typer.Option(help="A file, a run's folder or InfluxDB's address; may be repeated, and may be weather."),
+        typer.Option(
+            help="A file, a run's folder, or InfluxDB's or Prometheus's address; may be repeated, and may be weather."
+        ),
     ]
     weather: Annotated[list[str] | None, typer.Option(help="Measured weather, where the telemetry has none.")] = None
     bucket: Bucket = None

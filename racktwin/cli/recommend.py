@@ -4,7 +4,9 @@ import json
 import math
 import os
 import re
+import secrets
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,26 +23,49 @@ class NoAnswerError(RacktwinError):
     """The service is down, or does not let us in."""
 
 
-def _from_service(url: str, job: dict[str, Any]) -> dict[str, Any]:
+class InDoubtError(NoAnswerError):
+    """The request may have reached the service, and may yet be carried out."""
+
+
+def _ask(method: str, url: str, job: dict[str, Any] | None, key: str, timeout_s: float) -> dict[str, Any]:
     import urllib3
 
-    key = os.environ.get(KEY, "").strip()
+    secret = os.environ.get(KEY, "").strip()
+    headers = {"Idempotency-Key": key} | ({"Authorization": f"Bearer {secret}"} if secret else {})
     try:
         reply = urllib3.request(
-            "POST", f"{url.rstrip('/')}/v1/recommendations", json=job, timeout=urllib3.Timeout(total=_TIMEOUT_S),
-            headers={"Authorization": f"Bearer {key}"} if key else {}, retries=False,
+            method, f"{url.rstrip('/')}/v1/recommendations", json=job, timeout=urllib3.Timeout(total=timeout_s),
+            headers=headers, retries=False,
         )  # fmt: skip
         answer = json.loads(reply.data)
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-        raise NoAnswerError(f"The service does not answer ({type(error).__name__}).") from None
-    if isinstance(answer, dict) and "sbatch" in answer:
+        unsent = isinstance(error, urllib3.exceptions.ConnectTimeoutError | urllib3.exceptions.LocationValueError)
+        raise (NoAnswerError if unsent else InDoubtError)(
+            f"The service does not answer ({type(error).__name__})."
+        ) from None
+    if isinstance(answer, dict) and ("sbatch" in answer or "cancelled" in answer):
         return answer
     detail = answer.get("detail") if isinstance(answer, dict) else None
-    raise (
-        ConfigError(str(detail))
-        if reply.status == 422
-        else NoAnswerError(f"The service answered {reply.status}: {detail}")
-    )
+    if reply.status == 422:
+        raise ConfigError(str(detail))
+    raise (InDoubtError if reply.status >= 500 else NoAnswerError)(f"The service answered {reply.status}: {detail}")
+
+
+def _from_service(url: str, job: dict[str, Any]) -> dict[str, Any]:
+    """Ask a service. A booking whose answer is lost is asked for again under its key, and then withdrawn."""
+    key = secrets.token_hex(16)
+    try:
+        return _ask("POST", url, job, key, _TIMEOUT_S)
+    except InDoubtError:
+        if not job["book"]:
+            raise
+    try:
+        return _ask("POST", url, job, key, _TIMEOUT_S)
+    except NoAnswerError as error:
+        # A service that is only stalled finds this in its socket's queue when it goes on.
+        with suppress(NoAnswerError):
+            _ask("DELETE", url, None, key, _TIMEOUT_S / 5)
+        raise NoAnswerError(f"{error} The request to book, with the Idempotency-Key {key}, is withdrawn.") from None
 
 
 def _from_here(source: str, job: dict[str, Any], **settings: Any) -> dict[str, Any]:

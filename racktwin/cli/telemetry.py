@@ -1,7 +1,7 @@
 """`racktwin telemetry pull` and `push`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from racktwin.cli import options, output
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Read from and write to InfluxDB. A token comes from INFLUX_TOKEN.",
+    help="Read from InfluxDB or Prometheus, and write to InfluxDB. Tokens come from INFLUX_TOKEN or PROMETHEUS_TOKEN.",
 )
 Url = Annotated[str, typer.Option(help="The server, such as http://localhost:8086.")]
 Bucket = Annotated[str, typer.Option(help="The bucket; for 1.x, the database or DATABASE/POLICY.")]
@@ -20,7 +20,9 @@ Timeout = Annotated[float, typer.Option(min=0.1, max=86_400, help="Seconds to wa
 @app.command()
 def pull(
     url: Url,
-    bucket: Bucket,
+    bucket: Annotated[
+        str | None, typer.Option(help="InfluxDB's bucket or database. Without one, the server is Prometheus.")
+    ] = None,
     start: Annotated[str | None, typer.Option(help="Start in UTC. By default the period ends now.")] = None,
     days: Annotated[float, typer.Option(help="Length of the period.")] = 7.0,
     every: Annotated[
@@ -36,15 +38,20 @@ def pull(
     out: Annotated[Path, typer.Option(help="The Parquet file to write.")] = Path("telemetry.parquet"),
     as_json: options.Json = False,
 ) -> None:
-    """Find the layout of a bucket, and copy a period of it to a Parquet file."""
+    """Find what a server holds, and copy a period of it to a Parquet file."""
     from racktwin.report import calibration
-    from racktwin.telemetry import influx
+    from racktwin.telemetry import servers
+    from racktwin.telemetry.measured.mapping import Map
+    from racktwin.telemetry.pulling.to_parquet import to_parquet
+    from racktwin.telemetry.readers.parsing.columns import read_map
 
-    server = influx.Server(url, bucket, timeout_s=timeout)
+    server = servers.connect(url, bucket, timeout_s=timeout)
     with output.stages(compiles=False) as stage:
-        result = influx.pull(
-            server, out, start=start, days=days, every_s=every, map=map or (), progress=stage("Pulling")
-        )
+        puller = servers.puller(server, Map(read_map(map or ())), every)
+        result: dict[str, Any] = to_parquet(puller, out, start, days, stage("Pulling")) | {
+            "server": server.url,
+            "bucket": bucket,
+        }
     if as_json:
         return output.show_json(result)
     print(f"{result['rows']:,} rows from {server}, laid out as: {'; '.join(result['layouts'])}.\n")

@@ -1,4 +1,4 @@
-"""Telemetry from any number of files, runs and InfluxDB servers, as one clean reading."""
+"""Telemetry from any number of files, runs and servers, as one clean reading."""
 
 import re
 from collections import Counter
@@ -51,29 +51,22 @@ def _side_by_side(one: Reading, other: Reading) -> bool:
     local = [set(part["device"].unique()) if "device" in keys else {""} for part in rows]
     if not any(_LOCAL_NAME.fullmatch(name) for name in local[0] & local[1]):
         return False
-    return (
-        len(rows[0].merge(rows[1].drop_duplicates()))
-        < 0.5 * len(rows[0])
-        > 0.25 * min(len(one.frame), len(other.frame))
-    )
+    overlap, same = len(rows[0]), len(rows[0].merge(rows[1].drop_duplicates()))
+    return same < 0.5 * overlap and overlap > 0.5 * min(len(one.frame), len(other.frame))
 
 
 def _told_apart(readings: list[Reading], mapping: Map) -> list[Reading]:
     """Name devices after their files too, where those are logs of several servers that each have a GPU 0."""
-    how = mapping.setting("repeats")
-    if how == "devices" or (
-        how is None and any(_side_by_side(*pair) for pair in combinations(readings[:_MOST_COMPARED], 2))
-    ):
-        titles = [reading.title for reading in readings]
-        for reading in readings if len(readings) > 1 else ():
-            if reading.kind == "telemetry" and (how or any(name.startswith("gpu_") for name in reading.frame)):
-                file = pd.Series(
-                    reading.title if titles.count(reading.title) == 1 else str(reading.path), reading.frame.index
-                )
-                reading.frame = reading.frame.assign(
-                    device=joined([file, *(c for n, c in reading.frame.items() if n == "device")])
-                )
-                reading.notes.append("the files cover the same time, so their devices are named after them")
+    how, titles = mapping.setting("repeats"), [reading.title for reading in readings]
+    found = how is None and any(_side_by_side(*pair) for pair in combinations(readings[:_MOST_COMPARED], 2))
+    if len(readings) < 2 or not (found or how == "devices"):
+        return readings
+    for reading in readings:
+        frame = reading.frame
+        if reading.kind == "telemetry" and (how or any(name.startswith("gpu_") for name in frame)):
+            file = pd.Series(reading.title if titles.count(reading.title) == 1 else str(reading.path), frame.index)
+            reading.frame = frame.assign(device=joined([file, frame["device"]] if "device" in frame else [file]))
+            reading.notes.append("the files cover the same time, so their devices are named after them")
     return readings
 
 
@@ -123,8 +116,8 @@ def read_telemetry(
     """Read and clean telemetry from any number of sources.
 
     Args:
-        sources: Files, a simulated run's folder, or the address of InfluxDB. Weather files may stand among them.
-        bucket: The bucket or database in InfluxDB.
+        sources: Files, a simulated run's folder, or a server's address. Weather files may stand among them.
+        bucket: The bucket or database, if the server is InfluxDB. Without one it is Prometheus or VictoriaMetrics.
         start: The first moment to read. Times that count from an unknown start are placed here.
         days: How long a period to read.
         tz: The zone of times that state none.
@@ -156,19 +149,18 @@ def read_mapped(
         raise InputError(f"--days must lie above 0 and at most 36,600, not {days:g}.")
     for source in [sources] if isinstance(sources, str | Path) else sources:
         if is_url(source):
-            from racktwin.telemetry.influx.client import Server
-            from racktwin.telemetry.influx.reader import read_server
+            from racktwin.telemetry.servers import connect, puller
 
-            readings.append(read_server(Server(str(source), bucket or ""), mapping, start, days, progress))
+            readings.append(puller(connect(str(source), bucket), mapping).read(start, days, progress))
         else:
             readings.append(_from_file(source, mapping, tz))
     if not readings:
-        raise InputError("Give telemetry with --telemetry: a file, or the address of InfluxDB.")
+        raise InputError("Give telemetry with --telemetry: a file, or the address of InfluxDB or Prometheus.")
     reading = _joined(_told_apart(readings, mapping))
     mapping.check_taken(reading.title, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
     if reading.relative and start is not None:
         reading.frame, reading.relative = reading.frame.assign(time=reading.times + (utc(start) - _EPOCH)), False
-    reading.unmatched = mapping.unmatched
+    reading.unmatched, reading.tenancy = mapping.unmatched, mapping.tenancy
     clean(reading, mapping.setting("repeats"))
     first = _first_time(reading, days) if start is None else utc(start)
     outside = (reading.times < first) | (reading.times >= first + pd.Timedelta(days=days or 36_600))

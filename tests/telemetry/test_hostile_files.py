@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -195,8 +196,13 @@ for line in sys.argv[1:]:
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux, to cap memory")
 def test_what_is_over_a_limit_is_refused_by_name_within_half_a_gigabyte(write, tmp_path):
     write(gzip.compress(b"0" * 2**24) * 70, "long.gz")
+    write(gzip.compress((b"0" * 1023 + b"\n") * 2**14) * 70, "large.gz")
+    write(gzip.compress(b"[") + gzip.compress(b'{"a":1},' * 2**21) * 143, "rows.json.gz")
+    text = pa.DictionaryArray.from_arrays(np.zeros(2_000_000, np.int8), ["x" * 10_000])
+    pq.write_table(pa.table({"a": text}), tmp_path / "text.parquet", store_schema=False)
     write(gzip.compress(b"1,1\n" * 2**22) * 13, "tall.gz")
     write(",".join(f"c{n}" for n in range(10_000)) + "\n" + "1,1\n" * 20_000, "wide.csv")
+    write("submit,duration_s,gpus\n2024-01-01,60,1\n2024-01-02,60,1\n", "jobs.csv")
     write("a = " + "[" * 5000, "deep.toml")
     with pq.ParquetWriter(
         tmp_path / "tall.parquet", (part := pa.table(pd.DataFrame({"a": [False] * 2**22}))).schema
@@ -204,7 +210,11 @@ def test_what_is_over_a_limit_is_refused_by_name_within_half_a_gigabyte(write, t
         for _ in range(13):
             writer.write_table(part)
     tried = {
-        "read('long.gz')": "1024 MiB",
+        "read('long.gz')": "16 MiB",
+        "read('large.gz')": "1024 MiB",
+        "read('rows.json.gz')": "20,000,000 objects",
+        "read('text.parquet')": "1024 MiB",
+        "load_scenario('air-12kw', settings={'network.storage_kw': 1e9})": "network.storage_kw",
         "read('tall.gz')": "50,000,000 rows",
         "read('tall.parquet')": "50,000,000 rows",
         "read('wide.csv')": "100,000,000 cells",
@@ -212,7 +222,7 @@ def test_what_is_over_a_limit_is_refused_by_name_within_half_a_gigabyte(write, t
         "load_scenario('air-12kw', settings={'racks.servers': 10**9})": "200000",
         "load_scenario('air-12kw', days=1e6)": "days",
         "load_scenario('air-12kw', days=60000, it_load=0.5)": "days",
-        "load_scenario('llama3-16k', days=3000, load=5)": "20,000,000",
+        "load_scenario('llama3-16k', jobs='jobs.csv', days=3000, load=5)": "20,000,000",
         "simulate(*load_scenario('air-12kw').only(), step_s=0.01)": "5,000,000 steps",
     }
 

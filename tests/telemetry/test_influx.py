@@ -1,10 +1,9 @@
-"""Against a real InfluxDB 1.6, and against stand-ins that have the documented shapes of 2.x and 3."""
+"""Against a real InfluxDB 1.6, and against stand-ins that answer as the source of 2.x and 3 does."""
 
 import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,12 @@ import pytest
 from racktwin.errors import InputError
 from racktwin.telemetry import read, read_telemetry
 from racktwin.telemetry.influx import Server, pull, push
-from racktwin.telemetry.influx import client as server_module
+from racktwin.telemetry.pulling import retries
+from racktwin.telemetry.scenarios.remote import read_input
+from racktwin.telemetry.scenarios.schema import Files
 from tests import influxd
 from tests.commands import forked
+from tests.influx_versions import standing_in
 from tests.influxd import PASSWORD, TOKEN
 
 START = pd.Timestamp("2024-05-01", tz="UTC")
@@ -24,7 +26,7 @@ NS, MINUTE = START.value, 60 * 10**9
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(server_module, "FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0.01)
     monkeypatch.delenv("INFLUX_TOKEN", raising=False)
     monkeypatch.delenv("INFLUX_ORG", raising=False)
 
@@ -163,11 +165,11 @@ def test_means_leave_out_blank_markers_and_count_a_mig_gpu_once(influx, pulled):
     frame, account = pulled(influx.bucket(*lines))
 
     assert frame["gpu_w"].tolist() == [400, 200] and frame["time"].diff().iloc[1] == pd.Timedelta(minutes=10)
-    assert list(account["cleaned"].values()) == [12]
+    assert list(account["cleaned"].values()) == [12, 2]
 
 
 def test_windows_lose_and_repeat_nothing_and_gaps_are_reported(influx, pulled, monkeypatch):
-    monkeypatch.setattr("racktwin.telemetry.influx.reader._WINDOW_POINTS", 500)
+    monkeypatch.setattr("racktwin.telemetry.pulling.puller._WINDOW_POINTS", 500)
     frame, bucket = gpu_frame(["a", "b"], 3000), influx.bucket()
     frame = frame[
         (frame["device"] == "a") | ~frame["time"].between("2024-05-02 00:00Z", "2024-05-02 02:59Z")
@@ -302,68 +304,47 @@ def test_a_server_killed_in_mid_reply_is_an_error_and_the_last_file_stays(stored
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
+def test_a_pod_that_changes_within_a_mean_and_an_unknown_tag_both_come_out_right(influx, pulled):
+    lines = [
+        f"DCGM_FI_DEV_POWER_USAGE,UUID=a,pod=p{at > 0} gauge={600 if at else 100} {NS + at * MINUTE}" for at in range(5)
+    ]
+    lines += [
+        f"pdu,strip={strip} it_kw={kw} {NS + at * MINUTE}" for at in range(15) for strip, kw in (("a", 3), ("b", 5))
+    ]
+
+    frame = pulled(influx.bucket(*lines))[0].set_index("device")
+
+    assert (
+        frame.loc["a", "gpu_w"].dropna().tolist() == [500] and frame.groupby("time")["it_kw"].sum().tolist() == [8] * 3
+    )
+
+
+VERSIONS = ["v2.7.11", "3.2.0", "3.8.3", ""]
+
+
 @pytest.fixture
-def stand_in():
-    """A server that records requests, and answers as the 2.x and 3 references say. `trouble` comes first."""
-    seen, settings = [], {"version": "", "trouble": []}
-
-    class Handler(BaseHTTPRequestHandler):
-        def answer(self):
-            url = urlsplit(self.path)
-            query, status, body = dict(parse_qsl(url.query)), 204, b""
-            sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            seen.append({"path": url.path, "query": query, "token": self.headers["Authorization"], "body": sent})
-            if url.path != "/ping" and settings["trouble"]:
-                status, body = settings["trouble"].pop(0)
-            elif url.path == "/query":
-                first = json.loads(query.get("params", "{}")).get("start", "").startswith("2024-05-01T00:00:00")
-                values = [["it_kw", "float"]] if "FIELD" in query["q"] else [[NS // 1000, 5.5]] if first else None
-                result = {"statement_id": 0} | ({"series": [{"name": "racktwin", "values": values}]} if values else {})
-                status, body = 200, json.dumps({"results": [result]}).encode()
-            self.send_response(status)
-            self.send_header("X-Influxdb-Version", settings["version"])
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        do_GET = do_POST = answer
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{http.server_port}", seen, settings
-        http.shutdown()
+def as_version(influx):
+    with ExitStack() as stack:
+        yield lambda version: stack.enter_context(standing_in(influx, version))
 
 
-@pytest.mark.parametrize(
-    ("version", "place", "write"),
-    [
-        ("v2.7.11", {"db": "site", "rp": "year"}, {"bucket": "site/year", "org": "ops", "precision": "ns"}),
-        ("3.2.0", {"db": "site/year"}, {"bucket": "site/year", "org": "ops", "precision": "ns"}),
-    ],
-)
-def test_requests_have_the_documented_shapes_of_2_and_3(stand_in, tmp_path, version, place, write):
-    url, seen, settings = stand_in
-    settings["version"], server = version, Server(url, "site/year", "s3cret==", "ops")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_2_and_3_give_what_1_gives(influx, as_version, pulled, tmp_path, version):
+    lines = [
+        f"DCGM_FI_DEV_POWER_USAGE,UUID=gpu{gpu}{',hpc_job=7' * (gpu == 1)} gauge={100 * gpu + at} {NS + at * MINUTE}"
+        for gpu in (1, 2, 3)
+        for at in (*range(10), *range(3000, 3010))
+    ]
+    bucket, stand_in = influx.bucket(*lines), as_version(version)
+    server = Server(stand_in.url, f"{bucket}/autogen" if version.startswith("v2") else bucket, "s3cret==", "ops")
 
     push(server, pd.DataFrame({"time": [START], "it_kw": [70.0]}))
-    rows = pull(server, tmp_path / "out.parquet", start=START, days=10)["rows"]
+    pull(server, tmp_path / "theirs.parquet", start=START, days=10)
 
-    queries = [request["query"] for request in seen if request["path"] == "/query"]
-    spans = [
-        np.diff(pd.to_datetime(list(json.loads(query["params"]).values())))[0] for query in queries if "params" in query
-    ]
-    assert rows == 1 and {request["token"] for request in seen} == {"Token s3cret=="}
-    assert [(r["query"], r["body"]) for r in seen if r["path"] == "/api/v2/write"] == [
-        (write, f"racktwin it_kw=70.0 {NS}")
-    ]
-    assert all({key: query.get(key) for key in ("db", "rp")} == {"rp": None} | place for query in queries)
-    # 3 Core refuses long spans, and lacks these.
-    assert max(spans) <= pd.Timedelta(days=1) and not any(
-        word in query["q"] for query in queries for word in ("SLIMIT", "SERIES", "DATABASES")
-    )
+    theirs = pd.read_parquet(tmp_path / "theirs.parquet")
+    pd.testing.assert_frame_equal(theirs, pulled(bucket, days=10)[0])
+    assert theirs["gpu_w"].dropna().tolist()[:3] == [102, 202, 302] and theirs["it_kw"].sum() == 70
+    assert {request["token"] for request in stand_in.seen} == {"Token s3cret=="}
 
 
 @pytest.mark.parametrize(
@@ -375,29 +356,55 @@ def test_requests_have_the_documented_shapes_of_2_and_3(stand_in, tmp_path, vers
         ),
         ((404, b'{"code": "not found", "message": "bucket \\"site\\" not found"}'), "no such bucket"),
         ((401, b'{"code": "unauthorized", "message": "s3cret is unauthorized"}'), r"refused \(\*\*\* is"),
+        (
+            (400, b'{"error": "partial write of line protocol occurred", "data": [{"error_message": "wrong type"}]}'),
+            r"\(partial write of line protocol occurred .*wrong type",
+        ),
+        ((400, "tr\u00e8s mal".encode()), "400, 'tr\u00e8s mal'"),
+        ((429, b"", {"Retry-After": "900"}), "asks for a wait of 900 s"),
     ],
 )
-def test_the_errors_of_2_are_understood(stand_in, reply, words):
-    url, _, settings = stand_in
-    settings["trouble"] = [reply]
+def test_the_errors_of_2_and_3_are_understood(as_version, reply, words):
+    stand_in = as_version("v2.7.11")
+    stand_in.trouble = [reply]
 
     with pytest.raises(InputError, match=words):
-        push(Server(url, "site", "s3cret", "ops"), gpu_frame(["a"]))
+        push(Server(stand_in.url, "site", "s3cret", "ops"), gpu_frame(["a"]))
+
+
+PART = b'{"results": [{"partial": true, "series": [{"name": "x", "values": [["y"]]}]}]}'
 
 
 @pytest.mark.parametrize(
-    "trouble",
+    ("version", "trouble"),
     [
-        (503, b"busy"),
-        (200, b'{"results": [{"partial": true, "series": [{"name": "x", "values": [["y"]]}]}]}\n'),
-        (200, b'{"results": [{"ser'),
-        (200, b""),
+        ("v2.7.11", (503, b"busy")),
+        ("v2.7.11", (200, PART + b"\n")),
+        ("v2.7.11", (200, b"")),
+        ("", (200, b"")),
+        ("3.8.3", (200, PART + PART)),
+        ("3.8.3", (200, PART + b'{"results": [{"ser')),
     ],
 )
-def test_a_passing_failure_or_a_reply_cut_short_is_tried_again(stand_in, tmp_path, trouble):
-    url, _, settings = stand_in
-    settings["trouble"] = [trouble] * 2
+def test_a_reply_cut_short_is_tried_again_and_never_taken(influx, as_version, tmp_path, version, trouble):
+    stand_in = as_version(version)
+    server = Server(stand_in.url, influx.bucket(f"racktwin it_kw=5.5 {NS}"))
 
-    account = pull(Server(url, "site"), tmp_path / "out.parquet", start=START, days=1)
+    stand_in.trouble = [trouble] * 2
+    account = pull(server, tmp_path / "out.parquet", start=START, days=1)
+    stand_in.trouble = [trouble] * 8
 
     assert account["rows"] == 1 and not account["ignored"]
+    with pytest.raises(InputError, match="Gave up"):
+        pull(server, tmp_path / "out.parquet", start=START, days=1)
+
+
+def test_retry_after_is_waited_for_and_live_series_retry_too(influx, as_version, monkeypatch):
+    stand_in, pauses = as_version("3.8.3"), []
+    files = Files(file=[stand_in.url], bucket=influx.bucket(f"racktwin carbon_g_per_kwh=321 {NS}"))
+    monkeypatch.setattr(retries.time, "sleep", pauses.append)
+    stand_in.trouble = [(429, b'{"error": "slow down"}', {"Retry-After": "7"})]
+
+    reading = read_input(stand_in.url, "carbon", files, Path(), START + pd.Timedelta(days=1), 3)
+
+    assert reading.frame["carbon_g_per_kwh"].tolist() == [321] and pauses == [7]

@@ -5,6 +5,7 @@ import math
 import secrets
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.agents.advice.answers import Answer, answer
+from racktwin.agents.advice.answers import Answer, answer, repeated
 from racktwin.agents.advice.bookings import Booking, Ledger
-from racktwin.agents.advice.capacity import Calendar, pools_of
+from racktwin.agents.advice.capacity import Calendar, Pool, pool_named, pools_of
 from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
-from racktwin.agents.advice.occupancy import Held
+from racktwin.agents.advice.occupancy import Held, beyond_booking
 from racktwin.agents.advice.options import JobOptions, Snapshot
 from racktwin.agents.advice.policy_prices import ShadowPrices, choose_policy, prices
 from racktwin.agents.advice.site_forecast import CappedRun, SiteForecast
@@ -26,10 +27,12 @@ from racktwin.envs.multisite.scoring import STARTS, TYPICAL_DEMAND
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
+from racktwin.telemetry.readers.slurm import mig_share
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.inputs import utc
 from racktwin.twin.marginal_energy import MarginalEnergy
 
+_WITHDRAWN = "withdrawn"
 _REPRICE_SHARE = 0.005
 """The policy acts again once an hour, and whenever bookings have changed by this share of all GPUs."""
 
@@ -63,7 +66,7 @@ class Advisor:
         self._of_site = np.array([[pool.site == s for pool in self.pools] for s in range(len(self.sites))])
         self.gpus = self._of_site @ np.array([pool.gpus for pool in self.pools], float)
         self._footprints = [MarginalEnergy.of(live.site) for live in self.sites]
-        self._changes = 0
+        self._changes, self._spelled = 0, dict[int, str]()
         self._rebuild()
 
     @property
@@ -103,18 +106,39 @@ class Advisor:
             calendar.taken[p] = calendar.steps(spans)
         for s, live in enumerate(self.sites):
             outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
-            beyond = [part for one in outside for part in one.beyond(by_id.get((live.name, one.booking)))]
-            self._add_outside(calendar, s, beyond)
+            self._add_outside(
+                calendar, s, outside, {key: row for (name, key), row in by_id.items() if name == live.name}
+            )
         self._scene = (self.forecasts, calendar, self._prices(calendar))
 
-    def _add_outside(self, calendar: Calendar, site: int, held: list[Held]) -> None:
-        """GPUs of no known type fill the site's pools in turn."""
-        own = {pool.gpu_type: p for p, pool in enumerate(self.pools) if pool.site == site}
-        left = calendar.steps([one[:3] for one in held if one.gpu_type not in own])
-        for at, (gpu_type, p) in enumerate(own.items(), 1):
-            typed = calendar.steps([one[:3] for one in held if one.gpu_type == gpu_type])
-            untyped = left if at == len(own) else np.minimum(left, (self.pools[p].gpus * MILLI_PER_GPU - typed).clip(0))
-            calendar.taken[p] += typed + untyped
+    def pools_at(self, site: int) -> dict[int, Pool]:
+        """Return a site's pools of GPUs, by their numbers among all sites'."""
+        return {p: pool for p, pool in enumerate(self.pools) if pool.site == site}
+
+    def _add_outside(self, calendar: Calendar, site: int, held: list[Held], bookings: dict[str, Any]) -> None:
+        """Count in what others hold. GPUs of no known type fill what is left of the site's pools in turn."""
+        own, name = self.pools_at(site), self.sites[site].name
+        pool_of = {kind: pool_named(own, kind) for kind in {one.gpu_type for one in held}}
+        for kind, p in sorted(pool_of.items(), key=str):
+            if p is not None and kind and mig_share(kind) == 1 and self._spelled.get(p) in (None, own[p].gpu_type):
+                self._spelled[p] = kind
+        spans: dict[int | None, list[tuple[float, float, float]]] = defaultdict(list)
+        booked: dict[tuple[int, str], list[Held]] = defaultdict(list)
+        for one in held:
+            booking = bookings.get(one.booking or "")
+            if booking and pool_of[one.gpu_type] in (None, meant := self._pool_of[name, booking["gpu_type"]]):
+                booked[meant, booking["id"]].append(one)
+            else:
+                spans[pool_of[one.gpu_type]].append(one[:3])
+        for (p, key), jobs in booked.items():
+            spans[p] += [part[:3] for part in beyond_booking(jobs, bookings[key])]
+        left = calendar.steps(spans[None])
+        for at, (p, pool) in enumerate(own.items(), 1):
+            calendar.gres_types[p] = pool.gres_type or self._spelled.get(p)
+            calendar.taken[p] += calendar.steps(spans[p])
+            room = (pool.gpus * MILLI_PER_GPU - calendar.taken[p]).clip(0)
+            untyped = left if at == len(own) else np.minimum(left, room)
+            calendar.taken[p] += untyped
             left = left - untyped
 
     def _prices(self, calendar: Calendar) -> ShadowPrices:
@@ -201,7 +225,7 @@ class Advisor:
         assert best is not None
         booking |= {key: advice[key] for key in ("site", "gpu_type", "gpu_cap_w", "policy", "expected")}
         booking |= {"start_s": best.start_s, "end_s": best.start_s + best.run.seconds}
-        booking["basis"] |= {"it_kw": best.run.it_kw, "moved": plan.moved(best.pool)}
+        booking["basis"] |= {"it_kw": best.run.it_kw, "moved": plan.moved(best.pool), "sbatch": advice["sbatch"]}
         self.ledger.save(booking)
         self._take(booking, 1.0)
 
@@ -239,7 +263,7 @@ class Advisor:
 
         Args:
             jobs: The jobs.
-            key: An idempotency key. One that has booked before gives that answer again, and books nothing.
+            key: An idempotency key. One that has booked before gives those bookings again, and makes no others.
 
         Returns:
             For each job its `site`, `start`, `gpu_cap_w` and `expected` figures, as docs/service.md describes them.
@@ -249,9 +273,14 @@ class Advisor:
         request = hashlib.sha256("".join(job.model_dump_json() for job in jobs).encode()).hexdigest()
         with self._changing():
             if key and (known := self.ledger.answer_to(key)):
+                if known[0] == _WITHDRAWN:
+                    raise ConflictError("The request with this Idempotency-Key was withdrawn, so nothing is booked.")
                 if known[0] != request:
                     raise ConfigError("This Idempotency-Key was used for another request. Give each its own.")
-                return list(known[1])
+                return [
+                    repeated(one, self.ledger.get(one["booking_id"]), self.now_s) if one["booking_id"] else one
+                    for one in known[1]
+                ]
             answers = [self._advise(job) for job in jobs]
             if key and any(one["booking_id"] for one in answers):
                 self.ledger.remember(key, request, answers)
@@ -292,17 +321,30 @@ class Advisor:
                 self._settle(booking)
             booking |= {"state": state, "closed_s": now_s}
             self.ledger.save(booking)
-            if any(one[4] == booking_id for one in self.occupancy.get(booking["site"], (0.0, []))[1]):
-                self.ledger.occupy(booking["site"], *self._without(booking))
-                self._recount(self.forecasts[0].hour)
-            elif booking["end_s"] > now_s:
-                self._take(booking, -1.0)
+            self._release(booking)
             return booking
 
-    def _without(self, booking: Booking) -> tuple[float, list[Any]]:
-        told_s, held = self.occupancy[booking["site"]]
-        self.occupancy[booking["site"]] = told_s, [one for one in held if one[4] != booking["id"]]
-        return self.occupancy[booking["site"]]
+    def _release(self, booking: Booking) -> None:
+        """Free a closed booking's GPUs. Reported jobs that name it stay, unless its only job has finished."""
+        told_s, held = self.occupancy.get(booking["site"], (0.0, []))
+        own = [one for one in held if one[4] == booking["id"]]
+        if booking["state"] == "finished" and len(own) == 1 and own[0][2] <= math.ceil(booking["gpus"]):
+            self.ledger.occupy(booking["site"], told_s, [one for one in held if one not in own])
+        if own:
+            self._recount(self.forecasts[0].hour)
+        elif booking["end_s"] > self.now_s:
+            self._take(booking, -1.0)
+
+    def withdraw(self, key: str) -> list[str]:
+        """Cancel what a request with this idempotency key booked, and return the ids. One that comes later fails."""
+        with self._changing():
+            if not (known := self.ledger.answer_to(key)):
+                self.ledger.remember(key, _WITHDRAWN, [])
+            named = [self.ledger.get(one["booking_id"]) for one in (known[1] if known else ()) if one["booking_id"]]
+            for booking in (still := [booking for booking in named if booking["state"] == "booked"]):
+                self.ledger.save(booking := booking | {"state": "cancelled", "closed_s": self.now_s})
+                self._release(booking)
+        return [booking["id"] for booking in still]
 
     def occupy(self, site: str, held: list[Held]) -> None:
         """Replace what others hold at a site."""

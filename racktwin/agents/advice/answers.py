@@ -4,17 +4,27 @@ import math
 import re
 from typing import Any
 
+from racktwin.agents.advice.bookings import Booking
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.advice.occupancy import COMMENT
 from racktwin.agents.advice.options import FIGURES, JobOptions, Option
 from racktwin.agents.advice.site_forecast import NEEDS
 
 Answer = dict[str, Any]
-_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]*")
 
 
 def _clock(time_s: float) -> str:
     return f"{iso(time_s)[:16].replace('T', ' ')} UTC"
+
+
+def _is_mixed(plan: JobOptions, option: Option) -> bool:
+    return sum(other.site == plan.pools[option.pool].site for other in plan.pools) > 1
+
+
+def _begin(start_s: float, now_s: float) -> list[str]:
+    """Slurm reads a date in the submitter's zone, and a delay in none."""
+    return [f"--begin=now+{wait_s}"] if (wait_s := round(start_s - now_s)) > 0 else []
 
 
 def sbatch_flags(plan: JobOptions, option: Option | None, booking_id: str | None) -> str:
@@ -22,16 +32,16 @@ def sbatch_flags(plan: JobOptions, option: Option | None, booking_id: str | None
     job = plan.job
     gpu_type, minutes = job.gpu_type, 60.0 * job.duration_h
     if option:
-        pool = plan.pools[option.pool]
-        gpu_type = pool.gpu_type if sum(other.site == pool.site for other in plan.pools) > 1 else gpu_type
+        known = plan.snapshot.calendar.gres_types[option.pool]
+        # With one type at the site, Slurm needs no name and might not know ours.
+        gpu_type = known or plan.pools[option.pool].gpu_type if _is_mixed(plan, option) else gpu_type and known
         # A job may gain less from faster GPUs than their peak says, so its limit is never cut.
         minutes = option.run.seconds / 60.0 * max(plan.speed(option.pool), 1.0)
     typed = f"{gpu_type}:" if gpu_type and _WORD.fullmatch(gpu_type) else ""
     flags = [f"--gpus={typed}{math.ceil(job.gpus)}", f"--time={math.ceil(minutes)}"]
     if option:
         cluster = plan.snapshot.spec.sites[plan.pools[option.pool].site].slurm_cluster
-        # Slurm reads a date in the submitter's zone, and a delay in none.
-        flags += [f"--begin=now+{wait_s}"] if (wait_s := round(option.start_s - plan.snapshot.now_s)) else []
+        flags += _begin(option.start_s, plan.snapshot.now_s)
         flags += [f"--clusters={cluster}"] if cluster else []
         flags.append(f"--comment={COMMENT}{booking_id or ''}:cap={option.run.cap_w:.0f}")
     return " ".join(flags)
@@ -96,6 +106,10 @@ def answer(plan: JobOptions, booking_id: str | None = None) -> Answer:
         for kind, feed in view.live.inputs.items()
         if kind not in NEEDS[plan.job.objective] and (feed.synthetic or kind in view.stale)
     ]
+    if best and _is_mixed(plan, best) and not plan.snapshot.calendar.gres_types[best.pool]:
+        doubts.append(
+            f"{expected['gpu_type']} is the catalogue's name, which Slurm may not know. Give the racks their gres_type."
+        )
     return {
         "fits": best is not None,
         "name": plan.job.name,
@@ -114,4 +128,19 @@ def answer(plan: JobOptions, booking_id: str | None = None) -> Answer:
         "stale": bool(plan.stale),
         "synthetic": synthetic,
         "warnings": stale + doubts + plan.warnings,
+    }
+
+
+def repeated(first: Answer, booking: Booking, now_s: float) -> Answer:
+    """Return an earlier answer as it stands now, when time has passed and a review may have moved its booking."""
+    if booking["made_s"] == now_s and booking["state"] == "booked" and "earlier" not in booking["basis"]:
+        return first
+    flags = [flag for flag in booking["basis"].get("sbatch", first["sbatch"]).split() if not flag.startswith("--begin")]
+    closed = [f"This booking is {booking['state']}, and holds no GPUs."] * (booking["state"] != "booked")
+    return first | {
+        **{key: booking["expected"][key] for key in ("site", "start", "gpu_type", "gpu_cap_w")},
+        "expected": booking["expected"],
+        "reason": f"Run at {booking['site']} from {_clock(booking['start_s'])}, as booked.",
+        "sbatch": " ".join([*flags[:2], *_begin(booking["start_s"], now_s), *flags[2:]]),
+        "warnings": first["warnings"] + closed,
     }

@@ -16,6 +16,7 @@ from racktwin.twin import Site
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.marginal_energy import held_gpu_w
 from racktwin.twin.site.catalogue import Accelerator
+from racktwin.twin.site.gpu_names import model_named
 from racktwin.twin.site.layout import Layout
 
 MINUTES = 60 * HORIZON_H
@@ -31,16 +32,25 @@ class Pool:
     gpus: int
     held_w: float
     own_w: float
+    gres_type: str | None
 
 
 def pools_of(number: int, site: Site) -> list[Pool]:
-    groups, pools = Layout(site).groups, []
-    for gpu_type in dict.fromkeys(group.server.accelerator for group in groups):
-        first, *_ = own = [group for group in groups if group.server.accelerator == gpu_type]
+    """Return a pool for each accelerator, or for each of the cluster's names where it has several for one."""
+    groups, pools = Layout(site).gpu_groups, []
+    kinds = dict.fromkeys((group.model, group.spec.gres_type) for group in groups)
+    for model, gres_type in kinds:
+        first, *_ = own = [group for group in groups if (group.model, group.spec.gres_type) == (model, gres_type)]
         gpus = sum(group.spec.servers * group.server.gpus for group in own)
-        own_w = first.gpu.idle_w + first.server.host_busy_w / first.server.gpus
-        pools.append(Pool(number, gpu_type, first.gpu, gpus, held_gpu_w(site, first), own_w))
+        name = model if sum(other == model for other, _ in kinds) == 1 else first.gpu_type
+        pools.append(Pool(number, name, first.gpu, gpus, held_gpu_w(site, first), first.busy_gpu_w, gres_type))
     return pools
+
+
+def pool_named(pools: dict[int, Pool], gpu_type: str | None) -> int | None:
+    """Return the one of a site's pools that a type means, as the catalogue or as the cluster spells it."""
+    by_name = {name: p for p, pool in pools.items() for name in (pool.gpu_type, pool.gres_type) if name}
+    return by_name.get(gpu_type or "", by_name.get(model_named(gpu_type or "", by_name) or ""))
 
 
 @jit_entry
@@ -63,6 +73,8 @@ class Calendar:
     def __init__(self, pools: list[Pool], hour: int) -> None:
         self.pools, self.origin_s = pools, 3600.0 * hour
         self.taken = np.zeros((len(pools), MINUTES), np.int64)
+        self.gres_types = [pool.gres_type for pool in pools]
+        """Each pool's name in its cluster: from the site file, or else as the cluster's own jobs spell it."""
 
     def _minutes(self, start_s: NDArray | float, end_s: NDArray | float) -> tuple[NDArray, NDArray]:
         first, end = np.floor((start_s - self.origin_s) / 60.0), np.ceil((end_s - self.origin_s) / 60.0)
@@ -79,6 +91,14 @@ class Calendar:
         changes = np.bincount(first, milli_gpus, MINUTES + 1) - np.bincount(end, milli_gpus, MINUTES + 1)
         return changes.cumsum()[:MINUTES].astype(np.int64)
 
+    def _in_the_way(self, pool: int, minutes: int) -> NDArray[np.int64]:
+        """Return what is taken of a pool. Where its site's other pools are overfull, their excess counts too."""
+        others = [p for p, other in enumerate(self.pools) if other.site == self.pools[pool].site and p != pool]
+        if not others:
+            return self.taken[pool]
+        excess = self.taken[others, :minutes].sum(axis=0) - MILLI_PER_GPU * sum(self.pools[p].gpus for p in others)
+        return self.taken[pool, :minutes] + excess.clip(0)
+
     def starts(
         self, pool: int, gpus: float, first_s: float, last_s: float, run_s: float, every: int = 60, most: int = 200
     ) -> NDArray:
@@ -89,5 +109,9 @@ class Calendar:
             self.pools[pool].gpus * MILLI_PER_GPU - round(gpus * MILLI_PER_GPU),
             int((last_s - self.origin_s) // 60),
         )
-        count = _next_room(self.taken[pool], room, first, last, minutes, every, found) if first_s <= last_s else 0
+        count = (
+            _next_room(self._in_the_way(pool, max(last + minutes + 1, 0)), room, first, last, minutes, every, found)
+            if first_s <= last_s
+            else 0
+        )
         return np.maximum(self.origin_s + 60.0 * found[:count], first_s)

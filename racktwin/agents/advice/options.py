@@ -53,7 +53,10 @@ class JobOptions:
         self.deadline_s = job.deadline.timestamp() if job.deadline else math.inf
         self._choose_sites()
         usable = [
-            p for p, pool in enumerate(self.pools) if pool.site in self.sites and job.gpu_type in (None, pool.gpu_type)
+            p
+            for p, pool in enumerate(self.pools)
+            if pool.site in self.sites
+            and (job.gpu_type is None or job.gpu_type in (pool.gpu_type, snapshot.calendar.gres_types[p]))
         ]
         self.usable = sorted(usable, key=lambda p: self.pools[p].site != self.home)
         self.large = [p for p in self.usable if self.pools[p].gpus >= job.gpus]
@@ -79,7 +82,9 @@ class JobOptions:
         for name in [*(job.sites or ()), *([job.home] if job.home else ())]:
             if name not in names:
                 raise ConfigError(f"There is no site {name!r}. {suggest(name, names)}")
-        types = dict.fromkeys(pool.gpu_type for pool in self.pools)
+        types = dict.fromkeys(
+            [*(pool.gpu_type for pool in self.pools), *filter(None, self.snapshot.calendar.gres_types)]
+        )
         if job.gpu_type not in (None, *types):
             raise ConfigError(f"No site has GPUs of type {job.gpu_type!r}. {suggest(str(job.gpu_type), types)}")
         if self.deadline_s <= self.snapshot.now_s:

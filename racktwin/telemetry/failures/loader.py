@@ -40,7 +40,7 @@ def read_fleet(
     """Read devices' telemetry, or a history of where each device served. Unknown numeric columns are kept.
 
     Args:
-        sources: Files, or the address of InfluxDB.
+        sources: Files, or the address of InfluxDB or Prometheus.
         events: A file of failures, each with a time and a device or host.
         tz: The zone of times that state none.
         map: Names and units of unfamiliar columns, as for `read`.
@@ -57,4 +57,4 @@ def read_fleet(
         return Fleet(frame, pd.concat([failures, *tickets]), title=table.path.name, notes=notes)
     reading = read_mapped(sources, mapping, tz=tz, **options)
     notes = list(dict.fromkeys(reading.account() + notes))
-    return Fleet(reading.frame, tickets[0] if tickets else None, mapping.hosts, reading.title, notes)
+    return Fleet(reading.frame, tickets[0] if tickets else None, mapping.tenancy.hosts, reading.title, notes)

@@ -16,6 +16,7 @@ from racktwin.storage import staged
 from racktwin.telemetry.live.series import HOUR_S, Series
 from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.mapping import Map
+from racktwin.telemetry.pulling.retries import ServerError
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios import synthetic
@@ -28,6 +29,7 @@ from racktwin.twin import Site, load_site
 from racktwin.twin.site.files import locate
 
 _MOST_DOUBLINGS, _REFIT_H = 4, 24 * 30
+_LONGEST_WAIT_S = 86_400.0
 _FIRST_DAYS, _LATER_DAYS, _TELEMETRY_DAYS = 90.0, 3.0, 9.0
 
 
@@ -59,6 +61,7 @@ class Feed(ABC):
     def refresh(self, now_s: float, at_once: bool = False) -> None:
         if time.monotonic() < self._due_s and not at_once:
             return
+        asked_s = 0.0
         try:
             if (stamp := self._changed(now_s)) != self._stamp:
                 self._read(now_s)
@@ -67,7 +70,9 @@ class Feed(ABC):
         except Exception as error:  # whatever a source sends, the service goes on
             said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else f"{self.name}: {error!r}"
             self.error, self.failures = str(error) if isinstance(error, RacktwinError) else said, self.failures + 1
-        self._due_s = time.monotonic() + 60.0 * self.settings.refresh_minutes * 2 ** min(self.failures, _MOST_DOUBLINGS)
+            asked_s = min(error.wait_s, _LONGEST_WAIT_S) if isinstance(error, ServerError) else 0.0
+        usual_s = 60.0 * self.settings.refresh_minutes * 2 ** min(self.failures, _MOST_DOUBLINGS)
+        self._due_s = time.monotonic() + max(usual_s, asked_s)
 
     @abstractmethod
     def latest_s(self, now_s: float) -> float | None:
@@ -165,7 +170,7 @@ class TelemetryFeed(Feed):
             )
         else:
             reading = read_mapped([self.folder / Path(name).expanduser() for name in files.file], mapping, tz=files.tz)
-        self.reading, self.hosts = reading, mapping.hosts
+        self.reading, self.hosts = reading, mapping.tenancy.hosts
 
     def until(self, now_s: float) -> pd.DataFrame:
         """Return the readings up to a time."""

@@ -41,6 +41,12 @@ def read_prometheus_reply(document: dict[str, Any], path: Path, mapping: Map) ->
     )
 
 
+def split_labels(text: str) -> tuple[str, dict[str, str]]:
+    """Return the name and the labels of a series that is written as `name{label="value", ...}`."""
+    name, inside = match.groups() if (match := _COLUMN.fullmatch(text)) else (text, "")
+    return name, {key: re.sub(r"\\(.)", r"\1", quoted) or bare.strip() for key, quoted, bare in _LABEL.findall(inside)}
+
+
 def has_labelled_columns(table: Table) -> bool:
     return any(_COLUMN.fullmatch(column) for column in table.cells.columns)
 
@@ -52,8 +58,7 @@ def read_labelled_columns(table: Table, mapping: Map, tz: str | None) -> Reading
     timed = Reading(table.path, "telemetry", "", times.utc.to_frame(), skipped=dict(table.skipped))
     timed.skip_bad(times.utc.isna(), "no valid time")
     for column in table.cells.columns.drop(columns.used["time"].split(" + "), errors="ignore"):
-        name, inside = match.groups() if (match := _COLUMN.fullmatch(column)) else (column, "")
-        labels = {key: re.sub(r"\\(.)", r"\1", quoted) or bare.strip() for key, quoted, bare in _LABEL.findall(inside)}
+        name, labels = split_labels(column)
         name = labels.pop("__name__", name or _UNNAMED)
         measurement, field = name.rsplit(".", 1) if "." in name else (name, "value")
         if not gatherer.candidates(measurement, field):

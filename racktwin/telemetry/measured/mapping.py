@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.channels import is_channel
+from racktwin.telemetry.measured.tenancy import Tenancy
 from racktwin.telemetry.readers.parsing.units import KNOWN, plain
 
 
@@ -22,8 +23,7 @@ class Map:
     others: bool = False
     """Keep a table's other numeric columns too, under their own names."""
     taken: set[tuple[str, str]] = field(default_factory=set)
-    hosts: dict[str, str] = field(default_factory=dict)
-    """The server of each device, as the readers come upon it."""
+    tenancy: Tenancy = field(default_factory=Tenancy)
 
     def sources(self, name: str) -> list[str]:
         return [text for key, text in self.pairs if key == name]

@@ -15,6 +15,7 @@ from racktwin.telemetry.measured.channels import channel, is_percent
 from racktwin.telemetry.measured.layouts import LAYOUTS, MetricLayout, mapped_layouts
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.repeats import count, one_each
+from racktwin.telemetry.measured.tenancy import host_label, job_label
 from racktwin.telemetry.readers.parsing.labels import separating
 from racktwin.telemetry.readers.parsing.units import plain
 from racktwin.telemetry.readers.result import Reading
@@ -47,6 +48,8 @@ class _Series:
         whole: Its device is settled, by a serial number or by the user.
         rank: The preference of its metric's name, 0 being best.
         unstated: It is a share whose name says nothing of percent.
+        counts: How many readings each value is the mean of, if a server took means.
+        job: The job or pod that its tags name.
     """
 
     times_us: NDArray
@@ -57,6 +60,8 @@ class _Series:
     whole: bool
     rank: int
     unstated: bool
+    counts: NDArray | None
+    job: str
 
 
 def _best_names(series: list[_Series]) -> list[_Series]:
@@ -106,7 +111,14 @@ class Gatherer:
         return self._known[measurement, name]
 
     def add(
-        self, measurement: str, name: str, tags: Mapping[str, str], times_us: NDArray, values: NDArray, unit: str = ""
+        self,
+        measurement: str,
+        name: str,
+        tags: Mapping[str, str],
+        times_us: NDArray,
+        values: NDArray,
+        unit: str = "",
+        counts: NDArray | None = None,
     ) -> None:
         """Take one series, whose times are microseconds from 1970. `unit` is given if the values carried one."""
         for layout in self.candidates(measurement, name):
@@ -133,8 +145,8 @@ class Gatherer:
             self.mapping.taken.add(("device", chosen))
         device = "/".join(tags[key] for key in keys)
         device = _decode_device(device) if measurement == OWN_MEASUREMENT else device
-        if host := tags.get("Hostname") or tags.get("hostname") or tags.get("host"):
-            self.mapping.hosts[device] = host
+        if host := host_label(tags):
+            self.mapping.tenancy.hosts[device] = host
         if not (kept := ~(blank | np.isnan(values))).any():
             return
         rest, serial = {key: value for key, value in tags.items() if key not in keys}, devices.is_whole(keys)
@@ -149,6 +161,8 @@ class Gatherer:
                 serial or bool(chosen),
                 rank,
                 one.unit == "share" and not unit,
+                None if counts is None else counts[kept],
+                job_label(tags),
             )
         )
 
@@ -172,8 +186,8 @@ class Gatherer:
     def _device(self, one: _Series) -> str:
         more = [] if one.whole else [one.labels[key] for key in self._naming if one.labels.get(key)]
         device = "/".join([one.device, *more]).lstrip("/") if more else one.device
-        if one.device in self.mapping.hosts:
-            self.mapping.hosts[device] = self.mapping.hosts[one.device]
+        if host := host_label(one.labels) or self.mapping.tenancy.hosts.get(one.device):
+            self.mapping.tenancy.hosts[device] = host
         return device
 
     def _as_shares(self, name: str, series: list[_Series]) -> None:
@@ -199,6 +213,9 @@ class Gatherer:
             one.device = self._device(one)
         parts = {name: _best_names(series) for name, series in sorted(parts.items())}
         every = [one for series in parts.values() for one in series]
+        for one in next((parts[name] for name in ("gpu_w", "gpu_util") if name in parts), ()):
+            if one.job:
+                self.mapping.tenancy.note(one.device, one.job, one.times_us)
         owners, names = pd.factorize(np.array([one.device for one in every], object), sort=True)
         slots, moments = pd.factorize(np.concatenate([one.times_us for one in every]), sort=True)
         rows, keys = pd.factorize(slots * len(names) + np.repeat(owners, [len(one.values) for one in every]), sort=True)
@@ -223,6 +240,12 @@ class Gatherer:
             "labels": np.repeat(pd.factorize(np.array([repr(one.labels) for one in series]))[0], sizes),
             "tenant": np.repeat(pd.factorize(np.array([repr(one.tenant) for one in series]))[0], sizes),
         })  # fmt: skip
+        if channel(name).kind == "gauge" and all(one.counts is not None for one in series):
+            # A pod or a power state that changed within a step has split the step's mean.
+            counts, whole = pd.Series(np.concatenate([one.counts for one in series])), [keys["row"], keys["labels"]]
+            values = (
+                (values * counts).groupby(whole).transform("sum") / counts.groupby(whole).transform("sum")
+            ).rename(name)
         for by, way in ((["row", "labels", "tenant"], how), (["row", "labels"], "same"), (["row"], how)):
             slots = keys.groupby(by).ngroup().to_numpy()
             values, keys = one_each(values, slots, way, self.cleaned, self.where), keys.groupby(slots).first()

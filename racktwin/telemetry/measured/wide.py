@@ -11,6 +11,7 @@ from racktwin.telemetry.measured.cleaning import merged
 from racktwin.telemetry.measured.devices import first_column
 from racktwin.telemetry.measured.mapping import Map, split_unit
 from racktwin.telemetry.measured.table_channels import TableChannels
+from racktwin.telemetry.measured.tenancy import JOB_LABELS
 from racktwin.telemetry.readers.parsing import rows
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.expressions import Expression
@@ -146,7 +147,10 @@ def read_table(table: Table, mapping: Map, tz: str | None) -> Reading:
         columns.used["device"] = " + ".join(known.labels)
     if known.labels and (host := first_column(table, devices.HOSTS)):
         first = ~known.devices.duplicated()
-        mapping.hosts.update(zip(known.devices[first], as_text(cells[host][first]), strict=True))
+        mapping.tenancy.hosts.update(zip(known.devices[first], as_text(cells[host][first]), strict=True))
+    if known.labels and (job := first_column(table, " ".join(JOB_LABELS))):
+        mapping.tenancy.note_rows(known.times.utc, known.devices, as_text(cells[job]).str.removesuffix(".0"))
+        found.touched.add(job)
 
     smi = first_column(table, "temperature_gpu power_draw_w utilization_gpu_percent") and first_column(
         table, "timestamp"

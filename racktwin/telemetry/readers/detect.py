@@ -108,8 +108,10 @@ def _read_json(document: Any, path: Path, kind: str | None, mapping: Map, tz: st
 
 def _without_decoding(raw: bytes, path: Path, mapping: Map) -> tables.Table | None:
     """Return the table in Parquet, in a workbook, or in a large text that is no other format."""
-    if raw.startswith((b"PAR1", b"PK\x03\x04")):
-        return parquet.from_parquet(raw, path) if raw.startswith(b"PAR1") else tables.from_excel(raw, path)
+    if raw.startswith(b"PAR1"):
+        return parquet.from_parquet(raw, path, mapping.tenancy)
+    if raw.startswith(b"PK\x03\x04"):
+        return tables.from_excel(raw, path)
     head = to_text(raw[: raw.rfind(b"\n", 0, _HEAD_BYTES) + 1 or _HEAD_BYTES]) or ""
     other = head.lstrip().startswith(("{", "[", "LOCATION,")) or mapping.setting("header") or exports.format_of(head)
     return None if other or sacct_text.is_sacct(head) or job_traces.is_swf(head) else tables.from_large_text(raw, path)
@@ -151,7 +153,9 @@ def read_as_it_stands(path: Path, kind: str | None, mapping: Map, tz: str | None
     return _read_table(tables.from_text(text, path), kind, mapping, tz)
 
 
-def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str] | Mapping[str, str], cpu_jobs: bool = False) -> Reading:
+def read_shared(
+    path: Path, kind: str | None, tz: str | None, map: Iterable[str] | Mapping[str, str], cpu_jobs: bool = False
+) -> Reading:
     """Read a file with a map that may serve other files too, so that its unmatched entries are only listed."""
     if kind is not None and kind not in KINDS:
         raise InputError(f"{kind!r} is not a kind of input. {suggest(kind, KINDS)}")
@@ -161,7 +165,7 @@ def read_shared(path: Path, kind: str | None, tz: str | None, map: Iterable[str]
     reading = read_as_it_stands(path.expanduser(), kind, mapping, tz)
     if kind not in (None, reading.kind):
         raise InputError(f"{path}: this holds {reading.kind} ({reading.format}), but was given as {kind}.")
-    reading.unmatched = mapping.unmatched
+    reading.unmatched, reading.tenancy = mapping.unmatched, mapping.tenancy
     if reading.kind != "telemetry":
         return reading if cpu_jobs else job_traces.without_cpu_jobs(reading)
     mapping.check_taken(path, ", ".join(f"{name!r}" for name in reading.ignored[:30]))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.coverage import Coverage
+from racktwin.telemetry.measured.tenancy import Tenancy
 from racktwin.telemetry.readers.parsing.labels import separating
 
 MOST_UNREADABLE = 0.1
@@ -38,6 +39,7 @@ class Reading:
         ignored: Columns and series of telemetry that are no channel.
         name: What it is called, where that is not one file's name.
         unmatched: Entries of the map that had no effect here.
+        tenancy: For telemetry, each device's server and the jobs that its labels name.
     """
 
     path: Path
@@ -55,6 +57,7 @@ class Reading:
     ignored: list[str] = field(default_factory=list)
     name: str | None = None
     unmatched: list[tuple[str, str]] = field(default_factory=list)
+    tenancy: Tenancy = field(default_factory=Tenancy)
 
     @property
     def title(self) -> str:

@@ -152,7 +152,9 @@ def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path) -> Mea
     return MeasuredPeriod.of(site, reading)
 
 
-def _check_maps(spec: ScenarioFile, trace: Source, sources: list[dict[str, Source]], periods: list[MeasuredPeriod | None]) -> None:
+def _check_maps(
+    spec: ScenarioFile, trace: Source, sources: list[dict[str, Source]], periods: list[MeasuredPeriod | None]
+) -> None:
     """Refuse an entry of a map that had no effect on any of the files that share the map."""
     served: dict[str, list[Reading]] = defaultdict(list, {str(spec.jobs.map): [*trace.readings]})
     for entry, own, period in zip(spec.sites, sources, periods, strict=True):
@@ -197,8 +199,8 @@ def load_scenario(
         price: The same, for the price of energy.
         start: The run's first moment; without a zone, in UTC.
         days: Its length.
-        telemetry: Files, or the address of InfluxDB. They give the period, the weather unless that is given, and the
-            load unless jobs are.
+        telemetry: Files, or the address of InfluxDB or Prometheus. They give the period, the weather unless that is
+            given, and the load unless jobs are.
         bucket: The bucket or database in InfluxDB.
         tz: The zone of times that state none, such as "Europe/Berlin".
         map: Names and units of unfamiliar columns, as for `read`.
@@ -267,7 +269,11 @@ def read_inputs(
     ]
     sources = [{kind: Source.open(kind, getattr(entry, kind), folder) for kind in SERIES} for entry in spec.sites]
     layouts = [Layout(site) for site in sites]
-    trace = Source("jobs", []) if spec.it_load is not None else Source.open("jobs", spec.jobs, folder, cpu_jobs=any(layout.cores for layout in layouts))
+    trace = (
+        Source("jobs", [])
+        if spec.it_load is not None
+        else Source.open("jobs", spec.jobs, folder, cpu_jobs=any(layout.cores for layout in layouts))
+    )
     _check_maps(spec, trace, sources, periods)
     begin, length = _period(
         spec, trace, [one for each in sources for one in each.values()], default_start, default_days

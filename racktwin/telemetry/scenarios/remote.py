@@ -1,25 +1,28 @@
-"""One input of a scenario, from a file, a URL or InfluxDB. A token goes to its own address, and no further."""
+"""One input of a scenario, from a file, a URL or a database. A token goes to its own address, and no further."""
 
 import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import pandas as pd
 
 from racktwin.errors import ConfigError, InputError
 from racktwin.telemetry.loader import is_url
+from racktwin.telemetry.measured.cleaning import clean
 from racktwin.telemetry.measured.mapping import Map
-from racktwin.telemetry.measured.points import OWN_MEASUREMENT
+from racktwin.telemetry.prometheus.client import NotPrometheusError
+from racktwin.telemetry.pulling.retries import PassingError, ServerError, retried, retry_after_s
 from racktwin.telemetry.readers.detect import read_shared
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.schema import Files
 
 if TYPE_CHECKING:
-    from racktwin.telemetry.influx.client import Server
+    from racktwin.telemetry.servers import AnyServer
 
 MAX_DOWNLOAD = 64 << 20
 _GRID_COLUMNS = {"carbon": "carbon_g_per_kwh", "price": "price_per_mwh"}
@@ -55,7 +58,11 @@ def _download(url: str, files: Files, timeout_s: float) -> bytes:
         ) as reply:
             if reply.status != 200:
                 hint = " Redirects are not followed: give the final address." * (300 <= reply.status < 400)
-                raise InputError(f"{shown(url)}: the server answered {reply.status}.{hint}")
+                said = f"{shown(url)}: the server answered {reply.status}.{hint}"
+                if reply.status == 429 or reply.status >= 500:
+                    wait_s = retry_after_s(reply.headers)
+                    raise PassingError(said, wait_s) if wait_s else ServerError(said)
+                raise InputError(said)
             while chunk := reply.read1(1 << 16):
                 body += chunk
                 if len(body) > MAX_DOWNLOAD or time.monotonic() > until:
@@ -63,47 +70,33 @@ def _download(url: str, files: Files, timeout_s: float) -> bytes:
     except InputError:
         raise
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-        raise InputError(f"{shown(url)}: no whole answer ({type(error).__name__}).") from None
+        raise ServerError(f"{shown(url)}: no whole answer ({type(error).__name__}).") from None
     return bytes(body)
 
 
-def _grid_series(server: "Server", kind: str, mapping: Map, end: pd.Timestamp, days: float) -> Reading:
-    """Return hourly means of the field that the map names as `measurement.field`, a day at a time."""
-    from racktwin.telemetry.influx.client import identifier
+def _from_server(server: "AnyServer", kind: str, mapping: Map, end: pd.Timestamp, days: float) -> Reading:
+    from racktwin.telemetry import servers
 
-    column, rows = _GRID_COLUMNS[kind], []
-    measurement, _, field = (mapping.setting(column) or f"{OWN_MEASUREMENT}.{column}").partition(".")
-    statement = f"SELECT mean({identifier(field)}) FROM {identifier(measurement)} WHERE time >= $a AND time < $b"
-    for day in pd.date_range((end - pd.Timedelta(days=days)).floor("D"), end, freq="D"):
-        span = {"a": day.isoformat(), "b": (day + pd.Timedelta(days=1)).isoformat()}
-        for series in server.query(f"{statement} GROUP BY time(1h) fill(none)", span):
-            rows += series["values"]
-    if not rows:
-        raise InputError(
-            f"{server}: no {measurement}.{field} in {days:g} days. Name it: map.{column} = 'MEASUREMENT.FIELD'."
-        )
-    frame = pd.DataFrame(rows, columns=["time", column], dtype=float)
-    frame["time"] = pd.to_datetime(frame["time"].astype("int64"), unit="us", utc=True)
-    unstated = {"currency" if kind == "price" else "carbon_basis": "unstated"}
-    return Reading(Path(server.bucket), kind, "InfluxDB", frame, name=str(server), **unstated)  # type: ignore[arg-type]
-
-
-def _from_influx(
-    url: str, kind: str, files: Files, mapping: Map, end: pd.Timestamp, days: float, timeout_s: float
-) -> Reading:
-    from racktwin.telemetry.influx.client import Server
-    from racktwin.telemetry.influx.reader import read_server
-    from racktwin.telemetry.measured.cleaning import clean
-
-    server = Server(url, files.bucket or "", _token(files), timeout_s=timeout_s)
-    if kind in _GRID_COLUMNS:
-        return _grid_series(server, kind, mapping, end, days)
-    reading = clean(read_server(server, mapping, end - pd.Timedelta(days=days), days), mapping.setting("repeats"))
+    start = end - pd.Timedelta(days=days)
+    if column := _GRID_COLUMNS.get(kind):
+        means = servers.hourly_means(server, column, mapping, start, end)
+        if means.empty:
+            raise InputError(f"{server}: no {means.name} in {days:g} days. Name the series in the map, as {column}.")
+        frame = pd.DataFrame({"time": means.index, column: means.to_numpy()})
+        unstated: dict[str, Any] = {"currency" if kind == "price" else "carbon_basis": "unstated"}
+        return Reading(Path(str(means.name)), kind, "hourly means", frame, name=str(server), **unstated)
+    reading = clean(servers.puller(server, mapping).read(start, days), mapping.setting("repeats"))
     if kind == "weather":
         if not {"dry_bulb_c", "wet_bulb_c"} <= set(reading.frame):
             raise InputError(f"{server}: weather needs dry_bulb_c and wet_bulb_c. Name them in the map.")
         reading.frame = reading.frame.groupby("time", as_index=False)[["dry_bulb_c", "wet_bulb_c"]].mean()
     return reading
+
+
+def _may_be_prometheus(url: str) -> bool:
+    """Its API lies at the root, or for VictoriaMetrics's cluster and Mimir under /prometheus."""
+    path = url.partition("://")[2].partition("/")[2].strip("/")
+    return "?" not in url and path.rpartition("/")[2] in ("", "prometheus")
 
 
 def read_input(
@@ -117,19 +110,33 @@ def read_input(
     names: Map | None = None,
     cpu_jobs: bool = False,
 ) -> Reading:
-    """Read one of an entry's sources. InfluxDB is asked for the `days` up to `end`, by default now."""
+    """Read one of an entry's sources. A database is asked for the `days` up to `end`, by default now.
+
+    A URL with a bucket is InfluxDB. One without is a file or, if it holds none, Prometheus.
+    """
     mapping = files.map_from(folder)
     if not is_url(name):
         return read_shared(folder / Path(name).expanduser(), kind, files.tz, mapping, cpu_jobs)
+
+    def from_server() -> Reading:
+        from racktwin.telemetry.servers import connect
+
+        server, until = connect(name, files.bucket, _token(files), timeout_s), end or pd.Timestamp.now("UTC")
+        return _from_server(server, kind, names or Map(read_map(mapping)), until, days)
+
     if files.bucket and kind != "jobs":
-        return _from_influx(
-            name, kind, files, names or Map(read_map(mapping)), end or pd.Timestamp.now("UTC"), days, timeout_s
-        )
+        return from_server()
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, "download")).write_bytes(_download(name, files, timeout_s))
+        path = Path(scratch, "download")
         try:
+            path.write_bytes(retried(lambda: _download(name, files, timeout_s)))
             reading = read_shared(path, kind, files.tz, mapping, cpu_jobs)
+        except ServerError:
+            raise
         except InputError as error:
+            if kind != "jobs" and _may_be_prometheus(name) and files.token_header == "Authorization":
+                with suppress(NotPrometheusError):
+                    return from_server()
             raise InputError(str(error).replace(str(path), shown(name))) from None
     reading.path = Path(shown(name).partition("://")[2].rstrip("/").replace("/", " "))
     return reading

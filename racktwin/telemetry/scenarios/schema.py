@@ -39,7 +39,7 @@ class Files(Strict):
     map: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = Field(default_factory=list)
     """Column names, as for `--map`."""
     bucket: str | None = None
-    """With this, a URL is an InfluxDB server."""
+    """With this, a URL is an InfluxDB server. Without it, a URL is Prometheus or a file."""
     token_env: str | None = None
     """The environment variable that holds the URL's token."""
     token_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"

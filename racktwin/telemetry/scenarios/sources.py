@@ -83,7 +83,7 @@ class Source:
         if len(differing) > max(MOST_UNREADABLE * min(map(len, frames)), 1):
             raise InputError(
                 f"{self.name}: these files give different {self.kind} for {len(differing):,} of the same times, the "
-                f"first at {differing[0]:%Y-%m-%d %H:%M} UTC. Give one of them, or cut them so that they do not overlap."
+                f"first at {differing[0]:%Y-%m-%d %H:%M} UTC. Give one of them, or cut away the overlap."
             )
         if len(differing):
             self.readings[0].notes.append(f"the files differ at {len(differing):,} times, where the first is taken")

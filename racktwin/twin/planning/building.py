@@ -89,7 +89,7 @@ class Building(Strict):
 
     @cached_property
     def accelerator(self) -> Accelerator:
-        return self._site(1, 1, {}).find("accelerators", self.server.accelerator)
+        return self._site(1, 1, {}).find("accelerators", self.server.accelerator or "")
 
     @cached_property
     def servers_per_rack(self) -> int:

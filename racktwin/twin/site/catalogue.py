@@ -195,7 +195,7 @@ class Catalogue(Strict):
     accelerators: dict[str, Accelerator] = Field(default_factory=dict)
     """Your own accelerators. In any entry, `like = "NAME"` copies another's figures first."""
     servers: dict[str, Server] = Field(default_factory=dict)
-    """Your own servers. One that is `like` another of a different size gets a host, fans and supplies of its own size."""
+    """Your own servers. One that is `like` another of a different size gets host, fans and supplies to match."""
     chillers: dict[str, Chiller] = Field(default_factory=dict)
     """Your own chillers."""
     ups: dict[str, Ups] = Field(default_factory=dict)

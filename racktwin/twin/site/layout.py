@@ -32,9 +32,14 @@ class RackGroup:
         return self.accelerator
 
     @property
+    def model(self) -> str:
+        """Return the catalogue's name for its accelerator. CPU nodes have an empty one."""
+        return self.server.accelerator or ""
+
+    @property
     def gpu_type(self) -> str:
-        """Return the name of its GPUs: the cluster's own, or else the catalogue's. CPU nodes have an empty one."""
-        return self.spec.gres_type or self.server.accelerator or ""
+        """Return the name of its GPUs: the cluster's own, or else the catalogue's."""
+        return self.spec.gres_type or self.model
 
     @property
     def racks(self) -> int:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from racktwin.errors import InputError
 from racktwin.storage import RESULTS_FORMAT, check_format
+from racktwin.telemetry.measured.tenancy import Tenancy
 from racktwin.telemetry.readers.parsing.files import MAX_BYTES, check_size
 from racktwin.telemetry.readers.parsing.tables import Table, from_frame
 
@@ -45,11 +46,12 @@ def _check_unpacked(raw: bytes, path: Path) -> None:
             check_size(path, size - spare)
 
 
-def from_parquet(raw: bytes, path: Path) -> Table:
-    """Read Parquet; a named index becomes a column."""
+def from_parquet(raw: bytes, path: Path, tenancy: Tenancy) -> Table:
+    """Read Parquet; a named index becomes a column. What a pull knew of hosts and jobs is added to `tenancy`."""
     try:
         _check_unpacked(raw, path)
         frame = pd.read_parquet(io.BytesIO(raw))
+        tenancy.add(Tenancy.from_metadata(pq.read_schema(pa.BufferReader(raw)).metadata))
     except InputError:
         raise
     except (ValueError, OSError, LookupError, TypeError, pa.ArrowException) as error:

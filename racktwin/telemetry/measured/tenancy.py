@@ -1,0 +1,69 @@
+"""What telemetry says besides its readings: in which server each device sits, and which job held it when."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from racktwin.telemetry.readers.parsing.units import plain
+
+JOB_LABELS = ("hpc_job", "job_id", "jobid", "exported_pod", "pod", "pod_name")
+"""dcgm-exporter's, and AMD's. Prometheus puts `exported_` before a pod's label where the exporter's own pod has it."""
+_HOST_LABELS = ("Hostname", "hostname", "host", "node", "instance")
+_KEY = "racktwin_tenancy"
+_GAP_STEPS = 2.5
+
+Span = tuple[str, str, int, int]
+"""A device, a job, and the times in microseconds of the first and the last reading that names the two together."""
+
+
+def job_label(labels: Mapping[str, str]) -> str:
+    """Return the job or pod that a series' labels name, or ''."""
+    spelled = {plain(key): value for key, value in labels.items()}
+    job = next((spelled[key] for key in JOB_LABELS if spelled.get(key)), "")
+    return "" if "dcgm-exporter" in job else job
+
+
+def host_label(labels: Mapping[str, str]) -> str:
+    """Return the server that a series' labels name, without an exporter's port, or ''."""
+    host = next((labels[key] for key in _HOST_LABELS if labels.get(key)), "")
+    name, colon, port = host.rpartition(":")
+    return name if colon and port.isdecimal() else host
+
+
+@dataclass
+class Tenancy:
+    """The server of each device, and the spans in which jobs held devices, as the readers come upon them."""
+
+    hosts: dict[str, str] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
+
+    def note(self, device: str, job: str, times_us: ArrayLike) -> None:
+        """Take the times of readings that carry a job's label. A pause parts them, since a pod's name can return."""
+        times = np.unique(np.asarray(times_us, np.int64))
+        steps = np.diff(times)
+        cuts = np.flatnonzero(steps > _GAP_STEPS * np.median(steps)) + 1 if len(steps) else steps
+        self.spans += [(device, job, int(run[0]), int(run[-1])) for run in np.split(times, cuts) if len(run)]
+
+    def note_rows(self, times: pd.Series, devices: pd.Series, jobs: pd.Series) -> None:
+        """Take a table's rows, in which a job's name may be empty."""
+        named = times.notna() & (jobs != "")
+        for (device, job), own in times[named].astype("int64").groupby([devices[named], jobs[named]]):
+            self.note(device, job, own)
+
+    def add(self, other: "Tenancy") -> None:
+        self.hosts |= other.hosts
+        self.spans += other.spans
+
+    def as_metadata(self) -> dict[str, str]:
+        """Return it for a Parquet file's metadata, so that the file's columns stay those of the readings."""
+        return {_KEY: json.dumps({"hosts": self.hosts, "spans": self.spans})} if self.hosts or self.spans else {}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[bytes, bytes] | None) -> "Tenancy":
+        stored = json.loads((metadata or {}).get(_KEY.encode(), '{"hosts": {}, "spans": []}'))
+        spans = [(str(device), str(job), int(first), int(last)) for device, job, first, last in stored["spans"]]
+        return cls({str(device): str(host) for device, host in dict(stored["hosts"]).items()}, spans)

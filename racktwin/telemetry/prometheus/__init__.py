@@ -1,0 +1,1 @@
+"""Prometheus, VictoriaMetrics, and whatever else has Prometheus's HTTP API."""
