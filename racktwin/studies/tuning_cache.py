@@ -26,6 +26,10 @@ def _sources_hash() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def folder() -> Path:
+    return Path(os.environ.get("RACKTWIN_CACHE") or platformdirs.user_cache_dir("racktwin"), "tuning")
+
+
 def kept(recipe: list[Any], tune: Callable[[], Tuned]) -> Tuned:
     """Return the settings that an earlier call found for the same recipe, or else tune and keep them.
 
@@ -34,7 +38,7 @@ def kept(recipe: list[Any], tune: Callable[[], Tuned]) -> Tuned:
         tune: The search. It runs again if the kept file is damaged, or could not be written.
     """
     name = hashlib.sha256(json.dumps([_sources_hash(), recipe], sort_keys=True).encode()).hexdigest()[:24]
-    path = Path(os.environ.get("RACKTWIN_CACHE") or platformdirs.user_cache_dir("racktwin"), "tuning", f"{name}.json")
+    path = folder() / f"{name}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
         return dict(json.loads(path.read_text(encoding="utf-8"))["tuned"])
     tuned = tune()

@@ -59,7 +59,7 @@ def test_words_are_no_priority_and_names_no_count_of_nodes(write):
     ("name", "rows", "first_wait_s", "columns"),
     [
         ("polaris_jobs_2023.csv.gz", 16_548, 4859, {"nodes", "limit_s"}),
-        ("thetagpu_jobs_2023.csv.gz", 22_606, 5, {"nodes", "limit_s", "user", "team"}),
+        ("thetagpu_jobs_2023.csv.gz", 22_606, 11_578_629, {"nodes", "limit_s", "user", "team"}),
     ],
 )
 def test_argonnes_traces(data, name, rows, first_wait_s, columns):

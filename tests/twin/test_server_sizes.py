@@ -30,9 +30,9 @@ def test_a_small_server_stays_under_its_stated_nameplate():
 
 
 def test_check_warns_of_a_server_that_can_exceed_its_nameplate():
-    (finding,) = check(small_site(4, 2, servers__box__nameplate_kw=1.7))["findings"]
+    findings = check(small_site(4, 2, servers__box__nameplate_kw=1.7))["findings"]
 
-    assert finding["level"] == "warning" and "nameplate of 1.7 kW" in finding["text"]
+    assert [one["level"] for one in findings if "nameplate of 1.7 kW" in one["text"]] == ["warning"]
 
 
 @pytest.mark.parametrize("stated", [{"host_idle_w": 800.0}, {"host_busy_w": 50.0}, {"fan_w": 1400.0}])

@@ -31,11 +31,9 @@ def _cost_per_s(power: Power, conditions: Conditions) -> float:
 @inlined
 def _lost_w(w: World) -> float:
     """Return the usual draw of the equipment that is off for lack of power or of cooling."""
-    power = w.power
-    lost_w, amiss = (
-        power.unpowered_w,
-        w.thermal.throttling or w.thermal.heat_outage or w.cluster.waking or power.emergency,
-    )
+    power, thermal = w.power, w.thermal
+    hot = thermal.throttling or thermal.heat_outage or thermal.max_inlet_c > thermal.inlet_limit_c
+    lost_w, amiss = power.unpowered_w, hot or w.cluster.waking or power.emergency
     for g in range(len(w.group)):
         group = w.group[g]
         if not (amiss or power.unpowered_w > 0.0):

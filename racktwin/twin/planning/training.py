@@ -191,9 +191,9 @@ class Sizer:
             return not later.limits[1].holds or later.figures["days"] >= here.figures["days"]
 
         most = int(0.9 * MAX_SERVERS)
-        least = math.ceil(on(1).limits[0].share - 1e-9)
+        least = math.ceil(self._limits(each, 1.0)[0].share - 1e-9)
         if least > most:
-            enforce(on(most).limits[:1], "No site holds this model")
+            enforce(self._limits(most * each, 1.0)[:1], "No site holds this model")
         counts = range(least, most)
         counts = counts[: bisect_left(counts, True, key=stopped) + 1] or range(most, most + 1)
         if (fastest := on(counts[-1])).figures["days"] <= deadline:

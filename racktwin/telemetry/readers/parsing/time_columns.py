@@ -144,7 +144,7 @@ def _from_pair(cells: pd.DataFrame, pair: tuple[str, str], name: str, unit: str,
 
 def _ends_days_at_24(text: pd.Series) -> bool:
     """Say whether days run from about 01:00 to 24:00, so that each time is an end."""
-    has = [text.str.contains(f" {clock}(:00)?$").any() for clock in ("24:00", "0?1:00", "0?0:00")]
+    has = [text.str.contains(f" {clock}(?::00)?$").any() for clock in ("24:00", "0?1:00", "0?0:00")]
     return has == [True, True, False] and len(text) >= 23
 
 
