@@ -26,6 +26,15 @@ Price = Annotated[list[str] | None, typer.Option(help="A table of electricity pr
 Start = Annotated[str | None, typer.Option(help="Start in UTC, such as 2023-06-01. By default the files' own.")]
 Prices = Annotated[Path | None, typer.Option(help="A TOML file of your own prices. The defaults are assumptions.")]
 Years = Annotated[float, typer.Option(help="The period of ownership.")]
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="A policy's folder, or TASK:KIND, where KIND is constant, rule, optimiser or shipped. "
+        "Give one for cooling, one for scheduling, or both."
+    ),
+]
+Step = Annotated[float, typer.Option(help="Seconds between readings and between a policy's actions.")]
+AsRecorded = Annotated[bool, typer.Option("--as-recorded", help="Start each job when the trace says that it started.")]
 SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scenario that has several.")]
 
 

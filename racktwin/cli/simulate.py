@@ -12,24 +12,19 @@ from racktwin.cli import options, output
 def command(
     source: options.Source,
     inputs: options.Inputs,
-    policy: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="A policy's folder, or TASK:KIND, where KIND is constant, rule, optimiser or shipped. "
-            "Give one for cooling, one for scheduling, or both."
-        ),
-    ] = None,
+    policy: options.Policies = None,
+    as_recorded: options.AsRecorded = False,
     faults: Annotated[
         bool | None, typer.Option(help="Turn random server and plant failures on or off. By default the site says.")
     ] = None,
-    step: Annotated[float, typer.Option(help="Seconds between readings and between a policy's actions.")] = 300.0,
+    step: options.Step = 300.0,
     site: options.SiteName = None,
     out: options.Out = Path("runs/simulate"),
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Run a site over its inputs, and write series, summary and report."""
-    from racktwin.report import tables
+    from racktwin.report import comparison, tables
     from racktwin.studies import run_scenario, save_runs
     from racktwin.telemetry import load_scenario
 
@@ -37,17 +32,24 @@ def command(
     keywords["settings"] = ({} if faults is None else {"faults.servers": faults, "faults.plant": faults}) | keywords[
         "settings"
     ]
-    scenario = load_scenario(source, seed=seed, **keywords).choose(site)
+    scenario = load_scenario(source, seed=seed, as_recorded=as_recorded, **keywords).choose(site)
     with output.stages() as stage:
         tuning, running = stage(output.TUNING), stage("Simulating")
         runs = run_scenario(
             scenario, policy=policy or (), step_s=step, seed=seed, progress=running, tuning_progress=tuning
         )
-    result = save_runs(runs, out)
+        controlled = any(run.summary["policy"] != "default" for run in runs.values())
+        baseline = run_scenario(scenario, step_s=step, seed=seed, progress=stage("Baseline")) if controlled else None
+    result = save_runs(runs, out, baseline)
     if as_json:
         return output.show_json(result)
     print(f"{result['site']}, simulated from {result['start']} to {result['end']}\n")
     output.show_cards(tables.headlines(result) + tables.reliability(result))
+    if baseline:
+        print(f"The baseline is {result['baseline']}.")
+        output.show_table(comparison.change_table(result, result["change"]))
+    for sentence in tables.recorded_waits(result):
+        print(sentence, end="\n\n")
     if len(runs) > 1:
         output.show_table(tables.runs_table({name: run.summary for name, run in runs.items()}))
     for name, run in runs.items():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from racktwin.report import calibration, tables
+from racktwin.report import calibration, comparison, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, bars, rack_map, time_plot
 from racktwin.report.tables import Table, energy, number
@@ -117,9 +117,12 @@ def add_run(page: Page, run: Run) -> None:
             f"{s['jobs_carried_in']:,} jobs were running at the start; "
             f"{s['jobs_running']:,} were running and {s['jobs_queued']:,} waiting at the end."
         )
-        page.section(
-            "The queue", text, time_plot(series, [Panel("GPUs", gpus), Panel("jobs", {"Waiting": "jobs_queued"})])
-        )
+        cores = [Panel("CPU nodes' cores", {"In use": "cores_busy"})] * bool(s["cores"])
+        plot = time_plot(series, [Panel("GPUs", gpus), *cores, Panel("jobs", {"Waiting": "jobs_queued"})])
+        page.section("The queue", " ".join([text, *tables.recorded_waits(s)]), plot)
+    if len(by_type := s["gpu_hours_by_type"]) > 1:
+        rows = [[name, number(hours)] for name, hours in by_type.items()]
+        page.section("Jobs by GPU type", table=Table(["GPU", "GPU-hours"], rows))
     grid = [
         Panel("g CO2e/kWh", {"Carbon intensity": "carbon_g_per_kwh"}),
         Panel(f"{s['currency']}/MWh", {"Price": "price_per_mwh"}),
@@ -136,21 +139,30 @@ def add_run(page: Page, run: Run) -> None:
     )
 
 
-def run_report(runs: Run | Mapping[str, Run], policy: str = "") -> str:
+def _add_change(page: Page, s: dict[str, Any] | None) -> None:
+    if s:
+        text = f"The baseline is {s['baseline']}. {comparison.EQUAL_WORK_NOTE}"
+        page.section("Against the baseline", text, table=comparison.change_table(s, s["change"]))
+
+
+def run_report(runs: Run | Mapping[str, Run], policy: str = "", compared: dict[str, Any] | None = None) -> str:
     """Return an HTML page of a simulation.
 
     Args:
         runs: One run, or several by name, which are shown side by side and then each in full.
         policy: The name of the policy that ran, if any.
+        compared: The summary that `save_runs` returns when it is given a baseline.
     """
     named = {runs.site.name: runs} if isinstance(runs, Run) else runs
-    control = f" Cooling is run by the policy '{policy}'." if policy else ""
+    control = f" It is run by the policy '{policy}'." if policy else ""
     if len(named) == 1:
         ((name, run),) = named.items()
         page = Page(name, _describe(run) + control)
+        _add_change(page, compared)
         add_run(page, run)
         return page.html()
     page = Page(", ".join(named), f"{len(named)} simulated sites.{control}")
+    _add_change(page, compared)
     page.section("Side by side", table=tables.runs_table({name: run.summary for name, run in named.items()}))
     add_runs(page, named)
     return page.html()

@@ -74,9 +74,22 @@ def headlines(s: Summary) -> list[list[str]]:
         ["Electricity cost", money(s), "at the given prices, energy only" if s["currency"] else "currencies differ"],
         ["Water", number(s["water_l"] / 1e3, unit=" m³"), f"WUE {number(s['wue'], '.2f')} L/kWh"],
         ["GPU-hours", number(s["gpu_hours"]), f"goodput {number(s['goodput'], '.1%')}"],
+        *([["Core-hours", number(s["core_hours"]), f"on {s['cores']:,} cores of CPU nodes"]] if s.get("cores") else []),
         ["Jobs finished", number(s["jobs_finished"]), f"of {s['jobs_submitted']:,}; {s['jobs_running']:,} still run"],
         ["Queue wait", duration(s["wait_p95_s"]), f"95th percentile; mean {duration(s['wait_mean_s'])}"],
         ["Idle hardware", energy(s["idle_kwh"]), f"{s['idle_kwh'] / max(s['it_kwh'], 1e-9):.0%} of IT energy"],
+    ]
+
+
+def recorded_waits(s: Summary) -> list[str]:
+    """Return a sentence that sets the trace's waits beside the simulated ones, if it has them and they differ."""
+    if s.get("recorded_wait_mean_s") is None or "overlap" in s:
+        return []
+    return [
+        f"The trace's own waits were {duration(s['recorded_wait_mean_s'])} on average and "
+        f"{duration(s['recorded_wait_p95_s'])} at the 95th percentile, against {duration(s['wait_mean_s'])} and "
+        f"{duration(s['wait_p95_s'])} here. They are not fitted, because a trace leaves out holds, dependencies and "
+        "reservations. Judge a change against the simulated baseline, not against the record."
     ]
 
 

@@ -21,10 +21,15 @@ from racktwin.twin import Inputs, Site, Twin
 _KINDS = (*RIVAL_KINDS, "shipped")
 
 
-def _task(name: str, site: Site, objective: str | None = None) -> SiteTask:
+def _task(name: str, site: Site, inputs: Inputs, objective: str | None = None) -> SiteTask:
     kind = task_class(name)
     if not issubclass(kind, SiteTask):
         raise ConfigError(f"A {name} policy moves jobs between sites. Run it with `racktwin evaluate {name}`.")
+    if inputs.as_recorded and name != "cooling":
+        raise ConfigError(
+            f"As recorded, no job can start later or run longer, so a {name} policy would seem to cost nothing. "
+            "Leave out --as-recorded."
+        )
     options: dict[str, Any] = {"objective": objective} if objective else {}
     return kind(site, **options)
 
@@ -33,11 +38,11 @@ def _policy(text: str, site: Site, inputs: Inputs, seed: int, progress: Progress
     name, colon, kind = text.rpartition(":")
     if Path(text, "policy.json").exists() or not (colon or kind in _KINDS):
         name, objective = trained_for(text)
-        task = _task(name, site, objective)
+        task = _task(name, site, inputs, objective)
         return task, load_policy(text, task)
     if kind not in _KINDS:
         raise ConfigError(f"--policy {text}: {kind!r} is not a kind of policy. {suggest(kind, _KINDS)}")
-    task = _task(name or "cooling", site)
+    task = _task(name or "cooling", site, inputs)
     if kind != "shipped":
         return task, rival(task, tuned_for(task, inputs, seed=seed, progress=progress, only=kind)[0], kind)
     if (shipped := shipped_policy(task)) is None:

@@ -63,7 +63,10 @@ def inputs_ahead(
     series |= {"dry_bulb_c": series["dry_bulb_c"] + warmer_k, "wet_bulb_c": series["wet_bulb_c"] + 0.5 * warmer_k}
     it_load = _measured_load(live, now_s) if it_load is None else it_load
     if it_load is None:
-        each, gpus = int(Layout(live.site).gpus_of.min()), math.ceil(min(busy_gpus(advisor, site), advisor.gpus[site]))
+        each, gpus = (
+            min(group.server.gpus for group in Layout(live.site).gpu_groups),
+            math.ceil(min(busy_gpus(advisor, site), advisor.gpus[site])),
+        )
         sizes = [each] * (gpus // each) + [gpus % each] * bool(gpus % each)
         series["jobs"] = pd.DataFrame({"gpus": np.array(sizes, float)}).assign(
             submit_s=-1.0, duration_s=1e8, gpu_util=TYPICAL_DEMAND

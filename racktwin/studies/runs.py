@@ -11,7 +11,13 @@ from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
 from racktwin.twin import Run, meter, simulate
-from racktwin.twin.simulation import service_figures
+from racktwin.twin.simulation import recorded_waits, service_figures
+
+BASELINE = "the same site and inputs, simulated with no policy: design setpoints, and the site file's scheduler"
+_COMPARED = (
+    *("facility_kwh", "it_kwh", "peak_kw", "co2e_kg", "cost", "water_l"),
+    *("jobs_finished", "useful_gpu_hours", "core_hours", "wait_mean_s", "wait_p95_s"),
+)
 
 
 def run_scenario(
@@ -72,7 +78,8 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
             total[key] = first if len(set(values)) == 1 else None
         elif all(isinstance(value, int | float) for value in values):
             total[key] = sum(values)
-    total |= service_figures(total, pd.concat([run.jobs["wait_s"] for run in runs.values()]))
+    jobs = pd.concat([run.jobs for run in runs.values()], ignore_index=True)
+    total |= service_figures(total, jobs["wait_s"]) | recorded_waits(jobs)
     total |= meter.ratios(total) | {
         "site": ", ".join(runs),
         "peak_kw": float(pd.concat([run.series["facility_kw"] for run in runs.values()], axis=1).sum(axis=1).max()),
@@ -83,19 +90,53 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
     return total | ({} if total["carbon_basis"] else {"co2e_kg": None, "cue": None})
 
 
-def save_runs(runs: Mapping[str, Run], folder: str | Path) -> dict[str, Any]:
+def _compared(runs: Mapping[str, Run]) -> dict[str, Any]:
+    """Return the figures by which runs are compared. A job that has not ended counts up to the end of the run."""
+    jobs = pd.concat([run.jobs.fillna({"end": run.inputs.end}).dropna(subset="wait_s") for run in runs.values()])
+    summary, turnaround = combined(runs), (jobs["end"] - jobs["submit"]).dt.total_seconds()
+    return {key: summary[key] for key in _COMPARED} | {"turnaround_mean_s": turnaround.mean() if len(jobs) else 0.0}
+
+
+def change_between(baseline: Mapping[str, Run], changed: Mapping[str, Run]) -> dict[str, dict[str, float | None]]:
+    """Return each compared figure's `baseline`, `changed`, `difference`, and that as a `share` of the baseline.
+
+    `equal_work_kwh` is facility energy, with the GPU work that is left undone charged at the baseline's mean rate.
+    """
+    before, after = _compared(baseline), _compared(changed)
+    undone = 1.0 - after["useful_gpu_hours"] / before["useful_gpu_hours"] if before["useful_gpu_hours"] else 0.0
+    before["equal_work_kwh"] = before["facility_kwh"]
+    after["equal_work_kwh"] = after["facility_kwh"] + undone * before["facility_kwh"]
+    change = {}
+    for key, was in before.items():
+        difference = None if None in (was, after[key]) else after[key] - was
+        share = difference / abs(was) if was and difference is not None else None
+        change[key] = {"baseline": was, "changed": after[key], "difference": difference, "share": share}
+    return change
+
+
+def tables_of(runs: Mapping[str, Run]) -> dict[str, pd.DataFrame]:
+    """Return the tables `series`, `jobs` and `racks`. With several runs, they get a `site` column."""
+    frames = {}
+    for table in ("series", "jobs", "racks"):
+        parts = [getattr(run, table).assign(**({"site": name} if len(runs) > 1 else {})) for name, run in runs.items()]
+        frames[table] = pd.concat(parts, ignore_index=True)
+    return frames
+
+
+def save_runs(runs: Mapping[str, Run], folder: str | Path, baseline: Mapping[str, Run] | None = None) -> dict[str, Any]:
     """Write `summary.json`, `report.html` and the Parquet tables `series`, `jobs` and `racks`, all or none.
 
     Args:
         runs: Runs by name. With several, the tables get a `site` column.
         folder: Where to write.
+        baseline: The same runs without a policy. The summary then has the `change` against them.
 
     Returns:
         The summary.
     """
-    summary, frames = combined(runs), {}
-    for table in ("series", "jobs", "racks"):
-        parts = [getattr(run, table).assign(**({"site": name} if len(runs) > 1 else {})) for name, run in runs.items()]
-        frames[table] = pd.concat(parts, ignore_index=True)
+    summary = combined(runs)
+    if baseline:
+        summary = summary | {"baseline": BASELINE, "change": change_between(baseline, runs)}
     policy = summary.get("policy", "default")
-    return save(Path(folder), summary, run_report(runs, "" if policy == "default" else policy), frames)
+    report = run_report(runs, "" if policy == "default" else policy, summary if baseline else None)
+    return save(Path(folder), summary, report, tables_of(runs))

@@ -20,6 +20,7 @@ from racktwin.twin.engine.state.inputs import Exogenous
 from racktwin.twin.engine.state.jobs import SubmittedJob
 from racktwin.twin.faults import Fault
 from racktwin.twin.physics.time_units import DAY_S
+from racktwin.twin.site.constraints import Constraint
 
 MAX_CELLS = 20_000_000
 _RANGES = {
@@ -108,8 +109,8 @@ class Inputs:
         outside: Weather, grid and demand by cell, with the names and units of `build`, and `limit_kw`.
         jobs: A row for each job: `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
             `limit_s` (the requested time), `gpu_util` (draw from idle to TDP, 0 to 1), `kind`, `id` and `team`. It may
-            have `slack_s` (from submit to deadline), `gpu_type`, `partition`, `user`, `cpus`, `nodes`, `priority`,
-            `start_s` (when it really started) and `mean_gpu_w` (each GPU's measured draw); see docs/jobs.md.
+            have `slack_s` (from submit to deadline), `gpu_type`, `partition`, `user`, `cpus`, `priority` and
+            `start_s` (when it really started); see docs/jobs.md.
         faults: Scheduled faults.
         currency: Of the prices.
         carbon_basis: "average" or "marginal".
@@ -120,6 +121,7 @@ class Inputs:
         past: Hourly series from before `start`, from which forecasts are made.
         forecasts: Your own forecast of a series, by its name; see docs/envs.md.
         telemetry: The measurements that these inputs were made from, if any.
+        as_recorded: Whether each job starts at its `start_s` and lasts its recorded time, whatever the scheduler says.
     """
 
     start: pd.Timestamp
@@ -137,6 +139,7 @@ class Inputs:
     past: pd.DataFrame | None = None
     forecasts: Mapping[str, Any] = field(default_factory=dict)
     telemetry: Any = None
+    as_recorded: bool = False
 
     def __post_init__(self) -> None:
         vars(self).update(self._checked())
@@ -154,7 +157,7 @@ class Inputs:
         if outside["it_load"][0] >= 0 and (len(jobs) or outside["inference_gpus"].any()):
             raise InputError("A fixed IT load takes every GPU, so it cannot be combined with jobs or inference.")
         if len(jobs):
-            jobs = job_table.in_order(jobs, job_table.numbers(jobs, "submit_s"))
+            jobs = job_table.in_order(jobs, job_table.arrivals_s(jobs, self.as_recorded))
         return {"start": start, "outside": outside, "jobs": jobs}
 
     def check(self) -> None:
@@ -242,7 +245,9 @@ class Inputs:
         inputs = replace(
             self, jobs=other.jobs, flexible_from_s=other.flexible_from_s, flexible_wait_s=other.flexible_wait_s
         )
-        vars(inputs).update({name: getattr(other, name) for name in ("may_wait_s", "trace", "most_at_once")})
+        vars(inputs).update(
+            {name: getattr(other, name) for name in ("may_wait_s", "constraints", "trace", "most_at_once")}
+        )
         return inputs
 
     def with_power_limit(
@@ -278,11 +283,16 @@ class Inputs:
     @cached_property
     def may_wait_s(self) -> NDArray[np.float64]:
         """Return how long each job may be held back: until its requested time would just meet its deadline."""
-        jobs = self.jobs
-        usual_s = self.flexible_wait_s * ((jobs["duration_s"] >= self.flexible_from_s) & (jobs["kind"] != "inference"))
-        if "slack_s" not in jobs:
-            return usual_s.to_numpy(dtype=float)
-        return (jobs["slack_s"] - jobs["limit_s"]).clip(lower=0.0).fillna(usual_s).to_numpy(dtype=float)
+        jobs, numbers = self.jobs, job_table.numbers
+        flexible = (numbers(jobs, "duration_s") >= self.flexible_from_s) & (jobs["kind"] != "inference").to_numpy(bool)
+        wait_s = np.maximum(numbers(jobs, "slack_s") - numbers(jobs, "limit_s"), 0.0)
+        wait_s = np.where(np.isnan(wait_s), np.where(flexible, self.flexible_wait_s, 0.0), wait_s)
+        return np.where((numbers(jobs, "gpus") > 0) & (not self.as_recorded), wait_s, 0.0)
+
+    @cached_property
+    def constraints(self) -> tuple[NDArray[np.intp], list[Constraint]]:
+        """Return each job's place in a list of what the jobs ask for, and that list."""
+        return job_table.constraints(self.jobs)
 
     @cached_property
     def trace(self) -> NDArray:
@@ -292,10 +302,14 @@ class Inputs:
             return trace
         gpus = np.minimum(jobs["gpus"].to_numpy(dtype=float), 2e6)
         trace["milli_gpus"] = np.where(
-            gpus > 1, np.ceil(gpus - 1e-9) * MILLI_PER_GPU, np.maximum(np.rint(gpus * MILLI_PER_GPU), 1)
+            gpus > 1, np.ceil(gpus - 1e-9) * MILLI_PER_GPU, np.maximum(np.rint(gpus * MILLI_PER_GPU), gpus > 0)
         )
-        trace["submit_s"], trace["work_s"] = jobs["submit_s"], jobs["duration_s"]
-        trace["limit_s"], trace["power_share"] = jobs["limit_s"], jobs["gpu_util"]
+        trace["cores"] = np.where(gpus > 0, 0, np.ceil(job_table.numbers(jobs, "cpus")))
+        trace["submit_s"], trace["work_s"] = job_table.arrivals_s(jobs, self.as_recorded), jobs["duration_s"]
+        trace["limit_s"], trace["power_share"] = jobs["limit_s"], np.where(gpus > 0, jobs["gpu_util"], 1.0)
+        trace["constraint"], trace["user"] = self.constraints[0], job_table.users(jobs)
+        priority = np.nan_to_num(job_table.numbers(jobs, "priority"))
+        trace["priority"] = priority / (np.abs(priority).max() or 1.0)
         trace["kind"] = pd.Index(JOB_KINDS).get_indexer(jobs["kind"])
         trace["due_s"] = (jobs["submit_s"] + jobs["slack_s"]).fillna(math.inf) if "slack_s" in jobs else math.inf
         # Jobs pass the gate in order, so each must go when any behind it has to.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError, suggest
 from racktwin.twin.codes import JOB_KINDS
+from racktwin.twin.site.constraints import Constraint
 
 _FARTHEST_S = 1e12
 _NUMBERS = {
@@ -20,10 +21,8 @@ _NUMBERS = {
 """Every job has these, between these bounds."""
 _OPTIONAL_NUMBERS = {
     "cpus": (0.0, 1e9),
-    "nodes": (0.0, 1e9),
     "start_s": (-_FARTHEST_S, _FARTHEST_S),
     "priority": (-math.inf, math.inf),
-    "mean_gpu_w": (0.0, 1e5),
     "slack_s": (-math.inf, math.inf),
 }
 """A job may leave these empty."""
@@ -92,3 +91,33 @@ def in_order(jobs: pd.DataFrame, arrival_s: NDArray[np.float64]) -> pd.DataFrame
         return jobs
     ties = jobs.index.to_numpy() if jobs.index.dtype.kind == "i" else np.arange(len(jobs))
     return jobs.iloc[np.lexsort((ties, arrival_s))].reset_index(drop=True)
+
+
+def arrivals_s(jobs: pd.DataFrame, as_recorded: bool) -> NDArray[np.float64]:
+    """Return when each job reaches the scheduler: at its submit, or else at its recorded start."""
+    if not as_recorded:
+        return numbers(jobs, "submit_s")
+    if (unknown := np.isnan(starts_s := numbers(jobs, "start_s"))).any():
+        raise InputError(
+            f"{unknown.sum():,} of {len(jobs):,} jobs have no recorded start, so they cannot run as recorded. A trace "
+            "needs a column of starts or of waits, and loses it when it is looped to a load."
+        )
+    return starts_s
+
+
+def constraints(jobs: pd.DataFrame) -> tuple[NDArray[np.intp], list[Constraint]]:
+    """Return each job's place in a list of the different things that jobs ask for, and that list."""
+    cpu_only = numbers(jobs, "gpus") == 0
+    if jobs.empty or not (cpu_only.any() or "gpu_type" in jobs or "partition" in jobs):
+        return np.zeros(len(jobs), np.intp), [Constraint()]
+    asked = pd.MultiIndex.from_arrays([texts(jobs, "gpu_type"), texts(jobs, "partition"), cpu_only])
+    places, distinct = asked.factorize()
+    return places, [Constraint(*one) for one in distinct]
+
+
+def users(jobs: pd.DataFrame) -> NDArray[np.intp]:
+    """Return a number for each job's user, or else for its team; -1 where it has neither."""
+    names = (
+        texts(jobs, "team") if "user" not in jobs else texts(jobs, "user").replace("", None).fillna(texts(jobs, "team"))
+    )
+    return pd.factorize(names.replace("", None))[0]

@@ -29,11 +29,15 @@ def _copy_jobs(real: Batch, copy: Batch, each: int, replay_s: float) -> None:
                 run.left_s = 1e12
         for at in range(jobs.allocations_used):
             copy.allocation[i, at] = real.allocation[source, at]
-        for position in range(sched.queue_length):
-            copy.queue[i, position] = real.queue[source, (sched.queue_head + position) & (real.queue.shape[1] - 1)]
-            queued = copy.queue[i, position]
-            queued.work_s = expected_left_s(USED_SHARE * queued.limit_s, queued.limit_s, 0.0)
-        sched.queue_head = clock.log_length = jobs.usage_length = 0
+        for q in range(copy.queues.shape[1]):
+            queue = copy.queues[i, q]
+            for position in range(queue.length):
+                at = queue.first + position
+                copy.queue[i, at] = real.queue[source, queue.first + ((queue.head + position) & queue.mask)]
+                queued = copy.queue[i, at]
+                queued.work_s = expected_left_s(USED_SHARE * queued.limit_s, queued.limit_s, 0.0)
+            queue.head = 0
+        clock.log_length = jobs.usage_length = 0
         forget_completions(jobs)
         copy.faults[i].failure_s = copy.faults[i].unit_event_s = math.inf
         clock.frozen_inputs, clock.begun_s = 1, clock.now_s - 1e-3

@@ -13,7 +13,7 @@ READING = Meter.dtype
 FIELDS = tuple(Meter.fields)
 SUMS, MAXIMA, LEVELS = Meter.names("sum"), Meter.names("maximum"), Meter.names("level")
 
-_COUNTS = ("jobs_queued", "gpus_queued", "gpus_busy", "servers_asleep", "servers_down")
+_COUNTS = ("jobs_queued", "gpus_queued", "gpus_busy", "cores_busy", "servers_asleep", "servers_down")
 _MEANS = [FIELDS.index(name) for name in ("seconds", *LEVELS) if name not in _COUNTS]
 _HIGHEST = [FIELDS.index("max_gpu_c"), FIELDS.index("max_inlet_c")]
 

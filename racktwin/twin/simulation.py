@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
 from racktwin.twin import codes, meter
-from racktwin.twin.checks import rack_findings
 from racktwin.twin.event_log import timeline
-from racktwin.twin.inputs import Inputs
+from racktwin.twin.inputs import Inputs, Origin
+from racktwin.twin.job_table import numbers
+from racktwin.twin.run_tables import job_rows, rack_rows, team_rows
+from racktwin.twin.run_warnings import job_notes, warnings_of
 from racktwin.twin.site.schema import Site
 from racktwin.twin.twin import Twin
 
 MAX_STEPS = 5_000_000
-_HOTTEST_HALL_C = 100.0
 _WASTE = ("lost", "checkpoint", "throttled", "stalled", "unserved")
 """The kinds of GPU-hours that goodput counts against the useful ones."""
-_CHARGES = ["server_kwh", "overhead_kwh", "co2e_kg", "cost"]
 
 Controller = Callable[[Twin], None]
 """Called before each step, to read the twin and set its controls."""
@@ -53,83 +53,6 @@ class Run:
     events: list[dict[str, Any]]
 
 
-def _job_table(twin: Twin, end_s: float) -> pd.DataFrame:
-    inputs, ledger = twin.inputs, twin.state.ledger[0, :-2]
-    hours = ledger["gpu_hours"].copy()
-    runs = twin.state.running[0, : twin.state.jobs["runs_used"][0]]
-    runs = runs[runs["job"] >= 0]
-    hours[runs["job"]] += runs["milli_gpus"] / codes.MILLI_PER_GPU * (end_s - runs["start_s"]) / 3600.0
-    submit_s = inputs.jobs["submit_s"].to_numpy()
-    # Jobs that a full queue kept in the trace are waiting all the same.
-    state = np.where(
-        (ledger["status"] == codes.UNSEEN) & (submit_s >= 0) & (submit_s < end_s), codes.QUEUED, ledger["status"]
-    )
-    waited_s = np.where(np.isnan(ledger["start_s"]), end_s, ledger["start_s"]) - submit_s
-
-    def times(seconds: NDArray) -> pd.Series:
-        return inputs.start + pd.to_timedelta(np.rint(seconds * 1e3), unit="ms")
-
-    table = pd.DataFrame(
-        {
-            "id": inputs.jobs["id"].astype(str),
-            "team": inputs.jobs["team"].fillna("").astype(str),
-            "kind": inputs.jobs["kind"],
-            "gpus": inputs.jobs["gpus"].astype(float),
-            "state": pd.Categorical.from_codes(state, codes.JOB_STATES),
-            "submit": times(submit_s),
-            "start": times(ledger["start_s"]),
-            "end": times(ledger["end_s"]),
-            "wait_s": np.where((submit_s >= 0) & (state != codes.TOO_BIG), waited_s, np.nan),
-            "stops": ledger["stops"],
-            "gpu_hours": hours,
-            **{name: ledger[name] for name in _CHARGES},
-        }
-    )
-    return table[state != codes.UNSEEN].reset_index(drop=True)
-
-
-def _team_table(twin: Twin, jobs: pd.DataFrame, gpu_hours: float) -> pd.DataFrame:
-    teams = (
-        jobs.assign(jobs=1, team=jobs["team"].replace("", "(no team)"))
-        .groupby("team")[["jobs", "gpu_hours", *_CHARGES]]
-        .sum()
-    )
-    teams = teams.sort_values("server_kwh", ascending=False).reset_index()
-    idle, unqueued = twin.state.ledger[0, -2:]
-    rows = [{"team": "(idle)", "jobs": 0, "gpu_hours": 0.0, **{name: idle[name] for name in _CHARGES}}]
-    if twin.state.inference["active"][0]:
-        name = "(inference)" if twin.inputs.outside["it_load"][0] < 0 else "(fixed load)"
-        rows.insert(
-            0,
-            {
-                "team": name,
-                "jobs": 0,
-                "gpu_hours": gpu_hours - jobs["gpu_hours"].sum(),
-                **{n: unqueued[n] for n in _CHARGES},
-            },
-        )
-    table = pd.DataFrame([*teams.to_dict("records"), *rows])
-    return table.assign(facility_kwh=table["server_kwh"] + table["overhead_kwh"])
-
-
-def _rack_table(twin: Twin, seconds: float) -> pd.DataFrame:
-    layout, ledger = twin.design.layout, twin.state.server_ledger[0]
-    servers = pd.DataFrame(
-        {
-            "rack": layout.rack_of + 1,
-            "hall": np.array([hall.name for hall in twin.site.halls])[layout.hall_of],
-            "group": np.array([group.spec.name for group in layout.groups])[layout.group_of],
-            "mean_kw": ledger["kwh"] * 3600.0 / seconds,
-            "gpu_c": ledger["gpu_c_s"] / seconds,
-            "inlet_c": ledger["inlet_c_s"] / seconds,
-            "max_gpu_c": ledger["max_gpu_c"],
-            "max_inlet_c": ledger["max_inlet_c"],
-        }
-    )
-    how = {"mean_kw": "sum", "gpu_c": "mean", "inlet_c": "mean", "max_gpu_c": "max", "max_inlet_c": "max"}
-    return servers.groupby(["rack", "hall", "group"]).agg(how).reset_index()
-
-
 def service_figures(hours: dict[str, Any], waits_s: pd.Series) -> dict[str, float | None]:
     """Return goodput and the waits' statistics, from a summary's `_gpu_hours` figures and the jobs' waits."""
     waits_s, useful = waits_s.dropna(), hours["useful_gpu_hours"]
@@ -151,84 +74,60 @@ def _work(total: dict[str, float], jobs: pd.DataFrame) -> dict[str, Any]:
         "jobs_late": round(total["jobs_late"]),
         "jobs_preempted": round(total["jobs_preempted"]),
         "gpu_hours": total["gpu_hours"],
+        "gpu_hours_by_type": jobs[jobs["gpu_type"] != ""].groupby("gpu_type")["gpu_hours"].sum().to_dict(),
+        "core_hours": total["core_hours"],
         **hours,
         **service_figures(hours, jobs["wait_s"]),
+        **recorded_waits(jobs),
         "unplanned_stops": round(total["jobs_stopped"]),
         "server_failures": round(total["server_failures"]),
         "thermal_shutdowns": round(total["thermal_shutdowns"]),
     }
 
 
-def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
-    big = jobs[jobs["state"] == "too big"]
-    messages = {
-        "jobs_too_big": f"{len(big):,} jobs are too big for this site and were not run (the first is job "
-        f"{next(iter(big['id']), '')}; the largest wants {big['gpus'].max():,.0f} GPUs). "
-        "A job runs on one type of server, and beside the peak of inference.",
-        "jobs_queued": f"{summary['jobs_queued']:,} jobs were still waiting at the end; their waits count until then.",
-        "unserved_gpu_hours": f"{summary['unserved_gpu_hours']:,.1f} GPU-hours of inference or fixed load went "
-        "unserved.",
-        "overheat_c_h": f"The site overheated: inlets reached {summary['max_inlet_c']:.1f} °C and GPUs "
-        f"{summary['max_gpu_c']:.1f} °C.",
-        "unserved_kwh": f"Servers were off for lack of power or cooling for {summary['downtime_s'] / 60:,.1f} minutes.",
+def recorded_waits(jobs: pd.DataFrame) -> dict[str, float]:
+    """Return the statistics of the waits in the trace, for the jobs whose simulated waits count."""
+    waits_s = jobs.loc[jobs["wait_s"].notna(), "recorded_wait_s"].dropna() if "recorded_wait_s" in jobs else jobs[:0]
+    if not len(waits_s):
+        return {}
+    return {"recorded_wait_mean_s": float(waits_s.mean()), "recorded_wait_p95_s": float(waits_s.quantile(0.95))}
+
+
+def _overlap(readings: NDArray, series: pd.DataFrame) -> dict[str, Any]:
+    """Return when jobs that started as recorded held more than the site has. A period is a run of whole steps."""
+    names = {"overlap_s": "hours", "missing_gpu_h": "gpu_hours", "missing_core_h": "core_hours"}
+    steps = pd.DataFrame(
+        {new: readings[old] for old, new in names.items()} | {"most_gpus": readings["max_missing_gpus"]}
+    )
+    steps = steps.assign(
+        hours=steps["hours"] / 3600.0,
+        start=series["time"],
+        end=series["time"] + pd.to_timedelta(readings["seconds"], unit="s"),
+    )
+    how = dict.fromkeys(names.values(), "sum") | {"most_gpus": "max"}
+    periods = (
+        steps[steps["hours"] > 0].groupby((steps["hours"] == 0).cumsum()).agg({"start": "min", "end": "max"} | how)
+    )
+    listed = periods.assign(**{end: [time.isoformat() for time in periods[end]] for end in ("start", "end")})
+    return {**{name: float(value) for name, value in steps.agg(how).items()}, "periods": listed.to_dict("records")}
+
+
+def _recorded_queue(inputs: Inputs, ends_s: NDArray) -> dict[str, NDArray]:
+    """Return the jobs that waited at the end of each step, and their GPUs. As recorded, the engine never sees them."""
+    came, left = (np.searchsorted(ends_s, numbers(inputs.jobs, name), "right") for name in ("submit_s", "start_s"))
+    weights = {"jobs_queued": np.ones(len(came)), "gpus_queued": numbers(inputs.jobs, "gpus")}
+    size = len(ends_s) + 1
+    return {
+        name: (np.bincount(came, own, size) - np.bincount(left, own, size)).cumsum()[:-1].round(6)
+        for name, own in weights.items()
     }
-    beyond = (
-        f"No real hall reaches {summary['max_inlet_c']:,.0f} °C, so the model has left its range. The idle losses of "
-        "the power chain and the pumps overwhelm the cooling: check the ratings in the site file, and their units."
-    )
-    return [message for key, message in messages.items() if summary[key] > 0] + [beyond] * (
-        summary["max_inlet_c"] > _HOTTEST_HALL_C
-    )
-
-
-def _over_limit(readings: NDArray) -> list[str]:
-    over = readings[readings["over_limit_kwh"] > 0]
-    if not len(over):
-        return []
-    return [
-        f"The site drew {over['over_limit_kwh'].sum():,.1f} kWh above its power limit, in steps that last "
-        f"{over['seconds'].sum() / 3600.0:,.1f} hours and by up to {meter.per_hour(over, 'over_limit_kwh').max():,.1f} "
-        "kW. The limit is metered, not enforced: lower scheduler.gpu_cap_w, or use a scheduling policy."
-    ]
-
-
-def _unused_scheduling(twin: Twin) -> list[str]:
-    """Name the scheduler's settings that a fixed load leaves with nothing to act on."""
-    if twin.inputs.outside["it_load"].min() < 0:
-        return []
-    changed = twin.site.scheduler.model_dump(exclude_defaults=True, exclude={"gpu_cap_w"})
-    keys = [f"scheduler.{key}" for key in changed]
-    if "sleep_after_minutes" not in changed and twin.controls["sleep_after_s"][0] < math.inf:
-        keys.append("the policy's sleep")
-    if not keys:
-        return []
-    return [
-        f"The load is spread evenly over all GPUs, so no server ever sleeps and no job queues: {' and '.join(keys)} "
-        "had no effect. Give jobs with --jobs or --load."
-    ]
-
-
-def _cautions(twin: Twin) -> list[str]:
-    """Return what is doubtful about the site or its inputs, whatever happened in the run."""
-    inputs = twin.inputs
-    idle = [f for f in inputs.faults if f.at_s >= inputs.duration_s or f.at_s + 60.0 * f.minutes <= 0]
-    return [
-        *(finding.text for finding in rack_findings(twin.design) if finding.level == "fault"),
-        *_unused_scheduling(twin),
-        *(warning for origin in inputs.origins.values() for warning in origin.warnings),
-        *(
-            f"The fault {f.fail!r} at {inputs.start + pd.Timedelta(seconds=f.at_s):%Y-%m-%d %H:%M} lies outside "
-            "the run."
-            for f in idle
-        ),
-    ]
 
 
 def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
     """Turn a recording twin and its readings since it started into a `Run`."""
     inputs, total = twin.inputs, meter.totals(readings)
-    jobs, seconds = _job_table(twin, float(twin.now_s[0])), total["seconds"]
-    teams = _team_table(twin, jobs, total["gpu_hours"])
+    jobs, seconds = job_rows(twin, float(twin.now_s[0])), total["seconds"]
+    teams = team_rows(twin, jobs, total["gpu_hours"])
     kept = [name for name in total if name.endswith("_kwh") and name not in meter.NOT_DRAWN]
     kept += [
         "water_l",
@@ -242,12 +141,13 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "downtime_s",
     ]
     causes = zip(twin.site.faults.causes, twin.state.faults["cause_count"][0].tolist(), strict=False)
-    summary = {
+    summary: dict[str, Any] = {
         "site": twin.site.name,
         "figures": "simulated",
         "start": inputs.start.isoformat(),
         "end": (inputs.start + pd.Timedelta(seconds=round(seconds, 3))).isoformat(),
         "gpus": twin.design.layout.gpus,
+        "cores": twin.design.layout.cores,
         **{name: total[name] for name in kept},
         "currency": inputs.currency,
         "carbon_basis": inputs.carbon_basis,
@@ -258,9 +158,15 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float) -> Run:
         "teams": teams.to_dict("records"),
         "inputs": inputs.described(),
     }
-    summary["warnings"] = _cautions(twin) + _warnings(summary, jobs) + _over_limit(readings)
     series = meter.series(readings, inputs.start, twin.design.layout.gpus)
-    return Run(twin.site, inputs, summary, series, jobs, teams, _rack_table(twin, seconds), timeline(twin))
+    if notes := job_notes(twin):
+        origin = inputs.origins.get("jobs", Origin("a table"))
+        summary["inputs"]["jobs"] = asdict(replace(origin, notes=(*origin.notes, *notes)))
+    if inputs.as_recorded:
+        summary["overlap"] = _overlap(readings, series)
+        series = series.assign(**_recorded_queue(inputs, readings["seconds"].cumsum()))
+    summary["warnings"] = warnings_of(twin, summary, jobs, readings)
+    return Run(twin.site, inputs, summary, series, jobs, teams, rack_rows(twin, seconds), timeline(twin))
 
 
 def simulate(

@@ -10,6 +10,7 @@ from racktwin.jit import DirectCall, is_compiled
 from racktwin.twin import faults
 from racktwin.twin.engine import constants
 from racktwin.twin.engine.initial_state import array_sizes, initial_world
+from racktwin.twin.engine.queue_setup import set_up_queues
 from racktwin.twin.engine.state.meter import Meter
 from racktwin.twin.engine.state.world import Batch, new_batch
 from racktwin.twin.engine.step import RESET, RUN_OUT, STEP, run_worlds
@@ -49,16 +50,16 @@ class Twin:
             raise ConfigError(f"A twin needs at least one world, not {worlds}.")
         self.site, self.inputs, self.worlds = site, inputs, worlds
         self.design = Design(site)
-        if self.design.layout.cores or (inputs.jobs["gpus"] == 0).any():
-            raise ConfigError("CPU nodes and CPU jobs cannot be simulated yet.")
         inputs.check()
-        sizes = array_sizes(self.design, inputs, record)
-        self._initial, self._all = initial_world(self.design, inputs, sizes), np.arange(worlds)
+        queues = set_up_queues(self.design.layout, inputs)
+        sizes = array_sizes(self.design, inputs, queues, record)
+        self._initial, self._all = initial_world(self.design, inputs, queues, sizes), np.arange(worlds)
         self.state: Batch = new_batch(
             worlds,
             sizes,
             exogenous=inputs.outside,
             trace=inputs.trace,
+            access=queues.access,
             warmth=self.design.layout.warmth_of,
             fault_schedule=faults.plan(self.design, inputs.faults),
         )
@@ -112,9 +113,8 @@ class Twin:
             raise ConfigError("A reset needs finite times, and seeds from 0.")
         for name, initial in self._initial.items():
             # As bytes, since NumPy copies records field by field.
-            getattr(self.state, name).reshape(self.worlds, -1).view(np.uint8)[which] = initial.reshape(-1).view(
-                np.uint8
-            )
+            rows = getattr(self.state, name).reshape(self.worlds, initial.size)
+            rows.view(np.uint8)[which] = initial.reshape(-1).view(np.uint8)
         self.state.meter.view(np.float64)[which] = 0.0
         self.state.clock["now_s"][which] = start_s
         self.state.faults["seed"][which] = seeds

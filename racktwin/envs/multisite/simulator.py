@@ -96,6 +96,9 @@ class MultiSiteSim:
     def can_run(self, jobs: NDArray) -> NDArray[np.int64]:
         """Return, as bits, the sites that are both allowed and big enough for each of these jobs."""
         largest = np.array(
-            [(pool["batch_servers"] * pool["gpus"]).max() for pool in (t.state.pool for t in self.twins)]
+            [
+                (pool["batch_servers"] * pool["gpus"] * (pool["cores"] == 0)).max()
+                for pool in (t.state.pool for t in self.twins)
+            ]
         )
         return jobs["allowed"] & (jobs["gpus"][:, None] <= largest) @ (1 << np.arange(len(largest)))

@@ -73,7 +73,7 @@ def survey(state: PlacerState, worlds: Array, s: int, twin: SiteArrays, review: 
         load.busy_gpus, load.queued_gpus, load.posted = jobs.held_gpus + serving_gpus, sched.queued_gpus, 0
         load.accepts = min(state.outbox.shape[2], sched.queue_window - sched.queue_length)
         owed_gpus = sched.queued_gpus
-        for p in range(twin.pool.shape[1]):
+        for p in range(state.places[s].pools):
             pool, room = twin.pool[w, p], state.room[w, s, p]
             room.gpus, room.servers = pool.gpus, pool.batch_servers
             for row in range(1, MAX_GPUS + 1):

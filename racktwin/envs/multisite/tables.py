@@ -71,6 +71,8 @@ class Tables:
             bases = ", ".join(f"{name}: {inputs.carbon_basis}" for name, (_, inputs) in scenario.sites.items())
             raise ConfigError(f"Placement compares carbon between sites, so it needs one basis; these are {bases}.")
         jobs = pd.concat([inputs.jobs.assign(home=at) for at, inputs in enumerate(periods)])
+        # The placer moves jobs between sites, whose partitions and CPU nodes it does not know.
+        jobs = jobs[jobs["gpus"] > 0].drop(columns=["gpu_type", "partition"], errors="ignore")
         if jobs.empty:
             raise ConfigError("Placement needs jobs, and this scenario has none.")
         self.wait_s = periods[0].flexible_wait_s
@@ -90,7 +92,7 @@ class Tables:
         forecasts = []
         for at, (site, inputs, marginal_energy) in enumerate(zip(sites, periods, self.marginal_energies, strict=True)):
             place = self.places[at]
-            place.pools, place.gpus, place.speed = len(layouts[at].pools), layouts[at].gpus, speeds[at]
+            place.pools, place.gpus, place.speed = layouts[at].gpu_groups[-1].pool + 1, layouts[at].gpus, speeds[at]
             place.gpu_kw, place.range_kw = marginal_energy.gpu_w / 1000.0, marginal_energy.range_w / 1000.0
             place.restart_s = 60.0 * site.faults.restart_minutes
             own = replace(inputs, outside=_padded(inputs, self.drain_s), posted=True).with_jobs_of(as_run[speeds[at]])

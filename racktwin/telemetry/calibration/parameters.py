@@ -103,7 +103,7 @@ def gpu_power(draft: Draft) -> list[Parameter]:
 
 
 def gpu_heat(draft: Draft) -> list[Parameter]:
-    liquid = draft["racks.0.cooling"] == "liquid"
+    liquid = draft.site().first_gpu_racks.cooling == "liquid"
     found = [
         _plain(
             draft,

@@ -12,6 +12,7 @@ from racktwin.telemetry.readers.parsing.units import plain
 
 JOB_LABELS = ("hpc_job", "job_id", "jobid", "exported_pod", "pod", "pod_name")
 """dcgm-exporter's, and AMD's. Prometheus puts `exported_` before a pod's label where the exporter's own pod has it."""
+NAMESPACE_LABELS = ("exported_namespace", "namespace", "pod_namespace")
 _HOST_LABELS = ("Hostname", "hostname", "host", "node", "instance")
 _KEY = "racktwin_tenancy"
 _GAP_STEPS = 2.5
@@ -21,10 +22,13 @@ Span = tuple[str, str, int, int]
 
 
 def job_label(labels: Mapping[str, str]) -> str:
-    """Return the job or pod that a series' labels name, or ''."""
+    """Return the job, or the `namespace/pod`, that a series' labels name; or ''."""
     spelled = {plain(key): value for key, value in labels.items()}
     job = next((spelled[key] for key in JOB_LABELS if spelled.get(key)), "")
-    return "" if "dcgm-exporter" in job else job
+    if "dcgm-exporter" in job or not job:
+        return ""
+    namespace = next((spelled[key] for key in NAMESPACE_LABELS if spelled.get(key)), "")
+    return f"{namespace}/{job}" if namespace and not job.isdecimal() else job
 
 
 def host_label(labels: Mapping[str, str]) -> str:
@@ -32,6 +36,11 @@ def host_label(labels: Mapping[str, str]) -> str:
     host = next((labels[key] for key in _HOST_LABELS if labels.get(key)), "")
     name, colon, port = host.rpartition(":")
     return name if colon and port.isdecimal() else host
+
+
+def short_name(host: str) -> str:
+    """Return a server's name as Slurm has it: without its domain, and in lower case."""
+    return host.lower() if host.replace(".", "").isdecimal() else host.partition(".")[0].lower()
 
 
 @dataclass
@@ -48,11 +57,17 @@ class Tenancy:
         cuts = np.flatnonzero(steps > _GAP_STEPS * np.median(steps)) + 1 if len(steps) else steps
         self.spans += [(device, job, int(run[0]), int(run[-1])) for run in np.split(times, cuts) if len(run)]
 
-    def note_rows(self, times: pd.Series, devices: pd.Series, jobs: pd.Series) -> None:
-        """Take a table's rows, in which a job's name may be empty."""
-        named = times.notna() & (jobs != "")
-        for (device, job), own in times[named].astype("int64").groupby([devices[named], jobs[named]]):
-            self.note(device, job, own)
+    def note_rows(self, times: pd.Series, devices: pd.Series, labels: pd.DataFrame) -> None:
+        """Take a table's rows, with the text of its columns that may name a job."""
+        known = times.notna()
+        for (device, *values), own in times[known].astype("int64").groupby([devices, *map(labels.get, labels)]):
+            if job := job_label(dict(zip(labels, values, strict=True))):
+                self.note(device, job, own)
+
+    def hosts_of(self, devices: pd.Series) -> pd.Series:
+        """Return each device's server, as `short_name` spells it: from its labels, or else from its own name."""
+        names = devices.unique()
+        return devices.map({name: short_name(self.hosts.get(name) or name.partition("/")[0]) for name in names})
 
     def add(self, other: "Tenancy") -> None:
         self.hosts |= other.hosts

@@ -11,7 +11,7 @@ from racktwin.telemetry.measured.cleaning import merged
 from racktwin.telemetry.measured.devices import first_column
 from racktwin.telemetry.measured.mapping import Map, split_unit
 from racktwin.telemetry.measured.table_channels import TableChannels
-from racktwin.telemetry.measured.tenancy import JOB_LABELS
+from racktwin.telemetry.measured.tenancy import JOB_LABELS, NAMESPACE_LABELS
 from racktwin.telemetry.readers.parsing import rows
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.expressions import Expression
@@ -148,9 +148,10 @@ def read_table(table: Table, mapping: Map, tz: str | None) -> Reading:
     if known.labels and (host := first_column(table, devices.HOSTS)):
         first = ~known.devices.duplicated()
         mapping.tenancy.hosts.update(zip(known.devices[first], as_text(cells[host][first]), strict=True))
-    if known.labels and (job := first_column(table, " ".join(JOB_LABELS))):
-        mapping.tenancy.note_rows(known.times.utc, known.devices, as_text(cells[job]).str.removesuffix(".0"))
-        found.touched.add(job)
+    if known.labels and first_column(table, " ".join(JOB_LABELS)):
+        jobs = {c: as_text(cells[c]).str.removesuffix(".0") for c in cells if plain(c) in JOB_LABELS + NAMESPACE_LABELS}
+        mapping.tenancy.note_rows(known.times.utc, known.devices, pd.DataFrame(jobs))
+        found.touched.update(jobs)
 
     smi = first_column(table, "temperature_gpu power_draw_w utilization_gpu_percent") and first_column(
         table, "timestamp"

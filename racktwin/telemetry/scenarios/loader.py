@@ -117,9 +117,8 @@ def _period(
     days = default_days
     if replayed:
         placed = workload.shifted(jobs.frame, utc(start), 366 * DAY_S, jobs.readings[0].relative)[0]
-        days = min(
-            math.ceil(np.max((placed["submit_s"] + placed["duration_s"]).to_numpy(), initial=1.0) / DAY_S + 1e-9), 366
-        )
+        ends_s = workload.last_end_s(placed) if spec.jobs.as_recorded else placed["submit_s"] + placed["duration_s"]
+        days = min(math.ceil(np.max(ends_s.to_numpy(), initial=1.0) / DAY_S + 1e-9), 366)
     covered = [(last - start).total_seconds() / DAY_S for _, last in spans if last > start]
     return utc(start), min([days, *covered])
 
@@ -187,6 +186,7 @@ def load_scenario(
     default_days: float = 7.0,
     default_it_load: float | None = None,
     default_longest_hours: float | None = None,
+    as_recorded: bool = False,
 ) -> Scenario:
     """Load sites with their inputs. Arguments replace what a scenario file says, and what nobody gives is synthetic.
 
@@ -212,6 +212,7 @@ def load_scenario(
         default_days: The length, likewise.
         default_it_load: A fixed load to take the place of the synthetic jobs.
         default_longest_hours: The length to which jobs are cut, unless the scenario has its own.
+        as_recorded: Start each job when it really started, for its recorded time.
     """
     files: dict[str, Any] = {"jobs": jobs, "weather": weather, "carbon": carbon, "price": price, "telemetry": telemetry}
     resolved = resolve_scenario(
@@ -224,6 +225,7 @@ def load_scenario(
         map=map,
         it_load=it_load,
         settings=settings,
+        as_recorded=as_recorded,
         **files,
     )
     return read_inputs(resolved, seed, part, default_start, default_days, default_it_load, default_longest_hours)
@@ -280,7 +282,7 @@ def read_inputs(
     )
     Inputs.cells(length, CELL_S)
     run_s = length * DAY_S
-    works = share_out(spec, trace, names, layouts, begin, run_s, seed, part)
+    works = share_out(spec, trace, names, layouts, begin, run_s, seed, part, [one.reading for one in periods if one])
     hourly = spec.inference.hourly if spec.inference else None
     shape = synthetic.inference_shape(begin - pd.Timedelta(days=365), begin + pd.Timedelta(seconds=run_s), seed, hourly)
     demand = on_grid(shape, "demand", begin, run_s, CELL_S, smooth=hourly is None, where="inference")[0]
@@ -312,6 +314,7 @@ def read_inputs(
             it_load=held,
             telemetry=period and period.reading,
             jobs=work.jobs,
+            as_recorded=spec.jobs.as_recorded,
             faults=_faults(spec, entry.name or entry.site, begin),
             currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
             carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),

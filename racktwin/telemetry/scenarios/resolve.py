@@ -85,6 +85,7 @@ def resolve_scenario(
     it_load: float | None = None,
     settings: Mapping[str, Any] | None = None,
     changes: Mapping[str, Any] | None = None,
+    as_recorded: bool = False,
 ) -> ResolvedScenario:
     """Put the arguments of `load_scenario` into the source's scenario. `changes` sets that by dotted key."""
     table, folder = scenario_table(source)
@@ -92,6 +93,7 @@ def resolve_scenario(
     given = {"start": None if start is None else utc(start).isoformat(), "days": days, "it_load": it_load}
     table |= {key: value for key, value in given.items() if value is not None}
     table["jobs"] = _with_files(table.get("jobs", {}), jobs, tz, mapping) | ({} if load is None else {"load": load})
+    table["jobs"] |= {"as_recorded": True} if as_recorded else {}
     for listed in table["sites"]:
         for kind, paths in zip((*SERIES, "telemetry"), (weather, carbon, price, telemetry), strict=True):
             listed[kind] = _with_files(listed.get(kind, {}), paths, tz, mapping)
@@ -99,6 +101,8 @@ def resolve_scenario(
     spec = validated(ScenarioFile, overridden(table, changes or {}), "options")
     if spec.it_load is not None and (jobs or load is not None or any(key.startswith("jobs.") for key in changes or ())):
         raise ConfigError("--it-load takes every GPU, so it cannot be combined with --jobs or --load.")
+    if spec.jobs.as_recorded and (not spec.jobs.file or spec.jobs.load is not None or spec.it_load is not None):
+        raise ConfigError("--as-recorded replays a trace as it ran. Give that with --jobs, and no --load or --it-load.")
 
     sites = [
         load_site(source if isinstance(source, Site) else locate(entry.site, folder), {**entry.set, **(settings or {})})

@@ -57,6 +57,8 @@ class Jobs(Files):
     """Loop, thin or repeat jobs until offered GPU-hours are this share of capacity."""
     longest_hours: Positive | None = None
     """Cut longer jobs to this. The placement task cuts at 72 unless told otherwise."""
+    as_recorded: bool = False
+    """Start each job when it really started, for its recorded time."""
     flexible_minutes: NonNegative = 30
     """A job without a deadline is flexible if it lasts this long and is not inference."""
     flexible_wait_hours: Annotated[float, Field(ge=0, le=168)] = 24

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
+from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios import synthetic, workload
+from racktwin.telemetry.scenarios.job_hardware import on_hardware
 from racktwin.telemetry.scenarios.schema import Jobs, ScenarioFile
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin.inputs import Origin
@@ -96,20 +98,14 @@ def _homes(jobs: pd.DataFrame, names: list[str], layouts: list[Layout]) -> np.nd
     turn = (np.argsort(np.argsort(jobs["submit_s"].to_numpy(), kind="stable")) * (math.sqrt(5) - 1) / 2) % 1.0
     homes = np.searchsorted(capacity, turn * capacity[-1], side="right")
     homes = np.where(jobs["gpus"] > largest[homes], largest.argmax(), homes)
+    cores = np.array([layout.cores for layout in layouts])
+    homes = np.where((jobs["gpus"] == 0) & (cores[homes] == 0), cores.argmax(), homes)
     if "site" in jobs and len(names) > 1:
         asked = jobs["site"].fillna("")
         for name in set(asked.unique()) - {"", *names}:
             raise InputError(f"A job asks for the site {name!r}, which the scenario lacks. {suggest(name, names)}")
         homes = np.where(asked == "", homes, pd.Index(names).get_indexer(asked))
     return homes
-
-
-def _with_gpus(jobs: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, list[str]]:
-    """Give the jobs of a trace that counts only nodes the GPUs of so many servers."""
-    if "gpus" in jobs:
-        return jobs, []
-    each = layout.groups[0].server.gpus
-    return jobs.assign(gpus=jobs["nodes"] * each), [f"a node is taken to have {each} GPUs, as the site's servers do"]
 
 
 def share_out(
@@ -121,6 +117,7 @@ def share_out(
     run_s: float,
     seed: int,
     part: str,
+    telemetry: list[Reading],
 ) -> list[Work]:
     """Return each site's part of the scenario's trace and inference, or else its own synthetic work."""
     if spec.it_load is not None:
@@ -133,7 +130,9 @@ def share_out(
             for at, layout in enumerate(layouts)
         ]
 
-    trace, whole = _with_gpus(source.frame, layouts[0])
+    trace, whole = on_hardware(source.frame, layouts, telemetry)
+    if trace.empty:
+        raise InputError(f"{source.name}: no job is left ({whole[-1]}).")
     trace, notes = workload.with_defaults(trace, seed)
     trace, cuts = workload.cut_at(trace, spec.jobs.longest_hours)
     warnings: tuple[str, ...] = ()

@@ -1,12 +1,12 @@
 """Small integers that only the engine uses: states of servers, rows of arrays, and kinds of event."""
 
-from racktwin.twin.codes import MAX_GPUS, MILLI_PER_GPU
+from racktwin.twin.codes import MAX_GPUS
 
 # Rows of `World.free_index`: one for each count of free GPUs, then one for each size of free fraction.
-PART_STEP = 50
-"""Partly used GPUs are indexed by their free thousandths, in steps of this."""
+PART_ROWS = 20
+"""Partly used GPUs and CPU nodes are indexed by their free part, in so many steps."""
 FIRST_PART_ROW = MAX_GPUS + 1
-INDEX_ROWS = FIRST_PART_ROW + MILLI_PER_GPU // PART_STEP
+INDEX_ROWS = FIRST_PART_ROW + PART_ROWS
 
 # `Server.status`. A SERVING server is given over to inference.
 AWAKE, SERVING, ASLEEP, WAKING, OFF = range(5)

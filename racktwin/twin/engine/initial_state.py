@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.twin import codes
+from racktwin.twin.engine.queue_setup import QueueSetup, batch_servers
 from racktwin.twin.engine.state.world import RECORDS, restored_arrays
 from racktwin.twin.engine.step import LONGEST_STEP_S
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
@@ -22,9 +23,6 @@ if TYPE_CHECKING:
 
 INFERENCE_UTIL = (500.0 - 70.0) / (700.0 - 70.0)
 """A serving GPU's draw between idle and TDP: 500 W of an H100's 700 (an assumption)."""
-QUEUE_WINDOW = 2048
-"""Jobs that the engine's queue holds. Later ones wait in the trace, in order, which changes no start."""
-INBOX = 256
 
 _CHIP_LAG_S = {"air": 60.0, "liquid": 10.0}
 _LEAST_FAN_SPEED = 0.3
@@ -35,7 +33,7 @@ _BOARD_RISE_K = 42.0
 def design_controls(site: Site) -> Fields:
     """Return the controls as the site file sets them."""
     scheduler = site.scheduler
-    tdp_w = site.find("accelerators", site.find("servers", site.racks[0].server).accelerator).tdp_w
+    tdp_w = site.find("accelerators", site.find("servers", site.first_gpu_racks.server).accelerator).tdp_w
     cap = (scheduler.gpu_cap_w or tdp_w) / tdp_w
     return {
         **site.setpoints.model_dump(),
@@ -49,16 +47,18 @@ def design_controls(site: Site) -> Fields:
 
 
 def _pools(layout: Layout, inputs: "Inputs") -> list[Fields]:
-    pools = []
-    for p, groups in enumerate(layout.pools):
-        server, gpu, size = groups[0].server, groups[0].gpu, sum(group.spec.servers for group in groups)
-        serving = math.ceil(inputs.outside["inference_gpus"].max() / server.gpus - 1e-9) if p == 0 else 0
+    pools, of_sets = [], [groups[0].pool for groups in layout.node_sets]
+    for p, (groups, usable) in enumerate(zip(layout.pools, batch_servers(layout, inputs), strict=True)):
+        server, gpu, size = groups[0].server, groups[0].chip, sum(group.spec.servers for group in groups)
+        cores = 0 if server.gpus else server.cores or 0
         pools.append({
-            "first": groups[0].first, "end": groups[0].first + size, "gpus": server.gpus,
-            "batch_servers": max(size - serving, 0), "speed": layout.speed(groups[0]),
+            "first": groups[0].first, "end": groups[0].first + size, "gpus": server.gpus or 1,
+            "cores": cores, "units": cores or codes.MILLI_PER_GPU, "per_unit": 1.0 / (cores or codes.MILLI_PER_GPU),
+            "first_set": of_sets.index(p), "end_set": of_sets.index(p) + of_sets.count(p),
+            "batch_servers": usable, "speed": layout.speed(groups[0]),
             "idle_w": gpu.idle_w, "tdp_w": gpu.tdp_w, "min_cap_w": gpu.min_cap_w,
             "stall_w": gpu.cap_stall_w, "exponent": gpu.cap_exponent,
-            "host_idle_w": server.host_idle_w, "host_busy_w": server.host_busy_w,
+            "host_idle_w": server.host_idle_w, "host_busy_w": server.host_idle_w if cores else server.host_busy_w,
             "sleep_w": server.sleep_w, "wake_s": server.wake_s,
         })  # fmt: skip
     return pools
@@ -66,14 +66,15 @@ def _pools(layout: Layout, inputs: "Inputs") -> list[Fields]:
 
 def _group(layout: Layout, first: int, end: int) -> Fields:
     group = layout.groups[layout.group_of[first]]
-    spec, server, gpu = group.spec, group.server, group.gpu
+    spec, server, gpu = group.spec, group.server, group.chip
     k_per_w = gpu.liquid_k_per_w if spec.cooling == "liquid" else gpu.air_k_per_w
     least, supply_w, to_air = math.sqrt(_LEAST_FAN_SPEED), 2000.0 * server.nameplate_kw, 1.0 - spec.to_liquid
     racks = layout.rack_of[end - 1] - layout.rack_of[first] + 1
     # Network and storage have feeds of their own, sized as a rack's would be.
     feeds_w = racks * group.breaker_w + layout.shared_w_of[first:end].sum() / CONTINUOUS_SHARE
     return {
-        "first": first, "end": end, "gpus": server.gpus, "pool": group.pool, "hall": group.hall,
+        "first": first, "end": end, "gpus": server.gpus or 1, "cpu_nodes": not server.gpus,
+        "pool": group.pool, "hall": group.hall,
         "block": layout.block_of[first], "liquid": spec.cooling == "liquid", "liquid_share": spec.to_liquid,
         "rear_door": spec.rear_door, "dual_corded": spec.dual_corded,
         "idle_w": gpu.idle_w, "throttle_c": gpu.throttle_c, "shutdown_c": gpu.shutdown_c,
@@ -154,17 +155,13 @@ def _power(design: Design) -> Fields:
 def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fields]]:
     """Return, by array of `World`, the fields of its record or of each of its records."""
     site, layout, outside = design.site, design.layout, inputs.outside
-    gpu, depth = layout.groups[0].gpu, site.scheduler.backfill_depth
+    gpu = layout.groups[0].gpu
+    slowdown = cross_pod_slowdown(site.network.cross_pod_share, site.network.oversubscription)
     return {
         "clock": {"cell_s": inputs.cell_s, "longest_step_s": LONGEST_STEP_S},
         "control": design_controls(site),
-        "sched": {
-            "arrivals": 0 if inputs.posted else len(inputs.jobs),
-            "queue_window": QUEUE_WINDOW + depth,
-            "backfill_depth": depth,
-        },
         "jobs": {
-            "cross_pod_speed": 1.0 / cross_pod_slowdown(site.network.cross_pod_share, site.network.oversubscription),
+            "cross_pod_speed": 1.0 if inputs.as_recorded else 1.0 / slowdown,
             "busy_gpu_w": layout.groups[0].busy_gpu_w,
             "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         },
@@ -172,11 +169,17 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
             "active": outside["inference_gpus"].any() or outside["it_load"].max() >= 0,
             "power_share": INFERENCE_UTIL,
         },
-        "cluster": {"gpus": layout.gpus, "pods": layout.pod_of.max() + 1},
+        "cluster": {
+            "gpus": layout.gpus,
+            "cores": layout.cores,
+            "gpu_servers": layout.gpu_servers,
+            "pods": layout.pod_of.max() + 1,
+        },
         "pool": _pools(layout, inputs),
         "server": {
             "pod": layout.pod_of,
             "pool": layout.per_server([group.pool for group in layout.groups]),
+            "node_set": layout.per_server([n for n, groups in enumerate(layout.node_sets) for _ in groups]),
             "group": np.repeat(np.arange(len(layout.runs())), [end - first for first, end in layout.runs()]),
         },
         "thermal": {
@@ -194,16 +197,10 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
     }
 
 
-def array_sizes(design: Design, inputs: "Inputs", record: bool) -> dict[str, int]:
-    """Return the sizes that `World` names. Each buffer holds the worst case; ledgers are kept only with `record`."""
-    layout, milli_gpus = design.layout, inputs.trace["milli_gpus"]
-    fractions = milli_gpus[milli_gpus < codes.MILLI_PER_GPU]
-    jobs_per_gpu = codes.MILLI_PER_GPU // int(fractions.min(initial=codes.MILLI_PER_GPU))
-    allocations = layout.gpus + min(len(fractions), layout.gpus * jobs_per_gpu)
-    runs = max(min(allocations, len(milli_gpus)), 1)
-    waiting = QUEUE_WINDOW + design.site.scheduler.backfill_depth + runs + inputs.most_at_once
-    inbox = inputs.most_at_once + INBOX if inputs.posted else 0
-    return {
+def array_sizes(design: Design, inputs: "Inputs", queues: QueueSetup, record: bool) -> dict[str, int]:
+    """Return the sizes that `World` names. Ledgers are kept only with `record`."""
+    layout = design.layout
+    return queues.sizes | {
         "servers": layout.servers,
         "index_words": -(-layout.servers // 64),
         "pools": len(layout.pools),
@@ -211,22 +208,17 @@ def array_sizes(design: Design, inputs: "Inputs", record: bool) -> dict[str, int
         "halls": len(design.halls),
         "sides": len(design.sides),
         "units": len(design.unit_names),
-        "inbox": inbox,
-        "queue": 1 << (waiting + inbox).bit_length(),
-        "runs": runs,
-        "allocations": allocations,
-        "completions": runs + 1,
         "ledger": record * (len(inputs.jobs) + 2),
         "server_ledger": record * layout.servers,
-        "usage": record * (3 * allocations + 4096),
+        "usage": record * (3 * queues.sizes["allocations"] + 4096),
         "log": record * 100_000,
     }
 
 
-def initial_world(design: Design, inputs: "Inputs", sizes: dict[str, int]) -> dict[str, NDArray]:
+def initial_world(design: Design, inputs: "Inputs", queues: QueueSetup, sizes: dict[str, int]) -> dict[str, NDArray]:
     """Return the arrays that a reset copies into a world."""
     arrays = restored_arrays(sizes)
-    for name, given in _parameters(design, inputs).items():
+    for name, given in (_parameters(design, inputs) | queues.parameters).items():
         if isinstance(given, list):
             arrays[name] = RECORDS[name].from_rows(given)
         else:

@@ -107,6 +107,7 @@ def meter_step(w: World, dt_s: float) -> None:
     meter.battery_share = min(sides[0].charge, sides[len(sides) - 1].charge)
     meter.jobs_queued, meter.gpus_queued = sched.queue_length, sched.queued_gpus
     meter.gpus_busy = max(w.jobs.held_gpus + w.inference.serving_gpus, 0.0)
+    meter.cores_busy = w.jobs.held_cores
     meter.servers_asleep, meter.servers_down = cluster.asleep, cluster.down
 
 
@@ -119,6 +120,9 @@ def _charge(w: World, job: int, seconds: float) -> float:
     account.overhead_kwh += seconds * (_facility_w(power) - power.it_w + power.shared_w) / J_PER_KWH
     account.co2e_kg += seconds * _co2e_kg_per_s(power, w.conditions)
     account.cost += seconds * _cost_per_s(power, w.conditions)
+    own_s = seconds * (power.it_w - power.shared_w) / max(_facility_w(power), 1e-9)
+    account.server_co2e_kg += own_s * _co2e_kg_per_s(power, w.conditions)
+    account.server_cost += own_s * _cost_per_s(power, w.conditions)
     return seconds
 
 

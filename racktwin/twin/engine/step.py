@@ -80,7 +80,7 @@ def _begin(w: World) -> None:
     for u in range(len(w.unit)):
         draw_unit_failure(clock, w.faults, w.unit, w.side, u)
     resolve_power_topology(w)
-    draw_next_failure(clock, w.faults, len(w.server))
+    draw_next_failure(clock, w.faults, w.cluster.gpu_servers)
     w.inference.update_s = clock.now_s if w.inference.active else math.inf
     carry_in_jobs(w)
     run_jobs(w, clock.now_s + _TINY_S)

@@ -84,9 +84,7 @@ class Owner:
 
     def _per_gpu(self, which: str) -> float:
         layout = self.design.layout
-        prices = (
-            g.spec.servers * g.server.gpus * self.quote(f"gpus.{g.server.accelerator}.{which}") for g in layout.groups
-        )
+        prices = (g.spec.servers * g.server.gpus * self.quote(f"gpus.{g.model}.{which}") for g in layout.gpu_groups)
         return sum(prices) / layout.gpus
 
     def building(self) -> dict[str, float]:

@@ -12,6 +12,7 @@ from racktwin.progress import Progress
 from racktwin.runner import SERIAL, Runner
 from racktwin.twin import codes, meter
 from racktwin.twin.engine.initial_state import array_sizes, initial_world
+from racktwin.twin.engine.queue_setup import set_up_queues
 from racktwin.twin.engine.reliability import monte_carlo
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import Inputs
@@ -97,7 +98,8 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
         raise ConfigError(f"Years must lie from 1 to {MAX_YEARS:,} and the seed be from 0, not {years} and {seed}.")
     design = Design(site)
     inputs = Inputs.build(1)
-    world: dict[str, Any] = initial_world(design, inputs, array_sizes(design, inputs, record=False))
+    queues = set_up_queues(design.layout, inputs)
+    world: dict[str, Any] = initial_world(design, inputs, queues, array_sizes(design, inputs, queues, record=False))
     units = world["unit"]
     units["needed"] = [_required(design, bank) for bank in design.banks for _ in range(bank.installed)]
     world["faults"]["plant_faults"], world["faults"]["seed"] = 1, seed

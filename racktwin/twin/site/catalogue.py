@@ -16,7 +16,7 @@ from racktwin.twin.physics.chiller import ChillerCurve
 DATA = Path(__file__).parent / "data"
 MAX_CORES = 1024
 SECTIONS = ("accelerators", "servers", "chillers", "ups")
-_BY_SIZE = ("nameplate_kw", "airflow_cfm", "host_idle_w", "host_busy_w", "fan_w", "sleep_w")
+BY_SIZE = ("nameplate_kw", "airflow_cfm", "host_idle_w", "host_busy_w", "fan_w", "sleep_w")
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
@@ -177,7 +177,7 @@ def _resized(model: Table, entry: Table) -> Table:
         )
         if not 0 < ratio <= MAX_CORES or ratio == 1:
             return {}
-        sized = {key: ratio * getattr(was, key) for key in _BY_SIZE}
+        sized = {key: ratio * getattr(was, key) for key in BY_SIZE}
         usual_w = sized["host_busy_w"] + sized["fan_w"]
         # What the entry states outranks these, and they must not contradict it.
         sized["host_busy_w"] = max(sized["host_busy_w"], entry.get("host_idle_w", 0))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from racktwin.twin.site.catalogue import Accelerator, Server
 from racktwin.twin.site.schema import Racks, Site
 
 RACKS_PER_ROW = 16
+_CPU_THROTTLE_C, _CPU_RISE_K = 95.0, 40.0
+"""A CPU's limit, and its rise over the air with every core busy and its fans at full speed (assumptions)."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,18 @@ class RackGroup:
         """Return the accelerator of one of `Layout.gpu_groups`."""
         assert self.accelerator is not None, "CPU nodes have no accelerator"
         return self.accelerator
+
+    @cached_property
+    def chip(self) -> Accelerator:
+        """Return what its fans cool: its GPU, or a CPU node's processors as one chip that draws nothing when idle."""
+        if self.accelerator:
+            return self.accelerator
+        range_w = max(self.server.host_busy_w - self.server.host_idle_w, 1e-6)
+        return Accelerator.model_construct(
+            tdp_w=range_w, idle_w=0.0, min_cap_w=range_w, cap_stall_w=0.0, cap_exponent=2.0, tflops=0.0,
+            throttle_c=_CPU_THROTTLE_C, shutdown_c=_CPU_THROTTLE_C + 10.0,
+            air_k_per_w=_CPU_RISE_K / range_w, liquid_k_per_w=0.6 * _CPU_RISE_K / range_w,
+        )  # fmt: skip
 
     @property
     def model(self) -> str:
@@ -66,8 +80,12 @@ class RackGroup:
         return three_phase_w(self.spec.feed_volts, self.spec.feed_amps)
 
 
+def _node_set(racks: Racks) -> tuple[str, str | None, frozenset[str]]:
+    return racks.server, racks.gres_type, frozenset(racks.partitions)
+
+
 class Layout:
-    """Servers in the engine's order: by type, then as the site file lists them. CPU nodes come last."""
+    """Servers in the engine's order: by type and partitions, then as the site file lists them. CPU nodes come last."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -76,7 +94,10 @@ class Layout:
         halls = [hall.name for hall in site.halls]
         self.groups: list[RackGroup] = []
         self.servers = 0
-        for racks in sorted(listed, key=lambda racks: types.index((racks.server, racks.gres_type))):
+        sets = list(dict.fromkeys(map(_node_set, listed)))
+        for racks in sorted(
+            listed, key=lambda racks: (types.index(_node_set(racks)[:2]), sets.index(_node_set(racks)))
+        ):
             server = site.find("servers", racks.server)
             gpu = site.find("accelerators", server.accelerator) if server.gpus else None
             pool = types.index((racks.server, racks.gres_type))
@@ -84,6 +105,8 @@ class Layout:
             self.groups.append(RackGroup(racks, server, gpu, hall, pool, self.servers))
             self.servers += racks.servers
         self.pools = [[group for group in self.groups if group.pool == p] for p in range(len(types))]
+        self.node_sets = [list(own) for _, own in groupby(self.groups, lambda group: _node_set(group.spec))]
+        """The groups of one pool that are in the same partitions."""
         self.gpu_groups = [group for group in self.groups if group.server.gpus]
         self.gpu_servers = sum(group.spec.servers for group in self.gpu_groups)
         self.cores = sum(
@@ -113,7 +136,7 @@ class Layout:
 
     def speed(self, group: RackGroup) -> float:
         """Return a group's speed relative to the first, for which job durations are taken to be given."""
-        return group.gpu.tflops / self.groups[0].gpu.tflops
+        return group.chip.tflops / self.groups[0].gpu.tflops
 
     @property
     def capacity_gpus(self) -> float:

@@ -58,6 +58,8 @@ class Racks(Strict):
     """Servers in a rack."""
     partitions: Annotated[list[Name], Field(max_length=100)] = []
     """The scheduler's partitions that hold these servers. A job that names one runs only there."""
+    nodes: Annotated[str, Field(max_length=100_000)] | None = None
+    """Their names as a Slurm host list, such as "gpu[01-16]". A job that ran on them is taken to need their GPUs."""
     gres_type: Name | None = None
     """The cluster's own name for these GPUs, as in `--gres=gpu:NAME:1`. Jobs are matched by it, and advice uses it."""
     cooling: Literal["air", "liquid"] = "air"
@@ -285,6 +287,23 @@ class Power(Strict):
     """A unit that tripped on overload comes back after this."""
 
 
+class Priority(Strict):
+    """Weights of Slurm's multifactor priority. Each factor goes from 0 to 1. Without any, jobs go by arrival."""
+
+    age: NonNegative = 0
+    """PriorityWeightAge: for the time that a job has waited."""
+    size: NonNegative = 0
+    """PriorityWeightJobSize: for its share of the site's GPUs or cores, so that large jobs go first."""
+    fair_share: NonNegative = 0
+    """PriorityWeightFairshare: for how little its user has run of late. All users have equal shares."""
+    recorded: NonNegative = 0
+    """For the `priority` that the trace gives it, over the trace's highest."""
+    max_age_days: Positive = 7
+    """PriorityMaxAge: a longer wait adds nothing."""
+    half_life_days: Positive = 7
+    """PriorityDecayHalfLife: past use counts half after this."""
+
+
 class Scheduler(Strict):
     """The batch scheduler and power management."""
 
@@ -300,6 +319,15 @@ class Scheduler(Strict):
     """Idle servers sleep after this; by default never."""
     spare_servers: Annotated[int, Field(ge=0)] = 0
     """Idle servers kept awake all the same."""
+    max_jobs_per_user: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    """Running jobs. Where a trace names no users, its teams stand for them."""
+    max_gpus_per_user: Positive | None = None
+    """GPUs held at once. A job that wants more by itself is too big."""
+    max_cpus_per_user: Positive | None = None
+    """Cores of CPU nodes held at once."""
+    rescale_run_times: bool = False
+    """Scale the run time of a job whose GPU type the site lacks by the two GPUs' peaks. By default it stays."""
+    priority: Priority = Priority()
 
 
 class Workload(Strict):

@@ -5,11 +5,12 @@ Chosen servers are left in `World.ranked`.
 """
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.codes import COOLEST, MILLI_PER_GPU, PACKED
-from racktwin.twin.engine.constants import DRAINING, DYNAMIC_W, FIRST_PART_ROW, INDEX_ROWS, PART_STEP, RISKY
+from racktwin.twin.codes import COOLEST, PACKED
+from racktwin.twin.engine.constants import DRAINING, DYNAMIC_W, FIRST_PART_ROW, INDEX_ROWS, PART_ROWS, RISKY
 from racktwin.twin.engine.jobs.backfill import spoils_reservation
 from racktwin.twin.engine.jobs.occupancy import next_in_row
 from racktwin.twin.engine.jobs.ranking import select_smallest
+from racktwin.twin.engine.state.jobs import Queue
 from racktwin.twin.engine.state.servers import Pool
 from racktwin.twin.engine.state.world import World
 from racktwin.twin.engine.thermal.halls import server_inlet_c
@@ -30,16 +31,34 @@ def _settling_c(w: World, s: int) -> float:
 
 
 @inlined
+def next_allowed(w: World, constraint: int, row: int, first: int, end: int) -> int:
+    """Return the first server in [first, end) that is filed in `row` and that a job may use, or -1."""
+    s = next_in_row(w, row, first, end)
+    while s >= 0 and not w.access[constraint, w.server[s].node_set].allowed:
+        s = next_in_row(w, row, w.node_set[w.server[s].node_set].end, end)
+    return s
+
+
+@inlined
 def _choose_between(
-    w: World, pool: Pool, servers: int, each: int, first: int, end: int, past_shadow: bool, avoid: int
+    w: World,
+    queue: Queue,
+    constraint: int,
+    pool: Pool,
+    servers: int,
+    each: int,
+    first: int,
+    end: int,
+    past_shadow: bool,
+    avoid: int,
 ) -> bool:
     sched = w.sched
-    found, spare = 0, sched.reserved_spare
+    found, spare = 0, queue.reserved_spare
     for step in range(pool.gpus - each + 1):
         row = each + step if sched.placement == PACKED else pool.gpus - step
-        s = next_in_row(w, row, first, end) if pool.count[row] > 0 else -1
+        s = next_allowed(w, constraint, row, first, end) if pool.count[row] > 0 else -1
         while s >= 0:
-            cost = spoils_reservation(sched, w.server[s], each) if past_shadow else 0
+            cost = spoils_reservation(queue, w.server[s], each) if past_shadow else 0
             if cost <= spare and not (avoid and w.server[s].maintenance_flags & avoid):
                 spare -= cost
                 w.ranked[found].server = s
@@ -48,14 +67,16 @@ def _choose_between(
                     w.ranked[found - 1].key = _settling_c(w, s)
                 elif found == servers:
                     return True
-            s = next_in_row(w, row, s + 1, end)
+            s = next_allowed(w, constraint, row, s + 1, end)
     if found >= servers:
         select_smallest(w.ranked, found, servers)
     return found >= servers
 
 
 @inlined
-def choose_servers(w: World, pool: Pool, servers: int, each: int, past_shadow: bool) -> bool:
+def choose_servers(
+    w: World, queue: Queue, constraint: int, pool: Pool, servers: int, each: int, past_shadow: bool
+) -> bool:
     """Choose by the placement rule, inside one pod where one has room. `past_shadow` respects the reservation.
 
     Servers that are being drained, and for a job of several servers risky ones, are taken only if others are too few.
@@ -66,7 +87,9 @@ def choose_servers(w: World, pool: Pool, servers: int, each: int, past_shadow: b
         anywhere, end = first == pool.end, first
         while end < pool.end and w.server[end].pod == w.server[first].pod:
             end += 1
-        if _choose_between(w, pool, servers, each, pool.first if anywhere else first, end, past_shadow, avoid):
+        if _choose_between(
+            w, queue, constraint, pool, servers, each, pool.first if anywhere else first, end, past_shadow, avoid
+        ):
             return True
         if anywhere and not avoid:
             return False
@@ -74,22 +97,23 @@ def choose_servers(w: World, pool: Pool, servers: int, each: int, past_shadow: b
 
 
 @inlined
-def choose_shared_gpu(w: World, pool: Pool, milli_gpus: int, past_shadow: bool) -> int:
-    """Find the tightest partly used GPU with room for a fraction. Return its number on the server, or -1."""
-    sched = w.sched
-    for row in range(FIRST_PART_ROW + milli_gpus // PART_STEP, INDEX_ROWS):
-        s = next_in_row(w, row, pool.first, pool.end) if pool.count[row] > 0 else -1
+def choose_shared_gpu(w: World, queue: Queue, constraint: int, pool: Pool, units: int, past_shadow: bool) -> int:
+    """Find the tightest partly used GPU or CPU node with room for a part. Return its number on the server, or -1."""
+    # Seven MIG slices of 143 thousandths fill one GPU.
+    most = pool.units - units + (pool.cores == 0)
+    for row in range(FIRST_PART_ROW + units * PART_ROWS // pool.units, INDEX_ROWS):
+        s = next_allowed(w, constraint, row, pool.first, pool.end) if pool.count[row] > 0 else -1
         tries = _PART_TRIES
         while s >= 0 and tries > 0:
             server, best = w.server[s], -1
-            harmless = not past_shadow or spoils_reservation(sched, server, 1) <= sched.reserved_spare
+            harmless = not past_shadow or spoils_reservation(queue, server, 1) <= queue.reserved_spare
             for gpu in range(pool.gpus):
                 used = server.milli_gpus[gpu]
-                allowed = harmless or server.until_s[gpu] > sched.shadow_s
-                if allowed and 0 < used <= MILLI_PER_GPU - milli_gpus and (best < 0 or used > server.milli_gpus[best]):
+                allowed = harmless or server.until_s[gpu] > queue.shadow_s
+                if allowed and 0 < used <= most and (best < 0 or used > server.milli_gpus[best]):
                     best = gpu
             if best >= 0:
                 w.ranked[0].server = s
                 return best
-            s, tries = next_in_row(w, row, s + 1, pool.end), tries - 1
+            s, tries = next_allowed(w, constraint, row, s + 1, pool.end), tries - 1
     return -1

@@ -33,6 +33,6 @@ def plan_checkpoints(faults: Faults, pool: Pool, run: RunningJob, stalled: int) 
     run.efficiency = run.hazard = 1.0
     if faults.server_faults:
         run.interval_s, write_s = checkpoints(faults, pool, run)
-        run.efficiency = efficiency(run, write_s)
+        run.efficiency = 1.0 if run.cores else efficiency(run, write_s)
     run.restart_s = stalled * faults.restart_s * run.speed
     run.left_s = run.total_s = run.restart_s + run.work_s / run.efficiency

@@ -6,7 +6,8 @@ from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import FINETUNE, INFERENCE, PRETRAIN
 from racktwin.twin.engine.jobs.arrivals import arrive, gate_opens_s, open_inbox
 from racktwin.twin.engine.jobs.inference import serve
-from racktwin.twin.engine.jobs.queue import collect_completions, pop_completion
+from racktwin.twin.engine.jobs.priority import rank_all
+from racktwin.twin.engine.jobs.queue import collect_completions, pop_completion, retest
 from racktwin.twin.engine.jobs.running import apply_caps, count_time, finish
 from racktwin.twin.engine.jobs.scheduler import schedule
 from racktwin.twin.engine.jobs.server_states import fire_timers, manage_sleep
@@ -22,7 +23,8 @@ def _take_controls(w: World) -> None:
     sched, jobs, inference = w.sched, w.jobs, w.inference
     control = w.control
     if sched.backfill != int(control.backfill) or sched.placement != int(control.placement):
-        sched.backfill, sched.placement, sched.queue_tested = int(control.backfill), int(control.placement), 0
+        sched.backfill, sched.placement = int(control.backfill), int(control.placement)
+        retest(w)
     most = w.power.emergency_cap if w.power.emergency else 1.0
     caps = (min(control.cap_pretrain, most), min(control.cap_finetune, most), min(control.cap_inference, most))
     if caps[0] != jobs.caps[PRETRAIN] or caps[1] != jobs.caps[FINETUNE] or caps[2] != jobs.caps[INFERENCE]:
@@ -63,11 +65,11 @@ def run_jobs(w: World, stop_s: float) -> None:
             if sched.gated:
                 gate_s = gate_opens_s(w)
         # What ends at `stop_s` belongs to this step, and what arrives then to the next.
-        arrival_s = min(submit_s, gate_s, inference.update_s, w.faults.failure_s)
+        arrival_s = min(submit_s, gate_s, inference.update_s, w.faults.failure_s, sched.priorities_s)
         next_s = min(end_s, cluster.timer_s, arrival_s if arrival_s < stop_s else math.inf)
 
         if next_s > clock.now_s:
-            if sched.queue_tested < sched.queue_length:
+            if sched.changed and (sched.queue_length or sched.as_recorded):
                 schedule(w)
                 continue
             if sleeps and (may_sleep or sched.queue_length > 0 or inference.unserved_gpus > 0.0):
@@ -90,5 +92,7 @@ def run_jobs(w: World, stop_s: float) -> None:
             inference.reload = 0
         elif w.faults.failure_s <= clock.now_s:
             try_failure(w)
-        else:
+        elif min(submit_s, gate_s) <= clock.now_s:
             arrive(w, gate_s <= clock.now_s)
+        else:
+            rank_all(w)

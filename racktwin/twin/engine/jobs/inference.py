@@ -1,4 +1,4 @@
-"""Load that is not queued: inference, which must be served, and a load given as a share of all GPUs.
+"""Load that is not queued: inference, which must be served, and a load given as a share of all GPUs and CPU nodes.
 
 Inference takes whole servers of the first pool, and fills all but the last. It prefers idle servers,
 and otherwise pre-empts batch jobs, which keep their work.
@@ -7,7 +7,7 @@ and otherwise pre-empts batch jobs, which keep their work.
 import math
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.codes import INFERENCE, MILLI_PER_GPU, PRETRAIN
+from racktwin.twin.codes import INFERENCE, PRETRAIN
 from racktwin.twin.engine.constants import AWAKE, PREEMPTED, SERVING
 from racktwin.twin.engine.jobs.occupancy import capped, next_in_row, refresh, set_state
 from racktwin.twin.engine.jobs.running import stop_jobs_on
@@ -24,14 +24,15 @@ def cell(w: World, time_s: float) -> int:
 @inlined
 def _load_server(w: World, s: int, gpus: float, evenly: bool, dynamic_w: float, headroom_w: float) -> None:
     server = w.server[s]
-    count = w.pool[server.pool].gpus
+    count, units = w.pool[server.pool].gpus, w.pool[server.pool].units
     for gpu in range(count):
         part = gpus / count if evenly else min(max(gpus - gpu, 0.0), 1.0)
-        server.milli_gpus[gpu] = math.ceil(part * MILLI_PER_GPU - 1e-6)
+        server.milli_gpus[gpu] = math.ceil(part * units - 1e-6)
         server.dynamic_w[gpu] = part * dynamic_w
         server.headroom_w[gpu] = headroom_w if part > 0.0 else 0.0
-    w.inference.serving_gpus += gpus - server.serving_gpus
-    server.serving_gpus = gpus
+    if s < w.cluster.gpu_servers:
+        w.inference.serving_gpus += gpus - server.serving_gpus
+        server.serving_gpus = gpus
     refresh(w, s)
 
 
@@ -104,6 +105,7 @@ def _hold_load(w: World, it_load: float, reload: bool) -> None:
     for p in range(len(w.pool)):
         pool = w.pool[p]
         speed, dynamic_w, headroom_w = capped(w.jobs, pool, PRETRAIN, it_load)
+        speed = 0.0 if pool.cores else speed
         for s in range(pool.first, pool.end):
             if w.server[s].status == AWAKE:
                 set_state(w, s, SERVING)

@@ -24,10 +24,10 @@ from racktwin.twin.engine.constants import (
     LOADS,
     OFF,
     ON,
-    PART_STEP,
+    PART_ROWS,
     WAKING,
 )
-from racktwin.twin.engine.state.jobs import DEMAND_BANDS, Jobs
+from racktwin.twin.engine.state.jobs import DEMAND_BANDS, Jobs, Queue
 from racktwin.twin.engine.state.servers import Pool, Server
 from racktwin.twin.engine.state.world import World
 from racktwin.twin.physics.chip import capped_speed, gpu_demand_w
@@ -41,6 +41,18 @@ def shape(pool: Pool, milli_gpus: int) -> tuple[int, int]:
         return 1, gpus
     servers = (gpus + pool.gpus - 1) // pool.gpus
     return servers, (gpus + servers - 1) // servers
+
+
+@inlined
+def size_in(pool: Pool, job: Any) -> int:
+    """Return a job's size in thousandths of a pool's GPU, or of its CPU node."""
+    return (job.cores * MILLI_PER_GPU + pool.cores - 1) // pool.cores if pool.cores else job.milli_gpus
+
+
+@inlined
+def queue_at(w: World, server: Server) -> Queue:
+    """Return the queue whose jobs run on a server."""
+    return w.queues[w.node_set[server.node_set].queue]
 
 
 @inlined
@@ -97,13 +109,13 @@ def refresh(w: World, s: int) -> None:
         used = server.milli_gpus[gpu]
         free -= used > 0
         milli_gpus += used
-        largest_part = max(largest_part, (MILLI_PER_GPU - used) * (used > 0))
+        largest_part = max(largest_part, (pool.units - used) * (used > 0))
         dynamic_w += server.dynamic_w[gpu]
         hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
         headroom_w += server.headroom_w[gpu]
 
     on = 0.0 if server.status == ASLEEP or server.status == OFF else 1.0
-    busy_share = milli_gpus / (MILLI_PER_GPU * pool.gpus)
+    busy_share = milli_gpus / (pool.units * pool.gpus)
     host_w = on * (pool.host_idle_w + busy_share * (pool.host_busy_w - pool.host_idle_w))
     if server.status == ASLEEP:
         host_w = pool.sleep_w
@@ -123,7 +135,7 @@ def refresh(w: World, s: int) -> None:
         free, largest_part = 0, 0
     if free == pool.gpus and server.free != free:
         server.idle_since_s = clock.now_s
-    part_row = FIRST_PART_ROW + largest_part // PART_STEP if largest_part > 0 else 0
+    part_row = FIRST_PART_ROW + largest_part * PART_ROWS // pool.units if largest_part > 0 else 0
     pool.free_gpus += free - server.free
     # Row 0 collects whatever is filed nowhere, and is never read.
     _refile(index, pool, s, server.free, free)
@@ -195,6 +207,8 @@ def set_state(w: World, s: int, state: int) -> None:
     pool = w.pool[server.pool]
     asleep = int(state == ASLEEP) - int(server.status == ASLEEP)
     waking = int(state == WAKING) - int(server.status == WAKING)
+    w.node_set[server.node_set].asleep += asleep
+    w.node_set[server.node_set].waking += waking
     pool.asleep += asleep
     cluster.asleep += asleep
     pool.waking += waking
@@ -207,5 +221,6 @@ def set_state(w: World, s: int, state: int) -> None:
     for gpu in range(pool.gpus):
         server.milli_gpus[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
     server.serving_gpus = 0.0
-    w.sched.reserved_pool, w.sched.queue_tested = -1, 0
+    queue = queue_at(w, server)
+    queue.reserved_pool, queue.tested, w.sched.changed = -1, 0, 1
     refresh(w, s)

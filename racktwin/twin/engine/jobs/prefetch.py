@@ -26,12 +26,13 @@ def prefetch_after(b: Batch, i: int, step_s: float) -> None:
     if i + 4 >= len(b.clock):
         return
     _fetch_lines(b.clock[i + 4], 1)
-    _fetch_lines(b.sched[i + 4], 3)
+    _fetch_lines(b.sched[i + 4], 4)
+    _fetch_lines(b.queues[i + 4, 0], 2)
     _fetch_lines(b.jobs[i + 4], 3)
 
     clock, sched = b.clock[i + 3], b.sched[i + 3]
     _fetch_lines(b.completion[i + 3, 0], 4)
-    _fetch_lines(b.queue[i + 3, sched.queue_head], 2)
+    _fetch_lines(b.queue[i + 3, b.queues[i + 3, 0].head], 2)
     _fetch_lines(b.exogenous[min(max(int(clock.now_s / clock.cell_s), 0), len(b.exogenous) - 1)], 2)
     if sched.next_job < len(b.trace):
         _fetch_lines(b.trace[sched.next_job], 6)

@@ -1,57 +1,77 @@
-"""The queue, as a ring, and the heap of jobs that end soon."""
+"""The queues, as rings, and the heap of jobs that end soon."""
 
 import math
 
 from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Array, Records
 from racktwin.twin.codes import MILLI_PER_GPU, QUEUED
-from racktwin.twin.engine.state.jobs import Completion, Jobs, QueuedJob
+from racktwin.twin.engine.state.jobs import Completion, Jobs, Queue, QueuedJob
 from racktwin.twin.engine.state.world import World
 
 
 @inlined
-def queued(w: World, position: int) -> QueuedJob:
-    """Return the entry at a position from the head. The ring's length is a power of two."""
-    return w.queue[(w.sched.queue_head + position) & (len(w.queue) - 1)]
+def queued(w: World, queue: Queue, position: int) -> QueuedJob:
+    """Return the entry at a position from a queue's head."""
+    return w.queue[queue.first + ((queue.head + position) & queue.mask)]
 
 
 @inlined
-def _count(w: World, entry: QueuedJob, sign: float) -> None:
+def queue_of(w: World, job: int) -> Queue:
+    """Return the queue in which a job of the trace waits."""
+    return w.queues[w.access[w.trace[job].constraint, 0].queue]
+
+
+@inlined
+def move(w: World, queue: Queue, position: int, to: int) -> None:
+    """Copy an entry to another position."""
+    w.queue[queue.first + ((queue.head + to) & queue.mask)] = queued(w, queue, position)
+
+
+@inlined
+def _count(w: World, queue: Queue, entry: QueuedJob, sign: int) -> None:
+    queue.length += sign
+    w.sched.queue_length += sign
     w.sched.queued_gpus += sign * entry.milli_gpus / MILLI_PER_GPU
     w.jobs.stalled_gpus += sign * entry.stalled * entry.milli_gpus / MILLI_PER_GPU
     w.jobs.delay_rate += sign
+    for n in range(len(w.node_set)):
+        w.node_set[n].wanted += sign * w.access[entry.constraint, n].allowed * (entry.milli_gpus + entry.cores)
 
 
 @inlined
 def enqueue(w: World, job: int, submit_s: float, work_s: float, limit_s: float, first: bool, stalled: int) -> None:
-    """Add a job at the tail, or at the head. A `stalled` job is one that a fault stopped."""
-    sched = w.sched
+    """Add a job at the tail of its queue, or at the head. A `stalled` job is one that a fault stopped."""
+    queue, asked = queue_of(w, job), w.trace[job]
     if first:
-        sched.queue_head = (sched.queue_head - 1) & (len(w.queue) - 1)
-        sched.reserved_pool, sched.queue_tested = -1, 0
-    entry = queued(w, 0 if first else sched.queue_length)
-    entry.job, entry.milli_gpus, entry.stalled = job, w.trace[job].milli_gpus, stalled
+        queue.head = (queue.head - 1) & queue.mask
+        queue.reserved_pool, queue.tested = -1, 0
+    entry = queued(w, queue, 0 if first else queue.length)
+    entry.job, entry.milli_gpus, entry.cores, entry.constraint = job, asked.milli_gpus, asked.cores, asked.constraint
     entry.submit_s, entry.work_s, entry.limit_s = submit_s, work_s, limit_s
-    sched.queue_length += 1
-    _count(w, entry, 1.0)
+    entry.stalled, entry.priority = stalled, math.inf if first else 0.0
+    _count(w, queue, entry, 1)
+    w.sched.changed = 1
     if len(w.ledger):
         w.ledger[job].status = QUEUED
 
 
 @inlined
-def dequeue(w: World, position: int) -> None:
+def dequeue(w: World, queue: Queue, position: int) -> None:
     """Remove an entry; those ahead of it keep their positions."""
-    sched = w.sched
-    mask = len(w.queue) - 1
-    _count(w, queued(w, position), -1.0)
-    for at in range(sched.queue_head + position, sched.queue_head, -1):
-        w.queue[at & mask] = w.queue[(at - 1) & mask]
-    sched.queue_length -= 1
-    sched.queue_head = (sched.queue_head + 1) & mask
-    if position == 0:
-        sched.reserved_pool = -1
-    if sched.queue_length == 0:
-        sched.queue_head, sched.queued_gpus, w.jobs.stalled_gpus = 0, 0.0, 0.0
+    _count(w, queue, queued(w, queue, position), -1)
+    for at in range(position, 0, -1):
+        move(w, queue, at - 1, at)
+    queue.head = (queue.head + 1) & queue.mask if queue.length else 0
+    if w.sched.queue_length == 0:
+        w.sched.queued_gpus, w.jobs.stalled_gpus = 0.0, 0.0
+
+
+@inlined
+def retest(w: World) -> None:
+    """Have every waiting job tried again."""
+    w.sched.changed = 1
+    for q in range(len(w.queues)):
+        w.queues[q].tested = 0
 
 
 @inlined

@@ -23,7 +23,7 @@ def _subtract_unavoidable_work(w: World) -> None:
     while job >= 0:
         asked = w.trace[job]
         left_s = asked.submit_s + w.sched.job_shift_s + asked.work_s - w.clock.now_s
-        if left_s > 0.0 and can_hold(w, asked.milli_gpus):
+        if left_s > 0.0 and can_hold(w, job):
             w.meter.completion_s -= left_s
             w.meter.gpu_hours -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
             w.meter.work_gpu_h -= asked.milli_gpus / MILLI_PER_GPU * left_s / 3600.0
@@ -39,8 +39,8 @@ def begin_run_out(w: World) -> None:
     w.sched.arrivals = max(first_job_from(w, w.clock.now_s), w.sched.next_job)
     _subtract_unavoidable_work(w)
     control.cap_pretrain = control.cap_finetune = control.cap_inference = control.admit = 1.0
-    control.sleep_after_s = w.faults.failure_s = inference.update_s = math.inf
-    inference.active = w.faults.server_faults = w.power.emergency = 0
+    control.sleep_after_s = w.faults.failure_s = inference.update_s = w.sched.priorities_s = math.inf
+    inference.active = w.faults.server_faults = w.power.emergency = w.sched.prioritised = 0
     inference.serving_gpus = inference.served_gpus = inference.unserved_gpus = 0.0
     for s in range(len(w.server)):
         if w.server[s].status == OFF:

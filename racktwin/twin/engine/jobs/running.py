@@ -17,10 +17,11 @@ from racktwin.twin.engine.constants import (
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.backfill import note_release, spoils_reservation
 from racktwin.twin.engine.jobs.checkpoints import checkpoints, plan_checkpoints
-from racktwin.twin.engine.jobs.occupancy import capped, refresh, refresh_power
+from racktwin.twin.engine.jobs.occupancy import capped, queue_at, refresh, refresh_power
 from racktwin.twin.engine.jobs.queue import enqueue, forget_completions, push_completion
+from racktwin.twin.engine.jobs.users import count_for_user
 from racktwin.twin.engine.state.inputs import Clock
-from racktwin.twin.engine.state.jobs import Allocation, Jobs, QueuedJob, RunningJob
+from racktwin.twin.engine.state.jobs import Allocation, Jobs, Queue, QueuedJob, RunningJob
 from racktwin.twin.engine.state.world import World
 
 
@@ -32,12 +33,18 @@ def count_time(w: World) -> None:
     hours = (w.clock.now_s - jobs.counted_s) / 3600.0
     jobs.counted_s = w.clock.now_s
     meter.gpu_hours += (jobs.held_gpus + w.inference.serving_gpus) * hours
+    meter.core_hours += jobs.held_cores * hours
     meter.work_gpu_h += jobs.work_gpus * hours
     meter.work_kwh += jobs.work_w * hours / 1000.0
     meter.checkpoint_gpu_h += (jobs.progress_gpus - jobs.work_gpus) * hours
     meter.throttled_gpu_h += jobs.throttled_gpus * hours
     meter.stalled_gpu_h += jobs.stalled_gpus * hours
     meter.delay_job_h += jobs.delay_rate * hours
+    if jobs.missing_gpus + jobs.missing_cores > 0.0 and hours > 0.0:
+        meter.overlap_s += 3600.0 * hours
+        meter.missing_gpu_h += jobs.missing_gpus * hours
+        meter.missing_core_h += jobs.missing_cores * hours
+        meter.max_missing_gpus = max(meter.max_missing_gpus, jobs.missing_gpus)
 
 
 @inlined
@@ -48,6 +55,9 @@ def nominal_w(jobs: Jobs, milli_gpus: int, power_share: float) -> float:
 
 @inlined
 def _count_mix(jobs: Jobs, run: RunningJob, sign: float) -> None:
+    if run.cores:
+        jobs.held_cores += sign * run.cores
+        return
     gpus = sign * run.milli_gpus / MILLI_PER_GPU
     jobs.mix[run.kind, MIX_JOBS] += sign
     jobs.mix[run.kind, MIX_GPUS] += gpus
@@ -91,13 +101,54 @@ def _set_speed(w: World, run: RunningJob) -> None:
     pool = w.pool[run.pool]
     # GPUs that wait on the network draw less, too.
     speed, run.dynamic_w, run.headroom_w = capped(w.jobs, pool, run.kind, run.power_share * run.network)
-    run.speed = speed * run.network * pool.speed
+    run.speed = 1.0 if w.sched.as_recorded else speed * run.network * run.pool_speed
 
 
 @inlined
-def start(w: World, entry: QueuedJob, p: int, servers: int, shared_gpu: int, past_shadow: bool) -> None:
+def count_missing(jobs: Jobs, run: RunningJob, units: int) -> None:
+    """Change what a run has found no room for."""
+    run.missing += units
+    if run.cores:
+        jobs.missing_cores += units
+    else:
+        jobs.missing_gpus = round(jobs.missing_gpus * MILLI_PER_GPU + units) / MILLI_PER_GPU
+
+
+@inlined
+def hold(w: World, run: RunningJob, s: int, wanted: int, shared_gpu: int, units: int, shadow_s: float) -> int:
+    """Give a run `units` of each of `wanted` free GPUs of a server, or of its `shared_gpu`.
+
+    Return how many of them would have been free at `shadow_s`.
+    """
+    jobs, pool, server = w.jobs, w.pool[run.pool], w.server[s]
+    until_s, free, mask, overstaying = run.start_s + run.limit_s / run.pool_speed, 0, 0, 0
+    for gpu in range(MAX_GPUS):
+        free |= (server.milli_gpus[gpu] == 0) << gpu
+    for _ in range(wanted):
+        gpu = trailing_zeros(free & ~mask) if shared_gpu < 0 else shared_gpu
+        mask |= 1 << gpu
+        overstaying += server.until_s[gpu] <= shadow_s
+        server.milli_gpus[gpu] += units
+        server.dynamic_w[gpu] += run.dynamic_w * units * pool.per_unit
+        server.headroom_w[gpu] += run.headroom_w * units * pool.per_unit
+        server.until_s[gpu] = max(server.until_s[gpu], until_s)
+    at = jobs.free_allocation
+    if at < 0:
+        at = jobs.allocations_used
+        jobs.allocations_used += 1
+    else:
+        jobs.free_allocation = w.allocation[at].next
+    allocation = w.allocation[at]
+    allocation.server, allocation.gpu_mask, allocation.units = s, mask, units
+    allocation.next, allocation.since_s, run.allocation = run.allocation, w.clock.now_s, at
+    refresh(w, s)
+    return overstaying
+
+
+@inlined
+def start(w: World, queue: Queue, entry: QueuedJob, p: int, servers: int, shared_gpu: int, past_shadow: bool) -> None:
     """Start a queued job on the servers in `World.ranked`; `past_shadow` if it outlasts the reservation."""
-    clock, sched, jobs = w.clock, w.sched, w.jobs
+    clock, jobs = w.clock, w.jobs
     pool, r = w.pool[p], jobs.free_run
     if r < 0:
         r = jobs.runs_used
@@ -105,54 +156,33 @@ def start(w: World, entry: QueuedJob, p: int, servers: int, shared_gpu: int, pas
     else:
         jobs.free_run = w.running[r].allocation
     run = w.running[r]
-    run.job, run.milli_gpus, run.pool, run.allocation = entry.job, entry.milli_gpus, p, -1
+    run.job, run.milli_gpus, run.cores, run.pool = entry.job, entry.milli_gpus, entry.cores, p
     run.submit_s, run.work_s, run.limit_s = entry.submit_s, entry.work_s, entry.limit_s
     run.kind, run.power_share = w.trace[entry.job].kind, w.trace[entry.job].power_share
+    run.pool_speed, run.allocation, run.missing = w.access[entry.constraint, pool.first_set].speed, -1, 0
     run.start_s = run.since_s = clock.now_s
     run.carbon_sum = _carbon_sum(w)
     _count_mix(jobs, run, 1.0)
-    run.throttle, run.network, run.server = 1.0, 1.0, w.ranked[0].server
+    run.throttle, run.network, run.server = 1.0, 1.0, w.ranked[0].server if servers else pool.first
     for at in range(1, servers):
         if w.server[w.ranked[at].server].pod != w.server[w.ranked[0].server].pod:
             run.network = jobs.cross_pod_speed
     _set_speed(w, run)
     plan_checkpoints(w.faults, pool, run, entry.stalled)
-    until_s = clock.now_s + entry.limit_s / pool.speed
 
-    milli_gpus = min(entry.milli_gpus, MILLI_PER_GPU)
-    gpus_left = (entry.milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
+    left, gpus_left = entry.milli_gpus + entry.cores, (entry.milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
     for at in range(servers):
-        s = w.ranked[at].server
-        server, mask, overstaying = w.server[s], 0, 0
-        wanted = gpus_left if at == servers - 1 else (gpus_left + servers - at - 1) // (servers - at)
-        gpus_left -= wanted
-        free = 0
-        for gpu in range(MAX_GPUS):
-            free |= (server.milli_gpus[gpu] == 0) << gpu
-        for _ in range(wanted):
-            gpu = trailing_zeros(free & ~mask) if shared_gpu < 0 else shared_gpu
-            mask |= 1 << gpu
-            overstaying += server.until_s[gpu] <= sched.shadow_s
-            server.milli_gpus[gpu] += milli_gpus
-            server.dynamic_w[gpu] += run.dynamic_w * milli_gpus / MILLI_PER_GPU
-            server.headroom_w[gpu] += run.headroom_w * milli_gpus / MILLI_PER_GPU
-            server.until_s[gpu] = max(server.until_s[gpu], until_s)
+        s, units = w.ranked[at].server, min(left, pool.units)
+        wanted = max(gpus_left if at == servers - 1 else (gpus_left + servers - at - 1) // (servers - at), 1)
+        left, gpus_left = left - wanted * units, gpus_left - wanted
+        overstaying = hold(w, run, s, wanted, shared_gpu, units, queue.shadow_s)
         if past_shadow:
-            sched.reserved_spare -= spoils_reservation(sched, server, overstaying)
-            server.free_at_shadow -= overstaying
-        allocation = jobs.free_allocation
-        if allocation < 0:
-            allocation = jobs.allocations_used
-            jobs.allocations_used += 1
-        else:
-            jobs.free_allocation = w.allocation[allocation].next
-        w.allocation[allocation].server, w.allocation[allocation].gpu_mask, w.allocation[allocation].next = (
-            s,
-            mask,
-            run.allocation,
-        )
-        run.allocation = allocation
-        refresh(w, s)
+            queue.reserved_spare -= spoils_reservation(queue, w.server[s], overstaying)
+            w.server[s].free_at_shadow -= overstaying
+    if left:
+        count_missing(jobs, run, left)
+    if len(w.user):
+        count_for_user(w, run, 1)
 
     count_run(jobs, run, 1.0)
     schedule_end(w, r)
@@ -160,7 +190,7 @@ def start(w: World, entry: QueuedJob, p: int, servers: int, shared_gpu: int, pas
         push_completion(jobs, w.completion, r, w.end_s[r])
     if len(w.ledger):
         account = w.ledger[run.job]
-        account.status = RUNNING
+        account.status, account.pool = RUNNING, p
         if math.isnan(account.start_s):
             account.start_s = clock.now_s
 
@@ -171,39 +201,46 @@ def used_joules(w: World, run: RunningJob, allocation: Allocation) -> float:
     pool, gpus = w.pool[run.pool], 0
     for gpu in range(pool.gpus):
         gpus += (allocation.gpu_mask >> gpu) & 1
-    seconds = w.clock.now_s - max(run.start_s, w.clock.step_start_s)
-    return gpus * min(run.milli_gpus, MILLI_PER_GPU) / MILLI_PER_GPU * (run.dynamic_w + pool.idle_w) * seconds
+    seconds = w.clock.now_s - max(allocation.since_s, w.clock.step_start_s)
+    return gpus * allocation.units * pool.per_unit * (run.dynamic_w + pool.idle_w) * seconds
 
 
 @inlined
 def _release(w: World, r: int) -> None:
     clock, jobs = w.clock, w.jobs
     run = w.running[r]
-    pool, milli_gpus, at = w.pool[run.pool], min(run.milli_gpus, MILLI_PER_GPU), run.allocation
+    pool, at = w.pool[run.pool], run.allocation
     count_run(jobs, run, -1.0)
     _count_mix(jobs, run, -1.0)
+    if run.missing:
+        count_missing(jobs, run, -run.missing)
+    if len(w.user):
+        count_for_user(w, run, -1)
     while at >= 0:
         allocation = w.allocation[at]
         server = w.server[allocation.server]
-        if len(w.ledger) and clock.now_s > max(run.start_s, clock.step_start_s):
+        if len(w.ledger) and clock.now_s > max(allocation.since_s, clock.step_start_s):
             used = w.usage[jobs.usage_length]
             used.job, used.server, used.joules = run.job, allocation.server, used_joules(w, run, allocation)
             jobs.usage_length += 1
         mask = int(allocation.gpu_mask)
         while mask:
             gpu, mask = trailing_zeros(mask), mask & (mask - 1)
-            server.milli_gpus[gpu] -= milli_gpus
-            server.dynamic_w[gpu] -= run.dynamic_w * milli_gpus / MILLI_PER_GPU
-            server.headroom_w[gpu] -= run.headroom_w * milli_gpus / MILLI_PER_GPU
+            server.milli_gpus[gpu] -= allocation.units
+            server.dynamic_w[gpu] -= run.dynamic_w * allocation.units * pool.per_unit
+            server.headroom_w[gpu] -= run.headroom_w * allocation.units * pool.per_unit
             if server.milli_gpus[gpu] == 0:
                 server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = 0.0, 0.0, 0.0
-        note_release(w.sched, pool, server)
+        queue = queue_at(w, server)
+        queue.tested = 0
+        note_release(queue, pool, server)
         refresh(w, allocation.server)
         following, allocation.next, jobs.free_allocation = allocation.next, jobs.free_allocation, at
         at = following
     if len(w.ledger):
         w.ledger[run.job].gpu_hours += run.milli_gpus / MILLI_PER_GPU * (clock.now_s - run.start_s) / 3600.0
-    w.end_s[r], w.sched.queue_tested = math.inf, 0
+        w.ledger[run.job].core_hours += run.cores * (clock.now_s - run.start_s) / 3600.0
+    w.end_s[r], w.sched.changed = math.inf, 1
     run.job, run.allocation, jobs.free_run = -1, jobs.free_run, r
 
 
@@ -279,7 +316,7 @@ def apply_caps(w: World) -> None:
         jobs.known_demand[slot] = -1.0
     for r in range(jobs.runs_used):
         run = w.running[r]
-        if run.job < 0:
+        if run.job < 0 or run.cores:
             continue
         speed, dynamic_w, headroom_w = run.speed, run.dynamic_w, run.headroom_w
         _set_speed(w, run)

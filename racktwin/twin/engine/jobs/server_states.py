@@ -18,6 +18,7 @@ from racktwin.twin.engine.constants import (
 from racktwin.twin.engine.jobs.inference import stop_serving
 from racktwin.twin.engine.jobs.occupancy import next_in_row, set_state
 from racktwin.twin.engine.jobs.running import stop_jobs_on
+from racktwin.twin.engine.state.servers import NodeSet, Pool
 from racktwin.twin.engine.state.world import World
 
 
@@ -76,27 +77,38 @@ def fire_timers(w: World) -> None:
                 cluster.timer_s = min(cluster.timer_s, server.back_s)
 
 
+@inlined
+def _idle_servers(w: World, pool: Pool, node_set: NodeSet) -> int:
+    if pool.end_set - pool.first_set == 1:
+        return pool.count[pool.gpus]
+    count, s = 0, next_in_row(w, pool.gpus, node_set.first, node_set.end)
+    while s >= 0:
+        count, s = count + 1, next_in_row(w, pool.gpus, s + 1, node_set.end)
+    return count
+
+
 @kernel
 def manage_sleep(w: World, may_sleep: bool) -> None:
-    """Keep awake what the queue needs plus the spare servers; let others sleep once idle long enough."""
+    """Keep awake what the waiting jobs need plus the spare servers; let others sleep once idle long enough."""
     control = w.control
-    for p in range(len(w.pool)):
-        pool = w.pool[p]
-        size = pool.end - pool.first
+    for n in range(len(w.node_set)):
+        node_set = w.node_set[n]
+        pool, size = w.pool[node_set.pool], node_set.end - node_set.first
+        gpus = node_set.wanted * pool.per_unit + (w.inference.unserved_gpus if node_set.pool == 0 else 0.0)
         wanted = math.ceil(min(control.spare_servers, len(w.server)) * size / len(w.server) - 1e-9)
-        wanted += math.ceil((w.sched.queued_gpus + (w.inference.unserved_gpus if p == 0 else 0.0)) / pool.gpus - 1e-6)
+        wanted += math.ceil(gpus / pool.gpus - 1e-6)
         if control.sleep_after_s == math.inf:
             wanted = size
-        surplus = pool.count[pool.gpus] + pool.waking - wanted
-        s = pool.first
-        while surplus < 0 and pool.asleep > 0:
+        surplus = _idle_servers(w, pool, node_set) + node_set.waking - wanted
+        s = node_set.first
+        while surplus < 0 and node_set.asleep > 0:
             if w.server[s].status == ASLEEP:
                 change_state(w, s, WAKING)
                 surplus += 1
             s += 1
-        s = next_in_row(w, pool.gpus, pool.first, pool.end) if may_sleep else -1
+        s = next_in_row(w, pool.gpus, node_set.first, node_set.end) if may_sleep else -1
         while surplus > 0 and s >= 0:
             if w.clock.now_s - w.server[s].idle_since_s >= control.sleep_after_s:
                 change_state(w, s, ASLEEP)
                 surplus -= 1
-            s = next_in_row(w, pool.gpus, s + 1, pool.end)
+            s = next_in_row(w, pool.gpus, s + 1, node_set.end)

@@ -72,7 +72,7 @@ def apply_maintenance(w: World) -> None:
     cluster = w.cluster
     cluster.maintenance_pending = cluster.flagged = 0
     for r in range(w.jobs.runs_used):
-        if w.running[r].job >= 0:
+        if w.running[r].job >= 0 and not w.running[r].cores:
             _retime(w, r)
     for s in range(len(w.server)):
         server = w.server[s]

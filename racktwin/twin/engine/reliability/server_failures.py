@@ -1,4 +1,4 @@
-"""Random server failures and their repairs.
+"""Random failures of GPU servers, and their repairs.
 
 Candidates arrive at a ceiling rate from the world's own stream, and each is accepted by the server's
 hazard (thinning; Lewis and Shedler 1979). Two controllers thus meet the same candidates, and differ
@@ -80,8 +80,8 @@ def try_failure(w: World) -> None:
     """Accept or discard the candidate failure that is due."""
     faults = w.faults
     count = faults.failure_draws
-    draw_next_failure(w.clock, faults, len(w.server))
-    s = int(uniform(faults.seed, _SERVER, count) * len(w.server))
+    draw_next_failure(w.clock, faults, w.cluster.gpu_servers)
+    s = int(uniform(faults.seed, _SERVER, count) * w.cluster.gpu_servers)
     server = w.server[s]
     mended = server.maintenance_flags & MENDED
     server.maintenance_flags &= ~MENDED

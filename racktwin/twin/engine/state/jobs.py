@@ -2,7 +2,7 @@
 
 from math import inf
 
-from racktwin.jit.records import Float32, Floats, Int16, Int32, Record, parameter, scratch, state
+from racktwin.jit.records import Float32, Floats, Int8, Int16, Int32, Record, parameter, scratch, state
 from racktwin.twin.codes import JOB_KINDS
 
 DEMAND_BANDS = 4
@@ -14,14 +14,39 @@ class SubmittedJob(Record):
     """A job of the trace."""
 
     submit_s: float = parameter("s", "When it arrives, before `Scheduler.job_shift_s`")
-    work_s: float = parameter("s", "Its true run time, uncapped on the first pool")
+    work_s: float = parameter("s", "Its true run time, uncapped and at an `Access.speed` of 1")
     limit_s: float = parameter("s", "Its requested time")
     power_share: float = parameter("share", "Its GPUs' uncapped draw, from idle to TDP")
     due_s: float = parameter("s", "It is late if it ends after this")
     release_s: float = parameter("s", "A flexible job may be held back until then; NaN for others")
     milli_gpus: Int32 = parameter("GPUs/1000", "Its size")
+    cores: Int32 = parameter("cores", "Its size if it is a job for CPU nodes, and else 0")
     kind: Int32 = parameter("code", "One of `JOB_KINDS`")
+    constraint: Int32 = parameter("index", "Its row in `World.access`, which says where it may run")
+    user: Int32 = parameter("index", "Its row in `World.user`; -1 if it has none")
+    priority: Float32 = parameter("share", "Its recorded priority, over the trace's highest")
     earlier_longer: int = parameter("index", "The nearest earlier job that would end later if neither waited")
+
+
+class Access(Record):
+    """What jobs of one GPU type and partition may do on one node set."""
+
+    speed: float = parameter("ratio", "Their speed in its pool; 0 if they may use none of that")
+    servers: Int32 = parameter("servers", "The most that one of them can have in that pool")
+    queue: Int16 = parameter("index", "The row of `World.queues` in which they wait")
+    allowed: Int8 = parameter("flag", "Whether they may use this node set")
+
+
+class User(Record):
+    """What one user holds and has used, for limits and fair share."""
+
+    jobs: int = state("count", "Running jobs")
+    milli_gpus: int = state("GPUs/1000", "Held by those")
+    cores: int = state("cores", "Held by those on CPU nodes")
+    servers: float = state("servers", "Both, as servers' worth")
+    usage_s: float = state("server·s", "Past use, which fades")
+    since_s: float = state("s", "When `usage_s` was last brought up to date")
+    fair_share: float = state("share", "Slurm's factor: 1 without use, and 0.5 at an equal share", initial=1)
 
 
 class RemoteJob(Record):
@@ -38,10 +63,31 @@ class QueuedJob(Record):
 
     job: Int32 = state("index", "Its row in `World.trace`")
     milli_gpus: Int32 = state("GPUs/1000", "Its size")
+    cores: Int32 = state("cores", "Its size on CPU nodes")
+    constraint: Int32 = state("index", "Its row in `World.access`")
     submit_s: float = state("s", "When it was submitted")
     work_s: float = state("s", "The work that it has left")
     limit_s: float = state("s", "The requested time that it has left")
-    stalled: int = state("flag", "Whether it was stopped, and has to restart from a checkpoint")
+    stalled: Int32 = state("flag", "Whether it was stopped, and has to restart from a checkpoint")
+    priority: Float32 = state("number", "With priorities, the queue's order; infinite for a job that has run before")
+
+
+class Queue(Record):
+    """The jobs that wait for one part of the site. Two queues share no server, so neither holds up the other."""
+
+    first: int = parameter("index", "Where its ring begins in `World.queue`")
+    mask: int = parameter("number", "The ring's length, which is a power of two, less 1")
+
+    head: int = state("index", "Where in the ring its first job is")
+    length: int = state("count", "Its jobs")
+    tested: int = state("count", "Jobs at its head that are known not to start")
+    over_limit: int = state("count", "Those among them that only their user's limits hold back")
+    leader: int = state("index", "The position of the first of the others, for which backfill reserves")
+    reserved_job: int = state("index", "The job that the reservation was made for")
+    reserved_pool: int = state("index", "The pool that is reserved; -1 if that has to be worked out", initial=-1)
+    shadow_s: float = state("s", "When that job is sure to fit there: EASY backfill's shadow time")
+    reserved_gpus: int = state("GPUs", "What it needs on each server")
+    reserved_spare: int = state("servers", "Those that will suit it then, beyond the number that it needs")
 
 
 class RunningJob(Record):
@@ -53,6 +99,7 @@ class RunningJob(Record):
     pool: Int16 = state("index", "The pool that it runs in")
     server: Int32 = state("index", "Its first server")
     allocation: Int32 = state("index", "The first of its allocations; in a free slot, the next free slot")
+    cores: Int32 = state("cores", "Its size on CPU nodes")
     submit_s: float = state("s", "When the job was submitted")
     start_s: float = state("s", "When this run began")
     since_s: float = state("s", "When `left_s` was last brought up to date")
@@ -60,6 +107,7 @@ class RunningJob(Record):
     total_s: float = state("s", "`work_s` with its restart and its checkpoints")
     work_s: float = state("s", "The work that the job had left when this run began")
     limit_s: float = state("s", "The requested time that it had left then")
+    pool_speed: float = state("ratio", "Its `Access.speed`")
     speed: float = state("ratio", "Seconds of work a second, given its pool, its cap and the network")
     throttle: float = state("share", "What thermal throttling leaves of `speed`")
     network: float = state("share", "The part of `speed` that is the network's: below 1 across pods")
@@ -71,6 +119,7 @@ class RunningJob(Record):
     carbon_sum: float = state("g/kWh·s", "`Conditions.carbon_sum` when it began")
     interval_s: float = state("s", "Computing time between checkpoints")
     hazard: Float32 = state("ratio", "The failure rate that `interval_s` is chosen for, over the usual one")
+    missing: Int32 = state("units", "What a job that started as recorded has found no room for yet")
 
 
 class Allocation(Record):
@@ -78,7 +127,9 @@ class Allocation(Record):
 
     server: Int32 = state("index", "The server")
     gpu_mask: Int32 = state("bits", "The GPUs that it holds there")
+    units: Int32 = state("units", "Its part of each of those; see `Pool.units`")
     next: Int32 = state("index", "The job's next allocation; in a free slot, the next free slot")
+    since_s: float = state("s", "When it was made")
 
 
 class Completion(Record):
@@ -96,12 +147,24 @@ class RankedServer(Record):
 
 
 class Scheduler(Record):
-    """Jobs that have not started: arrivals, the admission gate, the queue, and backfill's reservation."""
+    """Jobs that have not started: arrivals, the admission gate, and all queues together."""
 
     job_shift_s: float = parameter("s", "Added to every time of the trace")
     arrivals: int = parameter("count", "Jobs of the trace that arrive by themselves, without a placer")
     queue_window: int = parameter("count", "Jobs that the queue takes; later ones wait in the trace")
     backfill_depth: int = parameter("count", "Jobs behind the first that backfill looks at")
+    as_recorded: int = parameter("flag", "Whether jobs start on arrival, with or without room, and last as recorded")
+    limited: int = parameter("flag", "Whether users have any of the next three limits")
+    user_jobs: float = parameter("count", "The most jobs that a user may run", initial=inf)
+    user_milli_gpus: float = parameter("GPUs/1000", "The most that a user may hold", initial=inf)
+    user_cores: float = parameter("cores", "The same on CPU nodes", initial=inf)
+    prioritised: int = parameter("flag", "Whether any of the next four weights is set")
+    age_weight: float = parameter("number", "Priority of a job that has waited for `max_age_s`")
+    size_weight: float = parameter("number", "Priority of a job that wants the whole site")
+    fair_share_weight: float = parameter("number", "Priority of a user who has used nothing")
+    recorded_weight: float = parameter("number", "Priority of the job with the trace's highest")
+    max_age_s: float = parameter("s", "A longer wait adds no priority")
+    usage_decay_s: float = parameter("s", "Time constant with which past use fades")
 
     next_job: int = state("index", "The next job of the trace to arrive")
     recent_jobs: float = state("count", "Arrivals, fading with a time constant of an hour")
@@ -109,16 +172,12 @@ class Scheduler(Record):
     gated: int = state("count", "Jobs that it holds back")
     gated_gpus: float = state("GPUs", "Wanted by those jobs")
     inbox_length: int = state("count", "Orders in `World.inbox`")
-    queue_head: int = state("index", "Where the queue begins in the ring `World.queue`")
-    queue_length: int = state("count", "Jobs in the queue")
-    queue_tested: int = state("count", "Jobs at its head that are known not to fit")
-    queued_gpus: float = state("GPUs", "Wanted by the jobs in the queue")
+    queue_length: int = state("count", "Jobs in all queues")
+    queued_gpus: float = state("GPUs", "Wanted by those jobs")
+    changed: int = state("flag", "Whether a job may be able to start that could not before")
+    priorities_s: float = state("s", "When priorities are next worked out", initial=inf)
     backfill: int = state("flag", "`Control.backfill` as last seen")
     placement: int = state("code", "`Control.placement` as last seen")
-    reserved_pool: int = state("index", "The pool that backfill reserves for the first job", initial=-1)
-    shadow_s: float = state("s", "When that job is sure to fit there: EASY backfill's shadow time")
-    reserved_gpus: int = state("GPUs", "What it needs on each server")
-    reserved_spare: int = state("servers", "Those that will suit it then, beyond the number that it needs")
 
 
 class Jobs(Record):
@@ -130,7 +189,10 @@ class Jobs(Record):
 
     counted_s: float = state("s", "Up to when the meter has counted the jobs")
     held_gpus: float = state("GPUs", "Held by running jobs")
-    progress_gpus: float = state("GPUs", "Those times their speeds")
+    held_cores: float = state("cores", "Held by running jobs on CPU nodes")
+    missing_gpus: float = state("GPUs", "The part of `held_gpus` that has found no room")
+    missing_cores: float = state("cores", "The same for `held_cores`")
+    progress_gpus: float = state("GPUs", "The held GPUs times their speeds")
     work_gpus: float = state("GPUs", "The part of that which is not checkpointing")
     work_w: float = state("W", "What that work would draw uncapped")
     throttled_gpus: float = state("GPUs", "Progress that throttling takes away")

@@ -13,6 +13,7 @@ class Server(Record):
     pod: Int32 = parameter("index", "Its pod of the network")
     pool: Int16 = parameter("index", "Its row in `World.pool`")
     group: Int16 = parameter("index", "Its row in `World.group`")
+    node_set: Int16 = parameter("index", "Its row in `World.node_set`")
 
     status: Int8 = state("code", "AWAKE, SERVING, ASLEEP, WAKING or OFF")
     off_for: Int8 = state("bits", "Why it is off, such as BROKEN")
@@ -20,7 +21,7 @@ class Server(Record):
     maintenance_flags: Int8 = state("bits", "What maintenance has asked for, such as DRAINING")
     back_s: float = state("s", "When its boot or repair ends, or its drain is due")
     idle_since_s: float = state("s", "When its last job left")
-    milli_gpus: Int16s = state("GPUs/1000", "The part of each GPU that is in use", MAX_GPUS)
+    milli_gpus: Int16s = state("units", "The part of each GPU that is in use; see `Pool.units`", MAX_GPUS)
     until_s: Floats = state("s", "When each GPU will be free, by requested times", MAX_GPUS)
     dynamic_w: Float32s = state("W", "Each GPU's draw above idle", MAX_GPUS)
     headroom_w: Float32s = state("W", "What each may add before it reaches its cap", MAX_GPUS)
@@ -37,11 +38,19 @@ class Server(Record):
 
 
 class Pool(Record):
-    """All servers of one type, which are numbered together. A job runs inside one pool."""
+    """All servers of one type, which are numbered together. A job runs inside one pool.
+
+    In a pool of CPU nodes, a server's processors stand as one GPU, whose draw is that of its cores in use.
+    """
 
     first: int = parameter("index", "Its first server")
     end: int = parameter("index", "One past its last server")
     gpus: int = parameter("GPUs", "In each server")
+    cores: int = parameter("cores", "In each server if they are CPU nodes, and else 0")
+    units: int = parameter("count", "The parts in which a GPU is given out: thousandths, or cores")
+    per_unit: float = parameter("share", "One over that")
+    first_set: int = parameter("index", "Its first node set")
+    end_set: int = parameter("index", "One past its last")
     batch_servers: int = parameter("servers", "Those that the peak of inference leaves to jobs")
     speed: float = parameter("ratio", "A GPU's speed over that of the site's first rack group")
     idle_w: float = parameter("W", "An idle GPU")
@@ -60,10 +69,25 @@ class Pool(Record):
     count: Int32s = state("servers", "Those filed in each row of `World.free_index`", INDEX_ROWS)
 
 
+class NodeSet(Record):
+    """The servers of one pool that are in the same partitions. They are numbered together."""
+
+    first: int = parameter("index", "Its first server")
+    end: int = parameter("index", "One past its last server")
+    pool: int = parameter("index", "Its row in `World.pool`")
+    queue: int = parameter("index", "The row of `World.queues` whose jobs run on it")
+
+    waking: int = state("servers", "Waking or booting")
+    asleep: int = state("servers", "Asleep")
+    wanted: int = state("units", "Asked for by the waiting jobs that may use it; see `Pool.units`")
+
+
 class Cluster(Record):
     """All servers together."""
 
     gpus: float = parameter("GPUs", "In the whole site")
+    cores: float = parameter("cores", "In all its CPU nodes")
+    gpu_servers: int = parameter("servers", "Those with GPUs, which come first")
     pods: int = parameter("count", "Pods of the network")
 
     asleep: int = state("servers", "Asleep")

@@ -32,7 +32,8 @@ class ServerGroup(Record):
 
     first: int = parameter("index", "Its first server")
     end: int = parameter("index", "One past its last server")
-    gpus: int = parameter("GPUs", "In each server")
+    gpus: int = parameter("GPUs", "In each server; a CPU node's processors count as one")
+    cpu_nodes: int = parameter("flag", "Whether they are CPU nodes")
     pool: int = parameter("index", "Its row in `World.pool`")
     hall: int = parameter("index", "Its row in `World.hall`")
     block: int = parameter("index", "The PDU block that feeds it")

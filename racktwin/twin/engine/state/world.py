@@ -16,21 +16,24 @@ from racktwin.jit.records import Array, Record, Records
 from racktwin.twin.engine.constants import INDEX_ROWS, POWER_W
 from racktwin.twin.engine.state.inputs import Clock, Conditions, Control, Exogenous
 from racktwin.twin.engine.state.jobs import (
+    Access,
     Allocation,
     Completion,
     Inference,
     Jobs,
+    Queue,
     QueuedJob,
     RankedServer,
     RemoteJob,
     RunningJob,
     Scheduler,
     SubmittedJob,
+    User,
 )
 from racktwin.twin.engine.state.meter import EndedUsage, JobLedger, LogEntry, Meter, ServerLedger
 from racktwin.twin.engine.state.power import Power, Side
 from racktwin.twin.engine.state.reliability import Faults, ScheduledFault, Unit
-from racktwin.twin.engine.state.servers import Cluster, Pool, Server
+from racktwin.twin.engine.state.servers import Cluster, NodeSet, Pool, Server
 from racktwin.twin.engine.state.thermal import Hall, Loop, ServerGroup, Thermal
 
 CACHE_LINE = 64
@@ -67,9 +70,14 @@ class World(NamedTuple):
     jobs: Annotated[Jobs, Kept(RESTORED)]
     inference: Annotated[Inference, Kept(RESTORED)]
     trace: Annotated[Records[SubmittedJob], Kept(SHARED, (0,))]
+    access: Annotated[Records[Access], Kept(SHARED, (0, 0))]
+    """By a job's constraint, and by node set."""
+    user: Annotated[Records[User], Kept(RESTORED, ("users",))]
+    """Empty unless the site has limits or fair share."""
+    queues: Annotated[Records[Queue], Kept(RESTORED, ("queues",))]
     inbox: Annotated[Records[RemoteJob], Kept(BUFFER, ("inbox",))]
     queue: Annotated[Records[QueuedJob], Kept(BUFFER, ("queue",))]
-    """A ring whose length is a power of two."""
+    """The rings of all queues."""
     running: Annotated[Records[RunningJob], Kept(BUFFER, ("runs",))]
     end_s: Annotated[Array, Kept(BUFFER, ("runs",))]
     """When each run ends at its present speed; infinity in a free slot."""
@@ -79,6 +87,7 @@ class World(NamedTuple):
 
     cluster: Annotated[Cluster, Kept(RESTORED)]
     pool: Annotated[Records[Pool], Kept(RESTORED, ("pools",))]
+    node_set: Annotated[Records[NodeSet], Kept(RESTORED, ("node_sets",))]
     server: Annotated[Records[Server], Kept(RESTORED, ("servers",))]
     free_index: Annotated[Array, Kept(RESTORED, (INDEX_ROWS, "index_words"), np.int64)]
     """A bit for each server, in the rows that match its free GPUs."""

@@ -177,7 +177,8 @@ def run_servers(w: World, dt_s: float) -> None:
         if hottest_c > group.throttle_c:
             _throttle_group(w, group, hall)
             hottest_c = _run_group(group, hall, load, chip, w.warmth, scratch, dt_s)
-        thermal.max_gpu_c = max(thermal.max_gpu_c, hottest_c)
+        if not group.cpu_nodes:
+            thermal.max_gpu_c = max(thermal.max_gpu_c, hottest_c)
         drawn_w += group.it_w + _shared_w(group)
 
     scale = 1000.0 * w.control.it_kw / drawn_w if w.control.it_kw > 0.0 and drawn_w > 0.0 else 1.0
@@ -200,7 +201,7 @@ def run_servers(w: World, dt_s: float) -> None:
         group.it_w += shared_w
 
         power.it_w += group.it_w
-        power.gpu_w += group.gpu_w
+        power.gpu_w += 0.0 if group.cpu_nodes else group.gpu_w
         power.fan_w += group.fans_w
         power.supply_w += group.supply_w
         power.shared_w += shared_w

@@ -57,7 +57,7 @@ def slow_jobs(w: World, dt_s: float) -> None:
         run = w.running[r]
         if run.job < 0:
             continue
-        throttle, at = w.ranked[run.server].key, run.allocation if run.milli_gpus > MILLI_PER_GPU else -1
+        throttle, at = w.ranked[run.server].key, run.allocation if run.milli_gpus > MILLI_PER_GPU or run.cores else -1
         while at >= 0:
             throttle = min(throttle, w.ranked[w.allocation[at].server].key)
             at = w.allocation[at].next
@@ -77,7 +77,7 @@ def slow_jobs(w: World, dt_s: float) -> None:
         count_run(jobs, run, 1.0)
         schedule_end(w, r)
     forget_completions(jobs)
-    for s in range(len(w.server)):
+    for s in range(w.cluster.gpu_servers):
         if w.ranked[s].key < 1.0 and w.server[s].status == SERVING:
             undone_gpu_h = (1.0 - w.ranked[s].key) * w.server[s].serving_gpus * dt_s / 3600.0
             meter.throttled_gpu_h += undone_gpu_h
@@ -122,7 +122,7 @@ def trip_and_restart(w: World, dt_s: float) -> None:
             inlet_c = server_inlet_c(hall, w.warmth[s])
             too_hot = w.thermal_scratch[THROTTLE, s] < 0.0 or inlet_c >= thermal.inlet_trip_c
             if thermal.overheated and server.off_for & OVERHEATED:
-                w.meter.overheated_gpu_h += group.gpus * dt_s / 3600.0
+                w.meter.overheated_gpu_h += (group.gpus - group.cpu_nodes) * dt_s / 3600.0
                 if max(w.chip[GPU_C, s] - group.shutdown_c, inlet_c - thermal.inlet_trip_c) < -RESTART_MARGIN_K:
                     thermal.overheated -= 1
                     group.overheated -= 1

@@ -46,7 +46,7 @@ def _candidates(twin: Twin, until_s: float) -> NDArray:
     clock, faults, parts = twin.state.clock[0].copy(), twin.state.faults[0].copy(), []
     while faults["failure_s"] < until_s:
         parts.append(CandidateFailure.array(1024))
-        foresee(clock, faults, twin.design.layout.servers, parts[-1])
+        foresee(clock, faults, twin.design.layout.gpu_servers, parts[-1])
     candidates = np.concatenate([CandidateFailure.array(0), *parts])
     return candidates[candidates["time_s"] < until_s]
 

@@ -1,0 +1,101 @@
+"""A comparison of two runs as tables and sentences, and as a page."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from racktwin.report import calibration, tables
+from racktwin.report.page import Page
+from racktwin.report.plots import Panel, time_plot
+from racktwin.report.tables import Summary, Table, duration, energy, number
+
+TEAMS_NOTE = (
+    "A team has its jobs' servers alone. Idle hardware and overhead (cooling, power losses, network and storage) stand "
+    "apart, so that no fixed part moves between teams. A team's peak takes each job at its mean power."
+)
+EQUAL_WORK_NOTE = "For equal work, the GPU work that one run leaves undone is charged at the baseline's mean rate."
+_MOST_TEAMS = 20
+Shown = Callable[[float], str]
+
+
+def _figures(s: Summary) -> dict[str, tuple[str, Shown]]:
+    currency = "" if s["currency"] in (None, "unstated") else f" {s['currency']}"
+    cores: dict[str, tuple[str, Shown]] = {"core_hours": ("Core-hours", number)} if s["cores"] else {}
+    return {
+        "facility_kwh": ("Facility energy", energy),
+        "equal_work_kwh": ("  for equal work", energy),
+        "it_kwh": ("IT energy", energy),
+        "peak_kw": ("Peak power", lambda kw: number(kw, ",.1f", " kW")),
+        "co2e_kg": ("Carbon", lambda kg: number(kg, unit=" kg")),
+        "cost": ("Electricity cost", lambda cost: number(cost, unit=currency)),
+        "water_l": ("Water", lambda litres: number(litres / 1e3, ",.1f", " m³")),
+        "jobs_finished": ("Jobs finished", number),
+        "useful_gpu_hours": ("Useful GPU-hours", number),
+        **cores,
+        "wait_mean_s": ("Mean wait", duration),
+        "wait_p95_s": ("95th percentile wait", duration),
+        "turnaround_mean_s": ("Mean time from submit to end", duration),
+    }
+
+
+def change_table(s: Summary, change: Summary) -> Table:
+    """Return each figure of a run without and with a change. `s` is either run's summary."""
+    rows = [
+        [label, shown(own["baseline"]), shown(own["changed"]), number(own["share"], "+.1%")]
+        for key, (label, shown) in _figures(s).items()
+        if (own := change[key])["baseline"] is not None and own["changed"] is not None
+    ]
+    return Table(["Simulated", "Baseline", "Changed", "Change"], rows)
+
+
+def teams_table(s: Summary) -> Table:
+    """Return the largest teams and the rows that are no team, each with its baseline and its change."""
+    named = [team for team in s["teams"] if team["baseline"]["peak_kw"] is not None]
+    shown, rest = named[:_MOST_TEAMS] + [team for team in s["teams"] if team not in named], named[_MOST_TEAMS:]
+
+    def cell(team: Summary, key: str, spec: str = ",.0f") -> str:
+        known = team["baseline"][key] is not None and (team["baseline"][key] or team["change"][key])
+        return f"{number(team['baseline'][key], spec)} ({number(team['change'][key], f'+{spec}')})" if known else ""
+
+    def waits(team: Summary) -> str:
+        both = [team[run]["wait_mean_s"] for run in ("baseline", "changed")]
+        return "" if None in both else " to ".join(map(duration, both))
+
+    sums = ("kwh", "co2e_kg", "cost", "jobs_finished")
+    rows = [
+        [team["team"], *(cell(team, key) for key in sums), cell(team, "peak_kw", ",.1f"), waits(team)] for team in shown
+    ]
+    if rest:
+        others = {
+            part: {key: sum(team[part][key] or 0 for team in rest) for key in sums} for part in ("baseline", "change")
+        }
+        rows.insert(_MOST_TEAMS, [f"{len(rest):,} other teams", *(cell(others, key) for key in sums), "", ""])
+    return Table(["Baseline (change)", "kWh", "CO2e kg", "Cost", "Jobs finished", "Peak kW", "Mean wait"], rows)
+
+
+def heading(s: Summary) -> str:
+    before = s["baseline"]
+    period = f"from {before['start'][:10]} to {before['end'][:10]}"
+    return f"{before['site']} as it stands, against {'; '.join(s['changes'])}, {period}"
+
+
+def comparison_report(s: Summary, series: pd.DataFrame) -> str:
+    """Return the page of a comparison. `series` has both runs' steps, told apart by its column `run`."""
+    before = s["baseline"]
+    page = Page(f"{before['site']}: what if", f"{heading(s)}. Both runs are simulated, on the same inputs.")
+    page.warnings(s["warnings"])
+    text = " ".join([EQUAL_WORK_NOTE, *tables.recorded_waits(before)])
+    page.section("The whole site", text, table=change_table(before, s["change"]))
+    page.section("By team", TEAMS_NOTE, table=teams_table(s))
+    lines = {"facility_kw": "kW", "gpus_busy": "GPUs in use", "jobs_queued": "jobs waiting"}
+    wide = series.pivot_table(list(lines), "time", "run", "sum")
+    wide = wide.set_axis([f"{run} {name}" for name, run in wide.columns], axis="columns").reset_index()
+    panels = [
+        Panel(unit, {"Baseline": f"baseline {name}", "Changed": f"changed {name}"}) for name, unit in lines.items()
+    ]
+    page.section("Power and jobs", plot=time_plot(wide, panels))
+    if "what_if" in before:
+        page.section("The baseline against the measurements", " ".join(calibration.what_if(before["what_if"])))
+    for own in s["changed"].get("sites", [s["changed"]]):
+        page.section(f"Inputs of {own['site']}", table=tables.inputs_table(own["inputs"]))
+    return page.html()
