@@ -20,13 +20,14 @@ CASES = {
     "H100": ("air-12kw", "biohpc", ("gpu-telemetry/*_h100_*",), None, ["gpu_w", "gpu_c"]),
     "A40": ("air-12kw", "biohpc", ("gpu-telemetry/*_a40_*",), None, ["gpu_w", "gpu_c"]),
     "RTX 6000": ("air-12kw", "biohpc", ("gpu-telemetry/*_rtx6000_*",), None, ["gpu_w", "gpu_c"]),
+    "GWDG": ("air-12kw", None, ("failures/gwdg_gpu_*", "failures/gwdg_node_*"), None, ["server_w"]),
 }
 
 
 def calibrated(case):
     preset, mapping, patterns, split, _ = CASES[case]
     files = [file for pattern in patterns for file in sorted(DATA.glob(pattern))]
-    telemetry = read_telemetry(files, map=[str(MAPS / f"{mapping}.toml")])
+    telemetry = read_telemetry(files, map=[str(MAPS / f"{mapping}.toml")] if mapping else [])
     if case == "Plant B":
         hourly = telemetry.frame.set_index("time").resample("h").mean().dropna(subset="heat_kw")
         telemetry = replace(telemetry, frame=hourly.reset_index())

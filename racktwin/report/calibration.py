@@ -10,6 +10,7 @@ _MODELS = {
     "after": "Fitted twin",
     "with_residual": "With residual",
 }
+_USED = ["GPU-hours", "Of which idle", "GPU kWh", "Server kWh"]
 _UNTOLD = {
     "not told apart": "The data cannot tell these from others, so trust only their joint effect",
     "not seen": "It says nothing of these",
@@ -102,6 +103,26 @@ def gpus_table(gpus: list[Summary]) -> Table:
         ["GPU", "Idle h", "Idle kWh", "Hot h", "Throttled h", "Hottest °C"],
         [[gpu["device"], *(number(gpu[key], ",.1f") for key in keys)] for gpu in gpus],
     )
+
+
+def matched_jobs(s: Summary) -> str:
+    """Say how the jobs of a replay were found in the telemetry."""
+    how = " and ".join(f"{count:,} by {way}" for way, count in s["matched_by"].items())
+    rest = f" It shows nothing of the other {s['jobs_unmatched']:,}." * bool(s["jobs_unmatched"])
+    return f"The telemetry has {s['jobs']:,} jobs: {how}.{rest} These figures are measured."
+
+
+def _used(row: Summary) -> list[str]:
+    return [number(row[key], ",.1f") for key in ("gpu_hours", "idle_gpu_hours", "gpu_kwh", "server_kwh")]
+
+
+def measured_teams_table(s: Summary, most: int = 20) -> Table:
+    rows = [[team["team"], number(team["jobs"]), *_used(team)] for team in s["teams"][:most]]
+    return Table(["Team", "Jobs", *_USED], [*rows, [f"All {len(s['teams']):,} teams", number(s["jobs"]), *_used(s)]])
+
+
+def idle_jobs_table(s: Summary) -> Table:
+    return Table(["Job", "Team", *_USED], [[job["id"], job["team"], *_used(job)] for job in s["most_idle"]])
 
 
 def split_sentence(s: Summary) -> str:

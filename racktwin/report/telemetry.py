@@ -8,6 +8,8 @@ from racktwin.report.plots import Panel, scatter, time_plot
 from racktwin.report.tables import Table
 from racktwin.telemetry import Calibrated, Replay
 
+_MEANS = {"gpu": "Means over the GPUs.", "server": "Means over the servers."}
+
 
 def _by_time(frame: pd.DataFrame) -> pd.DataFrame:
     """Return means over devices, with an empty row in each long gap so that no line crosses it."""
@@ -43,7 +45,7 @@ def replay_report(replay: Replay) -> str:
             Panel(calibration.unit(name), {"Measured": "measured", "Twin": "twin"}),
             Panel(calibration.unit(name), {"Twin less measured": "error"}),
         ]
-        page.section(name, "Means over the GPUs." * name.startswith("gpu_"), time_plot(rows, panels))
+        page.section(name, _MEANS.get(name.partition("_")[0], ""), time_plot(rows, panels))
     lines = {
         "kW": {"Facility": "facility_kw", "IT": "it_kw", "Plant's load": "heat_kw"},
         "cooling, kW": {"Cooling": "cooling_kw", "Chillers": "chiller_kw"},
@@ -53,6 +55,10 @@ def replay_report(replay: Replay) -> str:
         Panel(unit, {label: name for label, name in own.items() if name in replay.whole}) for unit, own in lines.items()
     ]
     page.section("The whole site, in the twin", plot=time_plot(_by_time(replay.whole), panels))
+    if jobs := s["jobs"]:
+        page.section("By team", calibration.matched_jobs(jobs), table=calibration.measured_teams_table(jobs))
+        if jobs["most_idle"]:
+            page.section("The jobs that left their GPUs idle longest", table=calibration.idle_jobs_table(jobs))
     for what in ("idle", "hot", "throttled"):
         if gpus := (s["waste"] or {}).get(f"{what}_gpus"):
             page.section(f"The GPUs that were {what} longest", table=calibration.gpus_table(gpus))

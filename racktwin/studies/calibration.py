@@ -10,9 +10,28 @@ from racktwin.report.telemetry import calibration_report, replay_report
 from racktwin.storage import check_writable, staged
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Reading, calibrate, read_telemetry, replay
+from racktwin.telemetry.readers.parsing.columns import read_map
+from racktwin.telemetry.readers.result import check_map
 from racktwin.telemetry.scenarios.resolve import site_of
+from racktwin.telemetry.scenarios.schema import Files
+from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin import Site
 from racktwin.twin.site.files import site_text
+
+_JOB_NAMES = {
+    "submit",
+    "start",
+    "end",
+    "wait_s",
+    "duration_s",
+    "id",
+    "job_id",
+    "team",
+    "gpus",
+    "cpus",
+    "nodes",
+    "node_list",
+}
 
 
 def open_site_and_telemetry(
@@ -22,11 +41,23 @@ def open_site_and_telemetry(
     return site_of(source, site, settings), read_telemetry(telemetry, **options)
 
 
-def replay_into(folder: Path, site: Site, telemetry: Reading) -> dict[str, Any]:
-    """Replay, and write the summary, the report, `series.parquet` and the whole site's `site.parquet`."""
+def read_jobs(files: Sequence[str], tz: str | None, map: Sequence[str]) -> tuple[Source, list[str]]:
+    """Return the job traces that a replay shares its measurements out to, and the map's entries for the telemetry."""
+    entries: dict[bool, list[str]] = {True: [], False: []}
+    for name, column in read_map(map):
+        entries[name in _JOB_NAMES].append(f"{name}={column}")
+    trace = Source.open("jobs", Files(file=list(files), tz=tz, map=entries[True]), Path(), cpu_jobs=True)
+    check_map(trace.readings)
+    return trace, entries[False]
+
+
+def replay_into(folder: Path, site: Site, telemetry: Reading, jobs: Source | None = None) -> dict[str, Any]:
+    """Replay, and write the summary, the report, `series.parquet`, the whole site's `site.parquet`, and any jobs."""
     check_writable(folder)
-    result = replay(site, telemetry)
-    return save(folder, result.summary, replay_report(result), {"series": result.series, "site": result.whole})
+    result = replay(site, telemetry, jobs.frame if jobs else None)
+    result.summary["notes"] += [f"{jobs.name}: {note}" for note in jobs.account] if jobs else []
+    frames = {"series": result.series, "site": result.whole} | ({"jobs": result.jobs} if len(result.jobs) else {})
+    return save(folder, result.summary, replay_report(result), frames)
 
 
 def calibrate_into(path: Path, site: Site, telemetry: Reading, **options: Any) -> dict[str, Any]:

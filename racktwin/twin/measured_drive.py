@@ -71,6 +71,19 @@ def it_kw_by_load(site: Site, loads: NDArray[np.float64]) -> NDArray[np.float64]
     return drive_site(site, DAY_S, loads.repeat(2), weather, {})["it_kwh"][1::2] / 24.0
 
 
+def server_curves(site: Site) -> NDArray[np.float64]:
+    """Return, for each rack group with GPUs, rows of a server's GPU watts and of its own, settled from idle to TDP."""
+    loads = np.linspace(0.0, 1.0, 9).repeat(2)
+    mild = {"dry_bulb_c": np.full(len(loads), 15.0), "wet_bulb_c": np.full(len(loads), 11.0)}
+    twin, points = _calm_twin(site, DAY_S, it_load=loads, **mild), []
+    servers = np.array([group.spec.servers for group in twin.design.layout.gpu_groups])
+    for _ in loads:
+        twin.step(DAY_S)
+        groups = twin.state.group[0, : len(servers)]
+        points.append([groups["gpu_w"] / servers, (groups["it_w"] - groups["shared_w"]) / servers])
+    return np.transpose(points[1::2])
+
+
 @jit_entry
 def _run_plant(
     conditions: Conditions,

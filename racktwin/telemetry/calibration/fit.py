@@ -13,12 +13,20 @@ from racktwin.telemetry.calibration import baselines, metrics, parameters, scali
 from racktwin.telemetry.calibration.least_squares import Fit, Problem
 from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
 from racktwin.telemetry.calibration.parameters import Draft, Parameter
-from racktwin.telemetry.calibration.predictions import SITE_TARGETS, it_load, measured_values, predicted, targets
+from racktwin.telemetry.calibration.predictions import (
+    SITE_TARGETS,
+    groups_of,
+    it_load,
+    measured_values,
+    predicted,
+    targets,
+)
 from racktwin.telemetry.calibration.residual_model import Residual, fit_residual, residual_values
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin import Site
 from racktwin.twin.codes import COLD
 from racktwin.twin.inputs import utc
+from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Calibration
 from racktwin.twin.site.sizing import Design
 
@@ -58,20 +66,24 @@ def _stages(site: Site, observations: Observations) -> list[Stage]:
         sizes = [{"cooling.cold_loop.chiller_kw": round(ratio * unit_kw, 1)} for ratio in _CHILLER_SIZES if unit_kw]
         builds += [build | size for build in builds for size in sizes]
     of_site = parameters.plant if observations.load == "heat_kw" else parameters.facility
+
+    def enough(name: str) -> bool:
+        return name in names and measured_values(observations, name).count() >= LEAST_ROWS
+
+    groups = Layout(site).gpu_groups
+    metered = dict.fromkeys(groups[at].spec.server for at in sorted(set(groups_of(site, observations.nodes))))
     stages: list[Stage] = [
         (["gpu_c"], parameters.gpu_heat, [{}]),
         (["gpu_w"], parameters.gpu_power, [{}]),
+        (["server_w"], lambda draft: parameters.servers(draft, metered), [{}]),
         (
-            ["it_from_gpus_kw"],
+            # A server's own meter says more of its host than the hall's does.
+            [] if enough("server_w") else ["it_from_gpus_kw"],
             lambda draft: parameters.hosts(draft) + parameters.gpu_power(draft)[1:] * ("gpu_w" not in measured),
             [{}],
         ),
         (whole, lambda draft: of_site(draft, measured), builds),
     ]
-
-    def enough(name: str) -> bool:
-        return name in names and measured_values(observations, name).count() >= LEAST_ROWS
-
     return [(kept, *rest) for own, *rest in stages if (kept := list(filter(enough, own)))]  # type: ignore[misc]
 
 
@@ -83,8 +95,9 @@ def _changed(site: Site, settings: dict[str, Any]) -> Site:
 
 
 def _prepared(site: Site, observations: Observations, scale: bool) -> tuple[Site, list[str]]:
-    """Return the site at the measured size and setpoints, with the GPUs that were measured."""
+    """Return the site at the measured size and setpoints, with the GPUs and servers that were measured."""
     site, gpu_notes = scaling.with_measured_gpus(site, observations)
+    site, server_notes = scaling.with_measured_servers(site, observations)
     site, notes = scaling.scaled(site, observations) if scale else (site, [])
     ranges = {"chilled_water_c": (5, 29), "supply_air_c": (15, 35), "liquid_supply_c": (15, 45)}
     usual = {
@@ -92,7 +105,7 @@ def _prepared(site: Site, observations: Observations, scale: bool) -> tuple[Site
         for n in SETPOINTS
         if n in observations.site
     }
-    return _changed(site, usual), gpu_notes + notes
+    return _changed(site, usual), gpu_notes + server_notes + notes
 
 
 def _fit(
@@ -149,7 +162,7 @@ def _residual_models(site: Site, observations: Observations, names: list[str]) -
 def _added(models: dict[str, Residual], observations: Observations, name: str) -> pd.Series | float:
     """The facility has its overhead's residual."""
     residual = models.get("overhead_kw" if name == "facility_kw" and "overhead_kw" in observations.site else name, {})
-    added = residual_values(residual, observations.gpus if name.startswith("gpu_") else observations.site)
+    added = residual_values(residual, observations.rows_of(name))
     return 0.0 if added is None else added
 
 
@@ -246,10 +259,9 @@ def calibrate(
 
     scores, channels, (before, after) = {}, {}, (predicted(one, observations, names) for one in (unfitted, fitted))
     for name in names:
-        times = observations.gpus["time"] if name.startswith("gpu_") else observations.site.index.to_series()
         frame = pd.DataFrame(
             {
-                "time": times,
+                "time": observations.times_of(name),
                 "measured": measured_values(observations, name),
                 "before": before[name],
                 "after": after[name],

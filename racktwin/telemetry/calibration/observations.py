@@ -1,4 +1,4 @@
-"""Telemetry as the twin takes it: rows of the whole site, and rows of single GPUs."""
+"""Telemetry as the twin takes it: rows of the whole site, of single servers and of single GPUs."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -97,16 +97,34 @@ def _complete_weather(site: pd.DataFrame, notes: list[str]) -> None:
         notes += [f"the wet bulb assumes a humidity of {_ASSUMED_HUMIDITY:.0%}"] if given else []
 
 
+def _nodes(reading: Reading, frame: pd.DataFrame) -> pd.DataFrame:
+    """Return each server's measured power beside that of its GPUs, at the times when all of them reported."""
+    rows = frame.reindex(columns=["time", "device", "gpu_w", "server_w"])
+    servers = rows.dropna(subset="server_w")
+    if servers.empty or rows["gpu_w"].isna().all():
+        return servers[:0].drop(columns="gpu_w").assign(gpus=0, gpus_w=0.0)
+    step = pd.Timedelta(seconds=max(round(_step_s(servers)), 1))
+    rows = rows.assign(time=rows["time"].dt.round(step), host=reading.tenancy.hosts_of(rows["device"].astype("str")))
+    each = rows.groupby(["host", "time", "device"], observed=True)[["gpu_w", "server_w"]].mean()
+    nodes = each.groupby(["host", "time"]).agg(
+        gpus=("gpu_w", "count"), gpus_w=("gpu_w", "sum"), server_w=("server_w", "mean")
+    )
+    whole = (nodes["gpus"] > 0) & (nodes["gpus"] == nodes.groupby("host")["gpus"].transform("max"))
+    return nodes[whole].dropna().reset_index().rename(columns={"host": "device"})
+
+
 @dataclass(frozen=True, eq=False)
 class Observations:
     """`site` has a row for each time at which the `load` is known, with weather and setpoints complete.
 
-    `gpus` has `time`, `device` and GPU channels, by device and then time. `measured` names the site's channels that
-    are not assumed.
+    `gpus` has `time`, `device` and GPU channels, by device and then time. `nodes` has `time`, `device`, `server_w`, and
+    the number and summed power of that server's GPUs as `gpus` and `gpus_w`. `measured` names the site's channels
+    that are not assumed.
     """
 
     site: pd.DataFrame
     gpus: pd.DataFrame
+    nodes: pd.DataFrame
     load: str
     step_s: float
     measured: tuple[str, ...]
@@ -150,7 +168,15 @@ class Observations:
             site["overhead_kw"], measured = site["facility_kw"] - site["it_kw"], (*measured, "overhead_kw")
         own = [name for name in GPU_CHANNELS if name in names]
         gpus = frame.loc[frame[own].notna().any(axis=1), ["time", "device", *own]].sort_values("device", kind="stable")
-        return cls(site, gpus, load, step_s, measured, notes)
+        return cls(site, gpus, _nodes(reading, frame), load, step_s, measured, notes)
+
+    def rows_of(self, channel: str) -> pd.DataFrame:
+        """Return the table that has a channel: that of the GPUs, of the servers or of the site."""
+        return self.gpus if channel.startswith("gpu_") else self.nodes if channel == "server_w" else self.site
+
+    def times_of(self, channel: str) -> pd.Series:
+        rows = self.rows_of(channel)
+        return rows["time"] if "time" in rows else rows.index.to_series()
 
     def between(self, first: pd.Timestamp | None, end: pd.Timestamp | None) -> Self:
         """Return the part from one time up to another."""
@@ -160,7 +186,8 @@ class Observations:
                 (True if first is None else times >= first) & (True if end is None else times < end) & times.notna()
             )
 
-        return replace(self, site=self.site[inside(self.site.index)], gpus=self.gpus[inside(self.gpus["time"])])
+        gpus, nodes = (rows[inside(rows["time"])] for rows in (self.gpus, self.nodes))
+        return replace(self, site=self.site[inside(self.site.index)], gpus=gpus, nodes=nodes)
 
     def thinned(self, most_rows: int, most_gpu_rows: int) -> Self:
         """Return less of it, for fitting: site rows as means of up to an hour, evenly picked, and fewer GPU rows."""
@@ -171,4 +198,5 @@ class Observations:
         if len(gpus) > most_gpu_rows:
             # Short runs of rows keep each GPU's lag.
             gpus = gpus[np.arange(len(gpus)) // 50 % -(-len(gpus) // most_gpu_rows) == 0]
-        return replace(self, site=site, gpus=gpus, step_s=step_s)
+        nodes = self.nodes.iloc[:: len(self.nodes) // most_gpu_rows + 1]
+        return replace(self, site=site, gpus=gpus, nodes=nodes, step_s=step_s)

@@ -1,7 +1,7 @@
 """The physical parameters that calibration may change, with their bounds."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,8 @@ _RATED_AT_C = (6.7, 29.4)
 class Draft:
     """A site being changed, by dotted key. `gpu`, `server`, `ups` and `chiller` are its own copies of what it uses.
 
-    The first rack group's hardware and the cold loop's chiller are meant.
+    The first rack group's hardware and the cold loop's chiller are meant. `servers` has the short name of every server
+    with GPUs, by its name in the site.
     """
 
     def __init__(self, site: Site) -> None:
@@ -29,6 +30,9 @@ class Draft:
             "server": ("servers", server),
             "ups": ("ups", site.power.ups),
         }
+        others = [racks.server for racks in site.racks if site.find("servers", racks.server).gpus]
+        self.servers = {name: f"server[{name.replace('.', ',')}]" for name in others} | {server: "server"}
+        used |= {short: ("servers", name) for name, short in self.servers.items()}
         if site.cooling.cold_loop.chiller != "none":
             used["chiller"] = ("chillers", site.cooling.cold_loop.chiller)
         self._paths = {short: list(path) for short, path in used.items()}
@@ -125,30 +129,32 @@ def gpu_heat(draft: Draft) -> list[Parameter]:
     )
 
 
-def hosts(draft: Draft) -> list[Parameter]:
-    rise_w, most_w = (
-        draft["server.host_busy_w"] - draft["server.host_idle_w"],
-        450.0 * draft["server.nameplate_kw"] - 0.5 * draft["server.fan_w"],
-    )
+def hosts(draft: Draft, server: str = "server") -> list[Parameter]:
+    idle_key, busy_key = f"{server}.host_idle_w", f"{server}.host_busy_w"
+    idle_w, rise_w = draft[idle_key], draft[busy_key] - draft[idle_key]
+    most_w = 450.0 * draft[f"{server}.nameplate_kw"] - 0.5 * draft[f"{server}.fan_w"]
 
     def idle(draft: Draft, value: float) -> None:
-        draft["server.host_busy_w"] += value - draft["server.host_idle_w"]
-        draft["server.host_idle_w"] = value
+        draft[busy_key] += value - draft[idle_key]
+        draft[idle_key] = value
 
     def rise(draft: Draft, value: float) -> None:
-        draft["server.host_busy_w"] = draft["server.host_idle_w"] + value
+        draft[busy_key] = draft[idle_key] + value
 
     return [
-        Parameter(
-            "server.host_idle_w",
-            draft["server.host_idle_w"],
-            0.0,
-            max(most_w, draft["server.host_idle_w"]),
-            0.2 * most_w,
-            idle,
-        ),
-        Parameter("server.host_busy_w, over idle", rise_w, 0.0, max(most_w, rise_w), 0.1 * most_w, rise),
+        Parameter(idle_key, idle_w, 0.0, max(most_w, idle_w), 0.2 * most_w, idle),
+        Parameter(f"{busy_key}, over idle", rise_w, 0.0, max(most_w, rise_w), 0.1 * most_w, rise),
     ]
+
+
+def servers(draft: Draft, names: Iterable[str]) -> list[Parameter]:
+    """Return all that stands between a server's GPUs and its plug, for the servers of these names."""
+    found = []
+    for server in map(draft.servers.__getitem__, names):
+        found += hosts(draft, server)
+        found.append(_plain(draft, f"{server}.fan_w", 0.0, 200.0 * draft[f"{server}.nameplate_kw"]))
+        found.append(_plain(draft, f"{server}.supply_loss.1", 0.0, 0.1, 0.02))
+    return found
 
 
 def _chiller(draft: Draft, design: Design) -> list[Parameter]:

@@ -1,7 +1,7 @@
 """The twin's values for telemetry's rows. Each channel follows from the nearest measured one upstream of it.
 
-The chain is GPU utilisation, GPU power, IT power, and then cooling and the facility; a GPU's temperature follows its
-power. So an error at one link does not hide, or pass for, an error at the next.
+The chain is GPU utilisation, GPU power, server or IT power, and then cooling and the facility; a GPU's temperature
+follows its power. So an error at one link does not hide, or pass for, an error at the next.
 """
 
 import numpy as np
@@ -9,7 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
+from racktwin.telemetry.measured.tenancy import short_name
+from racktwin.telemetry.readers.slurm import expand_hosts
 from racktwin.twin import Site, measured_drive, meter
+from racktwin.twin.site.layout import Layout
 
 SITE_TARGETS = ("facility_kw", "overhead_kw", "cooling_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw", "inlet_c")
 _METERED = ("it_kw", "facility_kw", "cooling_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw")
@@ -23,6 +26,7 @@ def targets(observations: Observations) -> list[str]:
     site = ("cooling_kw", "chiller_kw", "tower_kw", "pump_kw") if load == "heat_kw" else SITE_TARGETS
     found = [name for name in site if name in measured]
     found += ["it_from_gpus_kw"] if "it_kw" in measured and measured & {"gpu_w", "gpu_util"} else []
+    found += ["server_w"] if len(observations.nodes) else []
     found += ["gpu_w"] if {"gpu_util", "gpu_w"} <= set(observations.gpus) else []
     return found + (
         ["gpu_c"] if "gpu_c" in observations.gpus and {"gpu_util", "gpu_w"} & set(observations.gpus) else []
@@ -30,14 +34,16 @@ def targets(observations: Observations) -> list[str]:
 
 
 def measured_values(observations: Observations, name: str) -> pd.Series:
-    """Return a target's measurements, on the rows of `observations.gpus` or of `observations.site`."""
-    return observations.gpus[name] if name.startswith("gpu_") else observations.site[name.replace("_from_gpus", "")]
+    """Return a target's measurements, on the rows of its table."""
+    return observations.rows_of(name)[name.replace("_from_gpus", "")]
 
 
 def inputs_of(observations: Observations, name: str) -> pd.DataFrame:
     """Return the measurements from which a target follows, the load first."""
     if name.startswith("gpu_"):
         return observations.gpus[["gpu_w" if name == "gpu_c" and "gpu_w" in observations.gpus else "gpu_util"]]
+    if name == "server_w":
+        return observations.nodes[["gpus_w"]]
     if name == "it_from_gpus_kw":
         return observations.site[["gpu_w" if "gpu_w" in observations.site else "gpu_util"]]
     return observations.site[
@@ -121,6 +127,24 @@ def gpu_values(site: Site, observations: Observations) -> pd.DataFrame:
     return out
 
 
+def groups_of(site: Site, nodes: pd.DataFrame) -> pd.Series:
+    """Return each row's rack group: the one that lists its server, else the first of that size, else the first."""
+    groups = list(enumerate(Layout(site).gpu_groups))[::-1]
+    by_name = {short_name(host): at for at, group in groups for host in expand_hosts(group.spec.nodes or "")}
+    by_size = {group.server.gpus: at for at, group in groups}
+    return nodes["device"].map(by_name).astype(float).fillna(nodes["gpus"].map(by_size)).fillna(0).astype(int)
+
+
+def server_values(site: Site, observations: Observations) -> pd.Series:
+    """Return the twin's power for each server row: the GPUs as measured, with the host, fans and supplies."""
+    nodes, curves = observations.nodes, measured_drive.server_curves(site)
+    values = nodes["gpus_w"].copy()
+    for group, gpus_w in nodes["gpus_w"].groupby(groups_of(site, nodes)):
+        own_gpus_w, own_w = curves[group]
+        values.loc[gpus_w.index] += np.interp(gpus_w, own_gpus_w, own_w - own_gpus_w)
+    return values
+
+
 def predicted(site: Site, observations: Observations, names: list[str]) -> dict[str, pd.Series]:
     """Return the twin's values for these targets, running only the parts that they need."""
     values: dict[str, pd.Series] = {}
@@ -128,6 +152,8 @@ def predicted(site: Site, observations: Observations, names: list[str]) -> dict[
         values |= dict(site_values(site, observations).items())
     if "it_from_gpus_kw" in names:
         values["it_from_gpus_kw"] = it_from_gpus(site, observations)
+    if "server_w" in names:
+        values["server_w"] = server_values(site, observations)
     if {"gpu_w", "gpu_c"} & set(names):
         values |= dict(gpu_values(site, observations).items())
     return {name: values[name] for name in names}

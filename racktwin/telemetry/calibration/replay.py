@@ -1,11 +1,11 @@
 """Replay: drive the twin with what was measured, and compare the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from racktwin.telemetry.calibration import metrics, predictions, scaling
+from racktwin.telemetry.calibration import job_energy, metrics, predictions, scaling
 from racktwin.telemetry.calibration.gpu_waste import waste
 from racktwin.telemetry.calibration.observations import SETPOINTS, WEATHER, Observations
 from racktwin.telemetry.calibration.residual_model import residual_values
@@ -29,6 +29,7 @@ class Replay:
         series: The twin's values at the telemetry's times and devices, under the same names.
         whole: The twin's values for the whole site.
         channels: For each compared channel, a table of `time`, `measured` and `twin`.
+        jobs: What each job was measured to use, where labels or a job trace say which jobs ran.
     """
 
     site: Site
@@ -36,6 +37,7 @@ class Replay:
     series: pd.DataFrame
     whole: pd.DataFrame
     channels: dict[str, pd.DataFrame]
+    jobs: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def _is_another_size(site: Site, observations: Observations, ratio: float) -> bool:
@@ -89,17 +91,22 @@ def unseen_conditions(site: Site, rows: pd.DataFrame) -> list[str]:
     return warnings
 
 
-def _add_residuals(site: Site, observations: Observations, whole: pd.DataFrame, gpus: pd.DataFrame) -> list[str]:
+def _add_residuals(site: Site, observations: Observations, tables: list[pd.DataFrame]) -> list[str]:
     """Add what calibration learned, keep the physics beside it as `NAME_physics`, and return those names."""
     learned, told = [], observations.site[list(observations.measured)]
     for name, residual in (site.calibration.residuals if site.calibration else {}).items():
-        values, rows = (gpus, observations.gpus) if name in gpus else (whole, told)
+        values, rows = _having(tables, name), observations.rows_of(name)
+        rows = told if rows is observations.site else rows
         from_util = name != "gpu_w" or "gpu_util" in rows
         if name in values and from_util and (added := residual_values(residual, rows)) is not None:
             for own in (name, "facility_kw") if name == "overhead_kw" else (name,):
                 values[f"{own}_physics"], values[own] = values[own], values[own] + added
                 learned.append(own)
     return learned
+
+
+def _having(tables: list[pd.DataFrame], name: str) -> pd.DataFrame:
+    return next((table for table in tables if name in table), tables[-1])
 
 
 def _series(telemetry: Reading, observations: Observations, whole: pd.DataFrame, gpus: pd.DataFrame) -> pd.DataFrame:
@@ -119,12 +126,13 @@ def _series(telemetry: Reading, observations: Observations, whole: pd.DataFrame,
     return rows[[*keys, *rows.columns.drop(["time", "device"])]]
 
 
-def replay(site: Site, telemetry: Reading) -> Replay:
+def replay(site: Site, telemetry: Reading, jobs: pd.DataFrame | None = None) -> Replay:
     """Drive the twin with measured load, weather and setpoints, and compare every other channel with its measurement.
 
     Args:
         site: The data center.
         telemetry: From `read_telemetry`.
+        jobs: The `frame` of a job trace from `read`, to which the measured energy is shared out.
     """
     observations = Observations.of(telemetry)
     site, warnings = fitting_size(site, observations)
@@ -138,21 +146,18 @@ def replay(site: Site, telemetry: Reading) -> Replay:
     )
     if "it_from_gpus_kw" in names:
         whole["it_from_gpus_kw"] = predictions.it_from_gpus(site, observations)
-    learned = _add_residuals(site, observations, whole, gpus)
+    tables = [gpus, pd.DataFrame(predictions.predicted(site, observations, [*{"server_w"} & {*names}])), whole]
+    learned = _add_residuals(site, observations, tables)
     channels, scores, drifts = {}, {}, list[dict[str, Any]]()
     for name in names:
-        times, values = (
-            (observations.gpus["time"], gpus[name]) if name in gpus else (whole.index.to_series(), whole[name])
-        )
+        times, values = observations.times_of(name), _having(tables, name)[name]
         measured = predictions.measured_values(observations, name)
         channels[name], scores[name] = (
             pd.DataFrame({"time": times, "measured": measured, "twin": values}),
             metrics.figures(measured, values),
         )
         if name in learned:
-            scores[name]["physics_alone"] = metrics.figures(
-                measured, (gpus if name in gpus else whole)[f"{name}_physics"]
-            )
+            scores[name]["physics_alone"] = metrics.figures(measured, _having(tables, name)[f"{name}_physics"])
         if (
             site.calibration
             and (width := site.calibration.errors.get(name, {}).get("half_width")) is not None
@@ -168,6 +173,14 @@ def replay(site: Site, telemetry: Reading) -> Replay:
     warnings += [f"{warning}." for warning in unseen_conditions(site, observations.site[list(observations.measured)])]
     if not names:
         warnings.append("The telemetry has nothing to compare with, so the twin's values are unchecked.")
+    by_job = (
+        job_energy.measured_jobs(telemetry, jobs) if jobs is not None or telemetry.tenancy.spans else pd.DataFrame()
+    )
+    if jobs is not None and by_job.empty:
+        warnings.append(
+            "No job matches the telemetry. That takes GPU power with job labels, or else jobs with a start and a node "
+            "list that name the telemetry's hosts. Check --tz too."
+        )
     summary = {
         "site": site.name,
         "telemetry": telemetry.title,
@@ -185,8 +198,9 @@ def replay(site: Site, telemetry: Reading) -> Replay:
             if name in whole
         },
         "waste": waste(telemetry.frame, gpu.throttle_c, gpu.idle_w, layout.gpus),
+        "jobs": job_energy.summary_of(by_job, None if jobs is None else len(jobs)) if len(by_job) else None,
         "cleaned": telemetry.cleaned,
         "notes": [*telemetry.account(), *observations.notes],
         "warnings": warnings,
     }
-    return Replay(site, summary, _series(telemetry, observations, whole, gpus), whole.reset_index(), channels)
+    return Replay(site, summary, _series(telemetry, observations, whole, gpus), whole.reset_index(), channels, by_job)

@@ -1,4 +1,4 @@
-"""Making a site as large as the one that was measured, and its GPUs as strong."""
+"""Making a site as large as the one that was measured, and its GPUs and servers like that one's."""
 
 import math
 
@@ -8,6 +8,8 @@ import pandas as pd
 from racktwin.telemetry.calibration.observations import Observations
 from racktwin.telemetry.calibration.parameters import Draft
 from racktwin.twin import Site, measured_drive
+from racktwin.twin.codes import MAX_GPUS
+from racktwin.twin.site.catalogue import BY_SIZE
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import MAX_SERVERS
 
@@ -89,4 +91,23 @@ def with_measured_gpus(site: Site, observations: Observations) -> tuple[Site, li
         f"the GPUs peak near {peak_w:,.0f} W, so they are not the site file's {tdp_w:,.0f} W part; "
         f"their TDP is taken as {ratio * tdp_w:,.0f} W, and their speed is not known"
     )
+    return draft.site(), [note]
+
+
+def with_measured_servers(site: Site, observations: Observations) -> tuple[Site, list[str]]:
+    """Return the site with as many GPUs in a server as the metered ones have, if it has no server of that size."""
+    sizes, groups = observations.nodes.groupby("device")["gpus"].first(), Layout(site).gpu_groups
+    known = any(group.spec.nodes or group.server.gpus in sizes.to_numpy() for group in groups)
+    # One reading beside the server's may be the sum or the mean of its GPUs.
+    if sizes.empty or known or not 1 < (gpus := int(sizes.mode().max())) <= MAX_GPUS:
+        return site, []
+    draft, before = Draft(site), groups[0].server.gpus
+    draft["server.gpus"] = gpus
+    for key in BY_SIZE:
+        draft[f"server.{key}"] *= gpus / before
+    for racks in draft.table["racks"]:
+        if racks["server"] == groups[0].spec.server:
+            racks["servers"] = math.ceil(racks["servers"] * before / gpus)
+            racks["per_rack"] = max(min(racks["per_rack"], racks["per_rack"] * before // gpus), 1)
+    note = f"the metered servers have {gpus} GPUs and not {before}, so the site's GPUs are put in servers of that size"
     return draft.site(), [note]

@@ -136,7 +136,8 @@ def _cells(table: Table) -> tuple[pd.DataFrame, dict[str, str]]:
     if not {"model", "gpus", "gpus_each"} & set(named):
         raise InputError(
             f"{table.path}: this is no node list. A table of racks needs the columns 'GPU model' and 'GPUs per "
-            f"server', and may have Rack, Servers, Cores, Partitions, Cooling and Hall. It has: {Columns(table).listing}."
+            f"server', and may have Rack, Servers, Cores, Partitions, Cooling and Hall. "
+            f"It has: {Columns(table).listing}."
         )
     cells = pd.DataFrame({key: as_text(table.cells[column]) for key, column in named.items()})
     for key in {"racks", "servers", "per_rack", "gpus_each", "gpus", "cores"} & set(named):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from racktwin.telemetry.job_energy import measured_jobs
+from racktwin.telemetry.calibration.job_energy import measured_jobs
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.readers.slurm import expand_hosts
 from racktwin.twin.job_table import constraints, numbers, texts
