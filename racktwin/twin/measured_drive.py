@@ -76,11 +76,13 @@ def server_curves(site: Site) -> NDArray[np.float64]:
     loads = np.linspace(0.0, 1.0, 9).repeat(2)
     mild = {"dry_bulb_c": np.full(len(loads), 15.0), "wet_bulb_c": np.full(len(loads), 11.0)}
     twin, points = _calm_twin(site, DAY_S, it_load=loads, **mild), []
-    servers = np.array([group.spec.servers for group in twin.design.layout.gpu_groups])
+    layout, groups = twin.design.layout, twin.state.group[0]
+    # The engine splits a rack group where its PDU changes; the first part stands for all.
+    rows = np.searchsorted(groups["first"], [group.first for group in layout.gpu_groups])
     for _ in loads:
         twin.step(DAY_S)
-        groups = twin.state.group[0, : len(servers)]
-        points.append([groups["gpu_w"] / servers, (groups["it_w"] - groups["shared_w"]) / servers])
+        own = groups[rows]
+        points.append(np.array([own["gpu_w"], own["it_w"] - own["shared_w"]]) / (own["end"] - own["first"]))
     return np.transpose(points[1::2])
 
 

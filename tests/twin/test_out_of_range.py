@@ -29,8 +29,8 @@ def test_a_drill_counts_the_gpu_hours_of_servers_that_are_off():
     site = preset("liquid-100kw")
     summary = drill(site, Inputs.build(1, it_load=1.0), ["cdu:all"], minutes=60).summary
 
-    # The GPUs stop within minutes, and for the rest of the hour.
-    assert 0.7 < summary["lost_gpu_hours"] / simulate(site, Inputs.build(0.01)).summary["gpus"] < 1.05
+    # All 1,024 GPUs shut down, and stay off for most of the rest of the hour.
+    assert 0.8 < summary["lost_gpu_hours"] / (1024 * (1 - summary["first_shutdown_s"] / 3600)) <= 1
 
 
 def test_a_power_limit_that_is_exceeded_is_named_with_the_excess():
@@ -59,7 +59,7 @@ def test_telemetry_of_more_gpus_than_the_site_has_scales_it(tmp_path):
 
     result = replay(small_site(), read_telemetry(tmp_path / "gpus.parquet"))
 
-    assert result.series["it_kw"].mean() > 320 * 0.5 and "cannot be the site" in result.summary["warnings"][0]
+    assert result.whole["it_kw"].mean() > 320 * 0.5 and "cannot be the site" in result.summary["warnings"][0]
 
 
 def test_an_even_load_says_that_it_never_sleeps():

@@ -38,7 +38,7 @@ def sites(draw, **tables):
     halls = [{"name": f"hall-{n}", "recirculation": draw(st.floats(0, 0.3))} for n in range(draw(st.integers(1, 2)))]
     racks = []
     for n in range(len(halls) + draw(st.integers(0, 2))):
-        server = draw(st.sampled_from(list(built_in().servers)))
+        server = draw(st.sampled_from([name for name, one in built_in().servers.items() if one.gpus or n]))
         liquid = built_in().servers[server].needs_liquid or draw(st.booleans())
         racks.append(
             {
@@ -47,6 +47,7 @@ def sites(draw, **tables):
                 "servers": draw(st.integers(1, 40)),
                 "per_rack": draw(st.integers(1, 12)),
                 "cooling": "liquid" if liquid else "air",
+                "partitions": draw(st.lists(st.sampled_from(["short", "long"]), unique=True)),
                 "rear_door": draw(st.booleans()),
                 "dual_corded": draw(st.booleans()),
             }
@@ -74,6 +75,8 @@ def sites(draw, **tables):
             "scheduler": {
                 "placement": draw(st.sampled_from(codes.PLACEMENTS)),
                 "queue": draw(st.sampled_from(["fifo", "backfill"])),
+                "priority": draw(st.sampled_from([{}, {"age": 1, "size": 2, "fair_share": 3}])),
+                "max_jobs_per_user": draw(st.sampled_from([None, 5])),
             },
             **tables,
         }
@@ -96,6 +99,10 @@ def busy_day(site, seed, **extra):
     first_pool = sum(g.spec.servers * g.server.gpus for g in Design(site).layout.pools[0])
     demand = first_pool * rng.choice([0, 0.2]) * (1 + np.sin(day))
     jobs["limit_s"] = jobs["duration_s"] * rng.uniform(0.8, 3, count)
+    for name, values in {"user": "abc", "partition": ["", "short", "long"], "gpu_type": ["", "h100", "a100"]}.items():
+        jobs[name] = rng.choice(list(values), count)
+    if Design(site).layout.cores:
+        jobs["gpus"], jobs["cpus"] = jobs["gpus"] * (rng.random(count) < 0.7), rng.choice([1, 16, 100, 300], count)
     return Inputs.build(1, dry_bulb_c=dry, wet_bulb_c=dry - 6, jobs=jobs, inference_gpus=demand, **extra)
 
 
@@ -103,17 +110,17 @@ def assert_no_gpu_given_twice(twin):
     state = twin.state
     held = np.zeros((state.server.shape[1], codes.MAX_GPUS), int)
     for run in state.running[0, : state.jobs["runs_used"][0]]:
-        at, gpus = run.allocation if run.job >= 0 else -1, 0
+        at, units = run.allocation if run.job >= 0 else -1, 0
         while at >= 0:
             share = state.allocation[0, at]
             taken = (share.gpu_mask >> np.arange(codes.MAX_GPUS)) & 1
-            held[share.server] += taken * min(run.milli_gpus, 1000)
-            gpus, at = gpus + taken.sum(), share.next
-        assert run.job < 0 or gpus == -(-run.milli_gpus // 1000)
+            held[share.server] += taken * share.units
+            units, at = units + taken.sum() * share.units, share.next
+        assert run.job < 0 or units == run.milli_gpus + run.cores
     batch = state.server["status"][0] == constants.AWAKE
-    assert held.max() <= 1000
+    assert (held <= state.pool["units"][0, state.server["pool"][0], None]).all()
     assert not held[~batch].any()
-    assert not held[np.arange(codes.MAX_GPUS) >= twin.design.layout.gpus_of[:, None]].any()
+    assert not held[np.arange(codes.MAX_GPUS) >= twin.design.layout.gpus_of[:, None].clip(1)].any()
     assert (held[batch] == state.server["milli_gpus"][0][batch]).all()
 
 
@@ -188,10 +195,11 @@ def test_one_minute_and_fifteen_minute_steps_agree(site, seed):
     inputs = busy_day(site, seed)
     fine, coarse = (simulate(site, inputs, step_s=step_s) for step_s in (60, 900))
 
+    # Coolest-first compares inlets, which differ a little with the step, and so its schedule does.
+    same = site.scheduler.placement != "coolest"
     for name in ("facility_kwh", "it_kwh"):
-        assert coarse.summary[name] == pytest.approx(fine.summary[name], rel=0.01)
-    # Coolest-first compares inlets, which differ a little with the step.
-    if site.scheduler.placement != "coolest" and fine.summary["throttled_gpu_hours"] == 0:
+        assert coarse.summary[name] == pytest.approx(fine.summary[name], rel=0.01 if same else 0.02)
+    if same and fine.summary["throttled_gpu_hours"] == 0:
         np.testing.assert_allclose(coarse.jobs["wait_s"], fine.jobs["wait_s"], atol=1e-3)
 
 

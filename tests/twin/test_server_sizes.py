@@ -50,7 +50,7 @@ def test_cpu_nodes_come_last_and_survive_saving(write):
 
     assert [group.gpu_type for group in layout.groups] == ["A100_80GB", ""]
     assert (layout.gpus, layout.cores, layout.gpu_servers, layout.servers) == (32, 128, 4, 8)
-    assert load_site(write(site_text(site, "saved"), "saved.toml")) == site
+    assert load_site(write(site_text(site, "saved"), "site.toml")) == site
 
 
 @pytest.mark.parametrize(

@@ -78,17 +78,18 @@ def test_users_extend_the_catalogue_by_file(write):
 def test_every_catalogue_figure_has_a_source_or_is_marked_a_guess():
     for section in SECTIONS:
         for name, entry in getattr(built_in(), section).items():
-            figures = entry.model_fields_set - {"sources", "accelerator", "gpus", "condenser", "needs_liquid"}
+            figures = entry.model_fields_set - {"sources", "accelerator", "gpus", "cores", "condenser", "needs_liquid"}
             assert sorted(key for keys in entry.sources.values() for key in keys) == sorted(figures), name
 
 
 @pytest.mark.parametrize("name", built_in().servers)
 def test_every_server_runs_flat_out_within_its_nameplate_and_unthrottled(name):
     server = built_in().servers[name]
-    site = small_site(racks__server=name, racks__cooling="liquid" if server.needs_liquid else "air")
+    racks = {"server": name, "servers": 4, "per_rack": 1, "cooling": "liquid" if server.needs_liquid else "air"}
+    site = small_site(racks=[racks, *[{"server": "box", "servers": 1, "per_rack": 1}] * (not server.gpus)])
     total, twin = settled(site, {"supply_air_c": 30}, it_load=1)
 
-    assert 0.7 < twin.server_w.max() / 1000 / server.nameplate_kw <= 1
+    assert 0.7 < twin.server_w[0, -4:].max() / 1000 / server.nameplate_kw <= 1
     assert total["throttled_gpu_h"] == 0
 
 

@@ -62,7 +62,7 @@ def _slurm_node(name: str, gres: str, cores: Any, partitions: Any, features: Any
 
 
 def _from_scontrol(text: str) -> Iterator[NodeGroup]:
-    for block in re.split(r"(?m)^\s*(?=NodeName=)", text)[1:]:
+    for block in re.split(r"(?m)^[ \t]*(?=NodeName=)", text)[1:]:
         fields = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", block)))
         cores = next((fields[key] for key in ("CPUEfctv", "CPUTot", "CPUs") if fields.get(key)), 0)
         features = fields.get("AvailableFeatures") or fields.get("Features", "")

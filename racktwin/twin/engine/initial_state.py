@@ -75,6 +75,7 @@ def _group(layout: Layout, first: int, end: int) -> Fields:
     return {
         "first": first, "end": end, "gpus": server.gpus or 1, "cpu_nodes": not server.gpus,
         "pool": group.pool, "hall": group.hall,
+        "node_set": sum(groups[0].first <= first for groups in layout.node_sets) - 1,
         "block": layout.block_of[first], "liquid": spec.cooling == "liquid", "liquid_share": spec.to_liquid,
         "rear_door": spec.rear_door, "dual_corded": spec.dual_corded,
         "idle_w": gpu.idle_w, "throttle_c": gpu.throttle_c, "shutdown_c": gpu.shutdown_c,
@@ -179,7 +180,6 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
         "server": {
             "pod": layout.pod_of,
             "pool": layout.per_server([group.pool for group in layout.groups]),
-            "node_set": layout.per_server([n for n, groups in enumerate(layout.node_sets) for _ in groups]),
             "group": np.repeat(np.arange(len(layout.runs())), [end - first for first, end in layout.runs()]),
         },
         "thermal": {

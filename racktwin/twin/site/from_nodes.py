@@ -171,7 +171,11 @@ def _merged(groups: Iterable[NodeGroup], models: Iterable[str | float]) -> list[
     alike: dict[tuple[NodeGroup, str | float], list[NodeGroup]] = defaultdict(list)
     for group, model in zip(map(_within_size, groups), models, strict=True):
         cores = None if group.gpus else group.cores
-        alike[replace(group, names=(), servers=0, hints="", cores=cores), model if group.gpus else ""].append(group)
+        # A word that names no model, such as G2, is kept so that jobs can ask for it.
+        own_word = re.fullmatch(r"[\w.-]+", group.gpu_type) and not model_named(group.gpu_type, [str(model)])
+        gpu_type = group.gpu_type if group.is_gres or own_word else ""
+        key = replace(group, names=(), servers=0, hints="", cores=cores, gpu_type=gpu_type)
+        alike[key, model if group.gpus else ""].append(group)
     joined = [
         (
             replace(
@@ -189,12 +193,7 @@ def _racks(group: NodeGroup, name: str, server_name: str, server: Any, hosts: st
     most_kw = {"air": _AIR_RACK_KW, "rear-door": _DOOR_RACK_KW, "liquid": _LIQUID_RACK_KW}[cooling]
     fitting = max(int(min(most_kw / server.nameplate_kw, _RACK_UNITS / server.rack_units)), 1)
     lines = ["", "[[racks]]", _line("name", name), _line("server", server_name), _line("servers", group.servers)]
-    stated = {
-        "hall": group.hall,
-        "nodes": hosts,
-        "partitions": list(group.partitions),
-        "gres_type": group.gpu_type if group.is_gres else "",
-    }
+    stated = {"hall": group.hall, "nodes": hosts, "partitions": list(group.partitions), "gres_type": group.gpu_type}
     lines += [_line(key, value) for key, value in stated.items() if value]
     lines.append(
         _line("per_rack", group.per_rack or fitting, "" if group.per_rack else f"{_GUESS}: up to {most_kw:g} kW a rack")

@@ -8,7 +8,7 @@ from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import COOLEST, PACKED
 from racktwin.twin.engine.constants import DRAINING, DYNAMIC_W, FIRST_PART_ROW, INDEX_ROWS, PART_ROWS, RISKY
 from racktwin.twin.engine.jobs.backfill import spoils_reservation
-from racktwin.twin.engine.jobs.occupancy import next_in_row
+from racktwin.twin.engine.jobs.occupancy import next_in_row, node_set_of
 from racktwin.twin.engine.jobs.ranking import select_smallest
 from racktwin.twin.engine.state.jobs import Queue
 from racktwin.twin.engine.state.servers import Pool
@@ -34,8 +34,8 @@ def _settling_c(w: World, s: int) -> float:
 def next_allowed(w: World, constraint: int, row: int, first: int, end: int) -> int:
     """Return the first server in [first, end) that is filed in `row` and that a job may use, or -1."""
     s = next_in_row(w, row, first, end)
-    while s >= 0 and not w.access[constraint, w.server[s].node_set].allowed:
-        s = next_in_row(w, row, w.node_set[w.server[s].node_set].end, end)
+    while s >= 0 and not w.access[constraint, node_set_of(w, w.server[s])].allowed:
+        s = next_in_row(w, row, w.node_set[node_set_of(w, w.server[s])].end, end)
     return s
 
 

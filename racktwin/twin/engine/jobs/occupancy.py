@@ -34,6 +34,11 @@ from racktwin.twin.physics.chip import capped_speed, gpu_demand_w
 
 
 @inlined
+def node_set_of(w: World, server: Server) -> int:
+    return w.group[server.group].node_set
+
+
+@inlined
 def shape(pool: Pool, milli_gpus: int) -> tuple[int, int]:
     """Return the servers that a job needs, and the free GPUs that each must have."""
     gpus = (milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
@@ -52,7 +57,7 @@ def size_in(pool: Pool, job: Any) -> int:
 @inlined
 def queue_at(w: World, server: Server) -> Queue:
     """Return the queue whose jobs run on a server."""
-    return w.queues[w.node_set[server.node_set].queue]
+    return w.queues[w.node_set[node_set_of(w, server)].queue]
 
 
 @inlined
@@ -207,8 +212,8 @@ def set_state(w: World, s: int, state: int) -> None:
     pool = w.pool[server.pool]
     asleep = int(state == ASLEEP) - int(server.status == ASLEEP)
     waking = int(state == WAKING) - int(server.status == WAKING)
-    w.node_set[server.node_set].asleep += asleep
-    w.node_set[server.node_set].waking += waking
+    w.node_set[node_set_of(w, server)].asleep += asleep
+    w.node_set[node_set_of(w, server)].waking += waking
     pool.asleep += asleep
     cluster.asleep += asleep
     pool.waking += waking

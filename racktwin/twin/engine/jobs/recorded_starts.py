@@ -3,6 +3,7 @@
 from racktwin.jit import inlined, kernel
 from racktwin.twin.engine.constants import ASLEEP, AWAKE, FIRST_PART_ROW, INDEX_ROWS
 from racktwin.twin.engine.jobs.allocation import next_allowed
+from racktwin.twin.engine.jobs.occupancy import node_set_of
 from racktwin.twin.engine.jobs.running import count_missing, hold
 from racktwin.twin.engine.jobs.server_states import change_state
 from racktwin.twin.engine.state.jobs import RunningJob
@@ -41,7 +42,7 @@ def _next_with_room(w: World, run: RunningJob) -> int:
         if s >= 0:
             return s
     for s in range(pool.first, pool.end if pool.asleep else pool.first):
-        if w.server[s].status == ASLEEP and w.access[constraint, w.server[s].node_set].allowed:
+        if w.server[s].status == ASLEEP and w.access[constraint, node_set_of(w, w.server[s])].allowed:
             change_state(w, s, AWAKE)
             return s
     return -1

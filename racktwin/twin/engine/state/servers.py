@@ -13,7 +13,6 @@ class Server(Record):
     pod: Int32 = parameter("index", "Its pod of the network")
     pool: Int16 = parameter("index", "Its row in `World.pool`")
     group: Int16 = parameter("index", "Its row in `World.group`")
-    node_set: Int16 = parameter("index", "Its row in `World.node_set`")
 
     status: Int8 = state("code", "AWAKE, SERVING, ASLEEP, WAKING or OFF")
     off_for: Int8 = state("bits", "Why it is off, such as BROKEN")

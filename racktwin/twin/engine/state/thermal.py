@@ -35,6 +35,7 @@ class ServerGroup(Record):
     gpus: int = parameter("GPUs", "In each server; a CPU node's processors count as one")
     cpu_nodes: int = parameter("flag", "Whether they are CPU nodes")
     pool: int = parameter("index", "Its row in `World.pool`")
+    node_set: int = parameter("index", "Its row in `World.node_set`")
     hall: int = parameter("index", "Its row in `World.hall`")
     block: int = parameter("index", "The PDU block that feeds it")
     liquid: int = parameter("flag", "Whether its GPUs have cold plates")
