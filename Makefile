@@ -22,6 +22,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/fault_overhead.py
+	$(BIN)/python benchmarks/large_cluster.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/pull.py

@@ -166,4 +166,7 @@ def test_polaris_as_recorded_has_the_record_s_busy_nodes_and_waits(data, write):
     np.testing.assert_allclose(run.series["gpus_busy"] / 4, busy)
     assert run.summary["gpu_hours"] == pytest.approx(4 * record["nodes"] @ record["run_s"] / 3600)
     assert len(run.jobs) == len(read(path).frame) and (run.jobs["wait_s"] == run.jobs["recorded_wait_s"]).all()
-    assert run.summary["overlap"]["most_gpus"] == 4 * (633 - 552)
+    steps = [record["nodes"].set_axis(start_s), -record["nodes"].set_axis(start_s + record["run_s"])]
+    held = pd.concat(steps).groupby(level=0).sum().cumsum()
+    over = (4 * (held.max() - 552), np.diff(held.index)[held.iloc[:-1] > 552].sum() / 3600)
+    assert (run.summary["overlap"]["most_gpus"], run.summary["overlap"]["hours"]) == pytest.approx(over)
