@@ -7,7 +7,7 @@ import pandas as pd
 from racktwin.report import calibration, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, time_plot
-from racktwin.report.tables import Summary, Table, duration, energy, number
+from racktwin.report.tables import Summary, Table, duration, number
 
 TEAMS_NOTE = (
     "A team has its jobs' servers alone. Idle hardware and overhead (cooling, power losses, network and storage) stand "
@@ -18,13 +18,17 @@ _MOST_TEAMS = 20
 Shown = Callable[[float], str]
 
 
+def _kwh(kwh: float) -> str:
+    return number(kwh, unit=" kWh")
+
+
 def _figures(s: Summary) -> dict[str, tuple[str, Shown]]:
     currency = "" if s["currency"] in (None, "unstated") else f" {s['currency']}"
     cores: dict[str, tuple[str, Shown]] = {"core_hours": ("Core-hours", number)} if s["cores"] else {}
     return {
-        "facility_kwh": ("Facility energy", energy),
-        "equal_work_kwh": ("  for equal work", energy),
-        "it_kwh": ("IT energy", energy),
+        "facility_kwh": ("Facility energy", _kwh),
+        "equal_work_kwh": ("The same, for equal work", _kwh),
+        "it_kwh": ("IT energy", _kwh),
         "peak_kw": ("Peak power", lambda kw: number(kw, ",.1f", " kW")),
         "co2e_kg": ("Carbon", lambda kg: number(kg, unit=" kg")),
         "cost": ("Electricity cost", lambda cost: number(cost, unit=currency)),
