@@ -17,6 +17,9 @@ def released(request):
 
 def breaks(old, new):
     """Return why a call that fitted the old parameters might not fit the new ones."""
+    # Every old call gave the required ones, so those may get a default.
+    required = {one.partition(" = ")[0]: one for one in old if one.endswith("required")}
+    new = [required.get(one.partition(" = ")[0], one) for one in new]
     was, now = ([one for one in each if one.startswith("positional")] for each in (old, new))
     found = [f"lost {one}" for one in old if one not in new]
     found += [] if found or now[: len(was)] == was else ["changed order"]
@@ -42,6 +45,8 @@ def test_only_optional_additions_are_no_break():
     site, days, seed = "positional_only site = required", "positional_only days = 7", "keyword_only seed = 0"
 
     assert not breaks([site, days], [site, days, seed])
+    assert not breaks([site], ["positional_only site = None"])
+    assert breaks([site, days], [site, "positional_only days = required"])
     assert breaks([site, days], [days, site])
     assert breaks([site, days], [site, "positional_only days = 1"])
     assert breaks([site], [site, "keyword_only seed = required"])
