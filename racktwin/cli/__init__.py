@@ -1,5 +1,6 @@
 """The `racktwin` command. Each command imports its work when it runs, so `--help` is instant."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -67,6 +68,8 @@ def _about(
 
 def main() -> None:
     """Run a command. A mistake that the user can mend exits with status 2 and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="racktwin")
     except RacktwinError as error:

@@ -93,6 +93,7 @@ def test_an_unknown_gpu_is_asked_for_by_name(write):
         ('{"items": [{"metadata": {}}]}', "not laid out"),
         ("NodeName=c1 CPUTot=8 Gres=(null)\n", "none of its 1 servers has a GPU"),
         ("GPU model,Servers\nH100,4\n", "how many GPUs"),
+        ("GPU model,GPUs per server,Cores\nA100,4,64\nH100,,64\n", "line 3: how many GPUs"),
         ("GPU model,GPUs per server,Servers\nH100,8,2.5\n", "whole number"),
     ],
 )

@@ -1,6 +1,9 @@
 """What a file states is used or named, and what it leaves open is asked for. Each right value is worked out by hand."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -271,3 +274,34 @@ def test_an_epw_location_may_have_a_further_field(write):
     reading = read(write(table(*head, *rows), "town.epw"))
 
     assert len(reading.frame) == 24 and reading.times.iloc[0].hour == 8
+
+
+@pytest.mark.parametrize("unit", ["K Wh", "kW h", "kW·h"])
+def test_a_kilowatt_hour_may_be_written_apart(write, unit):
+    path = write(f"time,Price (ct/{unit})\n2024-06-17T00:00Z,4\n2024-06-17T01:00Z,4\n")
+
+    assert read(path).frame["price_per_mwh"].tolist() == [40, 40]
+
+
+def test_names_that_look_the_same_are_one_device(write):
+    names = ["Sal\u00f3n a", "Salo\u0301n a", "Sal\u00f3n\u00a0a"]
+    rows = [f"2024-06-17T0{hour}:00Z,{name},{hour + 1}\n" for hour, name in enumerate(names)]
+
+    assert read(write("".join(["time,device,it_kw\n", *rows]))).frame["device"].nunique() == 1
+
+
+def test_an_unreadable_start_is_not_a_job_that_never_started(write):
+    path = write("JobID|Submit|Start|ElapsedRaw|AllocTRES\n1|1740960761|1,740,960,791|60|gres/gpu=2\n")
+
+    with pytest.raises(InputError, match="no valid start time"):
+        read(path)
+
+
+@pytest.mark.slow
+def test_output_is_utf_8_in_any_locale(write):
+    path = write("Hall,GPU model,GPUs per server\nS\u00fcd,H100,8\n")
+    command = [sys.executable, "-m", "racktwin", "init", "--from", path]
+
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+
+    assert "S\u00fcd" in done.stdout.decode()

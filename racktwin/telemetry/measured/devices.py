@@ -10,7 +10,7 @@ from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.parsing.units import plain
-from racktwin.telemetry.readers.parsing.values import as_text
+from racktwin.telemetry.readers.parsing.values import as_text, same_spelling
 
 SERIALS = "uuid gpu_uuid serial_number serial_no serial sn"
 HOSTS = "hostname host node server rack node_id machine machine_id"
@@ -36,7 +36,7 @@ def first_column(table: Table, names: str) -> str | None:
 
 def joined(labels: Iterable[pd.Series]) -> pd.Series:
     """Return names such as `node1/0` from their parts."""
-    first, *rest = (label.astype("string").fillna("").astype("str") for label in labels)
+    first, *rest = (same_spelling(label).astype("str") for label in labels)
     return first.str.cat(rest, sep="/").str.strip("/") if rest else first
 
 

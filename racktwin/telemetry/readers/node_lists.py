@@ -164,12 +164,9 @@ def _row(row: dict[str, Any], where: str, named: dict[str, str]) -> NodeGroup:
         gpus //= servers
     if stated := re.match(r"(\d+) ?[x\u00d7]", model):
         gpus = gpus or int(stated[1])
-    if (
-        not gpus
-        and plain(model) not in _NO_GPU
-        and not count("cores")
-        and pd.isna(row.get("gpus_each", row.get("gpus")))
-    ):
+    # With cores and no GPUs, a word in a column such as `Server type` is a CPU node's model.
+    names_gpu = re.search("gpu|accelerator|gres", plain(named.get("model", ""))) or not count("cores")
+    if not gpus and plain(model) not in _NO_GPU and names_gpu and pd.isna(row.get("gpus_each", row.get("gpus"))):
         raise InputError(f"{where}: how many GPUs has each server of {model!r}? Give GPUs per server, or 0.")
     in_racks = "servers" not in row or "per_rack" not in row
     servers *= count("racks") if "racks" in row and in_racks else 1

@@ -206,7 +206,9 @@ def read_sacct(columns: Columns, form: str | None = None) -> Reading:
         table.path, "jobs", form, _frame(columns, fields, times, had), {}, dict(table.skipped), columns.notes
     )
     reading.skip(reading.frame["id"].str.contains(".", regex=False), "job step")
-    unplaced = (fields.text("nodelist") == "None assigned") | (times["start"].isna() & fields.has("start"))
+    unstarted = times["start"].isna() & fields.has("start")
+    reading.skip_bad(unstarted & fields.text("start").str.contains("[1-9]"), "no valid start time")
+    unplaced = (fields.text("nodelist") == "None assigned") | unstarted
     reading.skip(unplaced | ((fields.text(best) == "") & (times["duration_s"] == 0)), "never started")
     ran = had.loc[reading.frame.index]
     reading.used["gpus"] = ", ".join(ran["field"].unique())

@@ -170,10 +170,8 @@ class Columns:
             return values
         wrong = as_text(cells[values.isna()]).loc[lambda text: text != ""]
         if len(wrong) > MOST_UNREADABLE * len(cells):
-            raise InputError(
-                f"{self.where(column)}, line {wrong.index[0]}: {wrong.iloc[0]!r} is not a number, "
-                f"nor are {len(wrong) - 1} others."
-            )
+            others = f", nor are {len(wrong) - 1} others" * (len(wrong) > 1)
+            raise InputError(f"{self.where(column)}, line {wrong.index[0]}: {wrong.iloc[0]!r} is not a number{others}.")
         if len(wrong):
             self.note(f"{len(wrong)} cells of {column!r} are not numbers (first on line {wrong.index[0]})")
         return values

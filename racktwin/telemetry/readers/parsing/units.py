@@ -76,7 +76,7 @@ def plain(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).lower().replace("%", " percent ").replace("/", " per ")
     for sign, word in (("€", " eur "), ("£", " gbp "), ("$", " usd "), ("¢", " cent ")):
         name = name.replace(sign, word)
-    return re.sub(r"[\W_]+", "_", name).strip("_")
+    return re.sub(r"per_([km])_?w_?h(?![a-z])", r"per_\1wh", re.sub(r"[\W_]+", "_", name).strip("_"))
 
 
 def words(name: str) -> list[str]:

@@ -16,9 +16,15 @@ _COMMA = r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?"
 _CLOCK = r"^(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$"
 
 
+def same_spelling(cells: pd.Series) -> pd.Series:
+    """Return cells as text in which accents and spaces that look the same are the same."""
+    text = cells.astype("string").fillna("")
+    return text if text.str.isascii().all() else text.str.normalize("NFC").str.replace("\u00a0", " ")
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """Return cells as stripped text, with every spelling of "no value" made empty."""
-    text = cells.astype("string").fillna("").str.strip()
+    text = same_spelling(cells).str.strip()
     return text.mask(text.str.lower().isin(_BLANKS), "").astype("str")
 
 
