@@ -35,7 +35,8 @@ from racktwin.twin.physics.chip import capped_speed, gpu_demand_w
 
 @inlined
 def node_set_of(w: World, server: Server) -> int:
-    return w.group[server.group].node_set
+    """Return a server's row in `World.node_set`. Most sites have one, and are spared the chain of reads."""
+    return w.group[server.group].node_set if len(w.node_set) > 1 else 0
 
 
 @inlined

@@ -28,14 +28,15 @@ def prefetch_after(b: Batch, i: int, step_s: float) -> None:
     _fetch_lines(b.clock[i + 4], 1)
     _fetch_lines(b.sched[i + 4], 4)
     _fetch_lines(b.queues[i + 4, 0], 2)
-    _fetch_lines(b.jobs[i + 4], 3)
+    _fetch_lines(b.jobs[i + 4], 4)
+    _fetch_lines(b.inference[i + 4], 2)
 
     clock, sched = b.clock[i + 3], b.sched[i + 3]
     _fetch_lines(b.completion[i + 3, 0], 4)
     _fetch_lines(b.queue[i + 3, b.queues[i + 3, 0].head], 2)
     _fetch_lines(b.exogenous[min(max(int(clock.now_s / clock.cell_s), 0), len(b.exogenous) - 1)], 2)
     if sched.next_job < len(b.trace):
-        _fetch_lines(b.trace[sched.next_job], 6)
+        _fetch_lines(b.trace[sched.next_job], 8)
 
     jobs, end_s = b.jobs[i + 2], b.clock[i + 2].now_s + step_s
     if jobs.free_run >= 0:
@@ -44,6 +45,9 @@ def prefetch_after(b: Batch, i: int, step_s: float) -> None:
         if b.completion[i + 2, at].time_s <= end_s:
             _fetch_lines(b.running[i + 2, b.completion[i + 2, at].run], 3)
     _fetch_lines(b.free_index[i + 2], 3)
+    _fetch_lines(b.pool[i + 2, 0], 5)
+    _fetch_lines(b.node_set[i + 2, 0], 2)
+    _fetch_lines(b.cluster[i + 2], 2)
 
     index, end_s = b.free_index[i + 1], b.clock[i + 1].now_s + step_s
     for row in range(1, MAX_GPUS + 1):

@@ -31,7 +31,7 @@ class Server(Record):
     free: Int8 = state("GPUs", "Wholly free ones, and so its row in `World.free_index`")
     part_row: Int8 = state("index", "Its row there for its largest free fraction of a GPU; 0 if it has none")
     ready_s: float = state("s", "When it could take the job that backfill reserves for")
-    free_at_shadow: Int8 = state("GPUs", "Those that will be free at `Scheduler.shadow_s`")
+    free_at_shadow: Int8 = state("GPUs", "Those that will be free at `Queue.shadow_s`")
     serving_gpus: float = state("GPUs", "Held for inference")
     next_serving: Int32 = state("index", "The server that began to serve before it")
 
