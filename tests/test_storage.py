@@ -47,6 +47,7 @@ def test_ctrl_c_between_two_renames_leaves_no_mixture(tmp_path, monkeypatch):
     assert contents(tmp_path) == dict.fromkeys("abc", b"later")
 
 
+@pytest.mark.slow
 def test_writers_side_by_side_never_mix_their_files(tmp_path):
     def write(text):
         with staged(tmp_path) as scratch:

@@ -84,6 +84,7 @@ def test_tuning_finds_as_good_a_constant_as_scipy_and_mpc_keeps_up():
 
 
 @pytest.mark.parametrize("name", ["cooling", "scheduling", "placement"])
+@pytest.mark.slow
 def test_an_optimiser_acts_alike_whatever_the_future_holds(name):
     task, known = load_task(name, days=8)
     cut_s = 3 * 86_400 + 6 * 3600

@@ -24,6 +24,7 @@ def test_a_policy_scores_the_same_in_evaluate_and_in_simulate(name):
 
 
 @pytest.mark.parametrize("name", ["cooling", "placement"])
+@pytest.mark.slow
 def test_episodes_do_not_overlap_and_equal_policies_tie(name):
     task, period = load_task(name, part="test", days=30)
 

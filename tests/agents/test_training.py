@@ -104,6 +104,7 @@ def test_episodes_to_learn_from_keep_clear_of_those_held_out():
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+@pytest.mark.slow
 def test_the_saved_network_acts_as_sb3s_does_and_its_state_comes_back(algorithm):
     model, fresh = (
         make_learner(algorithm, TwinVecEnv(TASK.episodes(STEADY, 4)), SETTINGS[algorithm], seed) for seed in (0, 1)
@@ -135,6 +136,7 @@ def test_the_vec_env_restarts_in_the_same_step_and_marks_truncation():
 
 @pytest.mark.parametrize("name", ["cooling", "scheduling"])
 @pytest.mark.parametrize("site", PRESETS[:3])
+@pytest.mark.slow
 def test_each_shipped_policy_saves_on_inputs_that_it_never_met(name, site):
     task, period = load_task(name, site, "test", days=24)
     shipped = shipped_policy(task)

@@ -111,6 +111,7 @@ def crashes(texts, work):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_never_crashes_its_reader(write, name):
     assert len(read(write(SAMPLES[name])).frame) > 1
 

@@ -81,6 +81,7 @@ def test_a_job_s_measured_draw_replaces_the_guess(write):
     assert run.summary["gpu_kwh"] - 26 * idle == pytest.approx(0.8 + 1.4, rel=0.05)
 
 
+@pytest.mark.slow
 def test_node_power_fits_the_hosts_of_each_type(tmp_path):
     def site(**hosts):
         servers = {name: {"like": "8x-a100", "gpus": len(name)} | hosts.get(name, {}) for name in ("ab", "abcd")}

@@ -146,6 +146,7 @@ HOUR = st.integers(0, 40).map(lambda hours: 3600 * hours)
 @given(
     runs=st.lists(st.tuples(HOUR, HOUR, HOUR), min_size=1, max_size=5), cuts=st.sets(HOUR, max_size=3), data=st.data()
 )
+@pytest.mark.slow
 def test_exports_of_adjoining_periods_hold_each_job_once(tmp_path_factory, runs, cuts, data):
     jobs = [(at, submit, submit + wait, submit + wait + run + 3600) for at, (submit, wait, run) in enumerate(runs)]
     # The first job was requeued, and ran again under its id.

@@ -113,7 +113,8 @@ def case(seed):
     return saved(rng, cells, comma), options, true
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (100, 200, 300, 400))])
+@pytest.mark.parametrize("first", range(0, 500, 100))
+@pytest.mark.slow
 def test_the_same_frame_or_a_refusal_and_never_another_value(write, first):
     refused = []
     for seed in range(first, first + 100):
