@@ -96,6 +96,40 @@ class Step(Answered):
     advised_kw: float
 
 
+class SaturatedLink(Answered):
+    link: str
+    saturated: bool
+    """Whether it is now."""
+    load: float
+    """What jobs would now send at full speed, over its capacity."""
+    from_hour: int
+    """The first hour ahead, from 0, in which it is likely saturated."""
+    saturated_share: list[float]
+    """For each hour ahead, the share of it in which it is expected to be."""
+    jobs: list[str]
+    """Those that cross it now."""
+
+
+class SlowedJob(Answered):
+    id: str
+    user: str
+    gpus: float
+    running: bool
+    speed: float | None
+    """What the fabric leaves of its speed now."""
+    expected_speed: float
+    chance: float
+
+
+class CongestionForecast(Answered):
+    """What the fabric is likely to do without advice, if no other job comes."""
+
+    verdict: str
+    hours: int
+    links: list[SaturatedLink]
+    jobs: list[SlowedJob]
+
+
 class QueueAdvice(Answered):
     """Powers are the site's draw from the grid in the first step, as is and as advised."""
 
@@ -117,6 +151,8 @@ class QueueAdvice(Answered):
     request: RequestPlan | None
     jobs: list[JobAdvice]
     timeline: list[Step]
+    congestion: CongestionForecast | None
+    """At a site that describes its fabric."""
     warnings: list[str]
 
 

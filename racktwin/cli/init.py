@@ -38,6 +38,29 @@ def _from_nodes(path: Path, name: str, gpus: list[str]) -> dict[str, Any]:
     return {"from": str(path), "format": form, **counts, "racks": racks, "toml": text}
 
 
+def _with_topology(text: str, path: Path, resize: bool) -> str:
+    """Add a topology's leaves to a site file. With `resize`, its one rack group gets a server for each host."""
+    import tomlkit
+
+    from racktwin.config import validated
+    from racktwin.telemetry.readers.topologies import leaves_of, read_topology
+    from racktwin.twin import Site
+
+    hosts, document = read_topology(path.expanduser()), tomlkit.parse(text)
+    site: Any = document
+    if resize:
+        site["racks"][0]["servers"] = len(hosts)
+    leaves = leaves_of(validated(Site, document.unwrap(), path), hosts, path)
+    listed = tomlkit.array().multiline(True)
+    listed.extend(leaf.model_dump() for leaf in leaves)
+    network, fabric = site.setdefault("network", {}), tomlkit.table()
+    network.pop("racks_per_pod", None)
+    fabric.add("leaf_oversubscription", tomlkit.item(1).comment("guess: a topology does not say"))
+    network["fabric"] = fabric.add("leaves", listed)
+    validated(Site, document.unwrap(), path)
+    return tomlkit.dumps(document)
+
+
 def command(
     preset: Annotated[str | None, typer.Argument(help="air-12kw, hybrid-40kw, liquid-100kw or llama3-16k.")] = None,
     nodes: Annotated[
@@ -49,6 +72,9 @@ def command(
     ] = None,
     gpu: Annotated[
         list[str] | None, typer.Option(help="With --from, TYPE=MODEL or TYPE=WATTS for GPUs that it does not know.")
+    ] = None,
+    topology: Annotated[
+        Path | None, typer.Option(help="Add a fabric from Slurm's topology.conf, or a table of hosts, leaves and pods.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write to this new file instead of printing.")] = None,
     as_json: options.Json = False,
@@ -64,6 +90,8 @@ def command(
         if nodes
         else {"preset": preset, "toml": preset_text(preset or "")}
     )
+    if topology:
+        result["toml"] = _with_topology(result["toml"], topology, resize=not nodes)
     if out is not None:
         write_new(out, result["toml"])
     if as_json:

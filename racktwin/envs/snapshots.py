@@ -25,6 +25,7 @@ _COUNTED_BY = {
     "end_s": ("jobs", "runs_used"),
     "allocation": ("jobs", "allocations_used"),
     "completion": ("jobs", "completions"),
+    "flow": ("fabric", "flows"),
 }
 """Buffers that fill from the front, and the record and field that say how far. Any other is saved whole."""
 
@@ -82,5 +83,7 @@ def _queued(state: Batch) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 def save_twin(twin: Twin) -> SavedArrays:
     """Copy all that a twin's worlds carry between steps, for `restore_arrays(twin.state, ...)`."""
     state = twin.state
-    in_use = {name: np.s_[:, : getattr(state, record)[field].max()] for name, (record, field) in _COUNTED_BY.items()}
+    in_use = {
+        name: np.s_[:, : getattr(state, record)[field].max(initial=0)] for name, (record, field) in _COUNTED_BY.items()
+    }
     return save_arrays(state, _OF_A_WORLD, in_use | {"queue": _queued(state)})

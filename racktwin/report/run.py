@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from racktwin.report import calibration, comparison, tables
+from racktwin.report.fabric import add_fabric
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, bars, rack_map, time_plot
 from racktwin.report.tables import Table, energy, number
@@ -149,6 +150,8 @@ def add_run(page: Page, run: Run) -> None:
         cores = [Panel("CPU nodes' cores", {"In use": "cores_busy"})] * bool(s["cores"])
         plot = time_plot(series, [Panel("GPUs", gpus), *cores, Panel("jobs", {"Waiting": "jobs_queued"})])
         page.section("The queue", " ".join([text, *tables.recorded_waits(s)]), plot)
+    if "fabric" in s:
+        add_fabric(page, run)
     if len(by_type := s["gpu_hours_by_type"]) > 1:
         rows = [[name, number(hours)] for name, hours in by_type.items()]
         page.section("Jobs by GPU type", table=Table(["GPU", "GPU-hours"], rows))

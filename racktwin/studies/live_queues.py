@@ -10,6 +10,7 @@ import numpy as np
 from racktwin.agents import Network, Policy, load_policy, shipped_policy
 from racktwin.agents.advice import Advisor, queue_answers
 from racktwin.agents.advice.jobs import NotFoundError, iso
+from racktwin.agents.advice.queue_congestion import congestion_answer, servers_of
 from racktwin.agents.advice.queue_jobs import job_table, runs
 from racktwin.agents.advice.queue_plan import QueuePlan
 from racktwin.agents.advice.squeue import SlurmJob
@@ -19,6 +20,7 @@ from racktwin.envs.dispatch.task import DispatchTask
 from racktwin.errors import ConfigError
 from racktwin.studies.live_sites import MOST_SERVER_HOURS, SERIES, sound, with_firm_limits
 from racktwin.telemetry.live.feeds import moment
+from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
 
@@ -95,6 +97,9 @@ class Queues:
             if job.booked_cap_w
         }
         table["most_cap"] = table["listed"].map(booked).fillna(most)
+        if live.site.network.fabric:
+            numbers = server_numbers(live.site)
+            table["servers"] = [servers_of(jobs[at], numbers) if at >= 0 else None for at in table["listed"]]
         days = until_s / 86_400
         minutes_s = now_s - LEAD_S + 60.0 * np.arange(Inputs.cells(days, 60.0))
         hours = (minutes_s // 3600 - view.hour).clip(0).astype(int)
@@ -137,6 +142,7 @@ class Queues:
             "request": asked,
             "jobs": queue_answers.job_answers(plan, jobs, now_s),
             "timeline": steps,
+            "congestion": plan.congestion and congestion_answer(plan.congestion, inputs.jobs, jobs),
             "warnings": self._warnings(site, plan, policy, jobs, now_s - told_s),
         }
 
@@ -145,7 +151,14 @@ class Queues:
         placed = set(plan.inputs.jobs["listed"].iloc[now.index[now["waiting"] == 0]])
         lost = [job for at, job in enumerate(jobs) if runs(job) and job.gpus and at not in placed]
         stale = [kind for kind in ("weather", "carbon") if live.inputs[kind].is_stale(self.advisor.now_s)]
+        unnamed = [
+            at
+            for at, servers in zip(plan.inputs.jobs["listed"], plan.inputs.jobs.get("servers", ()), strict=False)
+            if servers is None and at in placed and jobs[at].gpus
+        ]
         found = {
+            f"{len(unnamed):,} running jobs are on nodes that racks.nodes does not name, so the forecast of congestion "
+            "guesses where they are.": bool(unnamed),
             f"This queue was reported {age_s / 60:,.0f} min ago. Is `racktwin watch` running?": age_s > STALE_S,
             f"{len(lost):,} running jobs with {sum(job.gpus for job in lost):,g} GPUs find no room on the site file's "
             "servers, so the true power is higher. Correct the site file.": bool(lost),

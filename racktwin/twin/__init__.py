@@ -1,6 +1,7 @@
 """The model: site, hardware, IT, jobs, cooling, power, faults and the meter."""
 
 from racktwin.twin.checks import check
+from racktwin.twin.congestion import Congestion, forecast_congestion
 from racktwin.twin.faults import Fault
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.power_studies.server_headroom import Headroom, headroom
@@ -15,6 +16,7 @@ from racktwin.twin.twin import Twin
 
 __all__ = [
     "PRESETS",
+    "Congestion",
     "Drill",
     "Fault",
     "Headroom",
@@ -30,6 +32,7 @@ __all__ = [
     "drill",
     "drill_each",
     "drill_swing",
+    "forecast_congestion",
     "headroom",
     "load_site",
     "shed",

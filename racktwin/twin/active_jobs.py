@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from racktwin.jit import by_reference, inlined, jit_entry
 from racktwin.jit.records import Array, Float32, Int8, Int32, Record, Records, scratch
 from racktwin.twin.codes import MILLI_PER_GPU
+from racktwin.twin.engine.fabric.placement import most_idle
 from racktwin.twin.engine.jobs.cap_response import cap_w
 from racktwin.twin.engine.jobs.caps import budget_w
 from racktwin.twin.engine.jobs.checkpoints import checkpoints
+from racktwin.twin.engine.jobs.occupancy import shape
 from racktwin.twin.engine.jobs.queue import queued, set_held
 from racktwin.twin.engine.jobs.running import waited_s
 from racktwin.twin.engine.jobs.stopping import checkpointed_s
@@ -32,6 +34,7 @@ class ActiveJob(Record):
     running: Int8 = scratch("flag", "Whether it runs")
     held: Int8 = scratch("flag", "Whether it is held back")
     kind: Int8 = scratch("code", "0 pre-training, 1 fine-tuning, 2 inference")
+    span: Int8 = scratch("code", "How far up a fabric it reaches, or would on the idle servers: one of `SPANS`")
     job: Int32 = scratch("index", "Its row in `Inputs.jobs`")
     user: Int32 = scratch("index", "A number for its user, or else its team; -1 if it has neither")
     gpus: Float32 = scratch("GPUs", "Its size")
@@ -44,6 +47,7 @@ class ActiveJob(Record):
     cap: Float32 = scratch("share", "The cap in force over TDP, if it runs")
     draw: Float32 = scratch("share", "What each of its GPUs draws over TDP, if it runs")
     speed: Float32 = scratch("share", "Its present speed over that without a cap, if it runs")
+    network_loss: Float32 = scratch("share", "What the network takes of its speed beside that, if it runs")
     full_draw: Float32 = scratch("share", "Its draw when it was last seen at full speed in this run; else 0")
     lowest_cap: Float32 = scratch("share", "The lowest cap at which it has been seen in this run")
     lowest_speed: Float32 = scratch("share", "Its speed at that cap")
@@ -94,6 +98,7 @@ def _describe_run(w: World, run: RunningJob, row: ActiveJob) -> None:
     row.unsaved_s = done_s - checkpointed_s(run, done_s, checkpoints(w.faults, pool, run)[0])
     row.cap, row.draw = cap_w(w, run, w.jobs.cap_scale) / pool.tdp_w, (run.dynamic_w + pool.idle_w) / pool.tdp_w
     row.speed, row.tdp_w = run.speed / (run.pool_speed * run.network), pool.tdp_w
+    row.span, row.network_loss = run.span, 1.0 - run.network
     if row.speed > 1.0 - 1e-6:
         run.full_draw = row.draw
     if row.cap < run.lowest_cap:
@@ -110,6 +115,16 @@ def _queued_s(w: World, entry: QueuedJob) -> float:
 def _describe_queued(w: World, entry: QueuedJob, row: ActiveJob) -> None:
     row.waiting, row.held, row.job, row.priority = 1, entry.held, entry.job, entry.priority
     row.done_s, row.waited_s = w.trace[entry.job].work_s - entry.work_s, _queued_s(w, entry)
+
+
+@inlined
+def _foresee_spans(w: World, rows: Records[ActiveJob]) -> None:
+    """Give each waiting job the lowest level under which enough servers are idle, counted as the first pool's."""
+    in_domain, on_leaf, in_pod = most_idle(w)
+    for row in rows:
+        if row.waiting:
+            servers = shape(w.pool[0], w.trace[row.job].milli_gpus)[0]
+            row.span = int(servers > in_domain) + int(servers > on_leaf) + int(servers > in_pod)
 
 
 @inlined
@@ -166,6 +181,8 @@ def read_jobs(
             row.limit_s = asked.limit_s
             if len(w.cap_response):
                 row.cap_slope, row.cap_knee = w.cap_response[row.job].slope, w.cap_response[row.job].knee
+        if len(w.fabric):
+            _foresee_spans(w, table[i, :used])
         _predict(w, table[i, :used], history, unfinished, groups)
 
 

@@ -159,7 +159,7 @@ def check(site: Site, weather: Inputs | None = None) -> dict[str, Any]:
         "gpus": layout.gpus,
         "servers": layout.servers,
         "racks": layout.racks,
-        "pods": int(layout.pod_of.max()) + 1,
+        "pods": int((design.topology or layout).pod_of.max()) + 1,
         "nameplate_it_kw": layout.design_it_w / 1000.0,
         "full_load_it_kw": float(full.twin.state.power["it_w"][0]) / 1000.0,
         "full_load_facility_kw": full.facility_kw,

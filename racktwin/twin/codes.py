@@ -18,6 +18,10 @@ UNSEEN, QUEUED, RUNNING, FINISHED, TOO_BIG = range(5)
 PLACEMENTS = ("packed", "spread", "coolest")
 PACKED, SPREAD, COOLEST = range(3)
 
+SPANS = ("nvlink", "leaf", "spines", "core")
+"""How far up the fabric a job's traffic goes."""
+NVLINK, LEAF, SPINES, CORE = range(4)
+
 # The two facility water loops, and the kinds of chiller on one.
 COLD, WARM = range(2)
 NO_CHILLER, WATER_COOLED, AIR_COOLED = range(3)

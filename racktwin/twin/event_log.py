@@ -32,6 +32,7 @@ _WORDS = {
     constants.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
     constants.SERVER_OUT: ("server_out", "{servers} out"),
     constants.SERVER_BACK: ("server_back", "{servers} back, booting"),
+    constants.LINKS_CHANGED: ("links_changed", "{links}: {value:.0%} of the bandwidth works"),
     constants.JOB_STOPPED: ("job_stopped", "{jobs} stopped, losing {total:,.1f} GPU-hours since the last checkpoint"),
     constants.CAP_ON: ("emergency_cap", "GPUs capped at {value:.0%} of TDP to stretch the battery"),
     constants.CAP_OFF: ("emergency_cap_ends", "emergency cap lifted"),
@@ -47,12 +48,13 @@ def timeline(twin: Twin, since_s: float = 0.0) -> list[dict[str, Any]]:
     count, log = int(twin.state.clock["log_length"][0]), twin.state.log[0]
     names, causes, events = twin.design.unit_names, list(twin.site.faults.causes), []
     ids, two_sides = twin.inputs.jobs["id"].to_numpy(), len(twin.design.sides) > 1
+    links = twin.design.topology.link_names if twin.design.topology else []
     rows = sorted(log[:count][["time_s", "what", "subject", "value"]].tolist(), key=lambda row: row[0])
     for time_s, moment in groupby(rows, key=lambda row: row[0]):
-        alike: dict[int, list[tuple[int, float]]] = {}
+        alike: dict[tuple[int, float], list[tuple[int, float]]] = {}
         for _, what, subject, value in moment:
-            alike.setdefault(what, []).append((subject, value))
-        for what, entries in alike.items():
+            alike.setdefault((what, value if what == constants.LINKS_CHANGED else 0.0), []).append((subject, value))
+        for (what, _), entries in alike.items():
             (event, words), subjects, value = _WORDS[what], [subject for subject, _ in entries], entries[0][1]
             text = words.format(
                 subject=subjects[0],
@@ -60,6 +62,7 @@ def timeline(twin: Twin, since_s: float = 0.0) -> list[dict[str, Any]]:
                 total=sum(value for _, value in entries),
                 units=_listed([names[unit] for unit in subjects], "units") if "{units}" in words else "",
                 jobs=_listed([f"job {ids[job]}" for job in subjects], "jobs") if "{jobs}" in words else "",
+                links=_listed([links[link] for link in subjects], "links") if "{links}" in words else "",
                 servers=_listed([f"server-{server + 1}" for server in subjects], "servers"),
                 racks=_listed([f"rack {rack + 1}" for rack in subjects], "racks"),
                 sides=f"side {'AB'[subjects[0] % 2]}" if two_sides and len(subjects) == 1 else "the site",

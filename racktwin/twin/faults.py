@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.twin import codes
+from racktwin.twin import codes, fabric_faults
 from racktwin.twin.engine.state.reliability import ScheduledFault
 from racktwin.twin.site.sizing import Design
 
@@ -21,7 +21,7 @@ class Fault:
     Attributes:
         fail: A kind (`ups`), a bank (`warm-chiller`), either with a count (`ups:2`, `pump:all`), one unit (`ups-b-1`,
             `server-17`), or a whole side of the power chain (`side:a`). A bare `utility` is an outage of every feed;
-            any other bare kind is one unit.
+            any other bare kind is one unit. A fabric has the kinds `leaf`, `uplink`, `spine` and `core`.
         at_s: When it begins, in seconds from the start of the inputs.
         minutes: How long it lasts; by default for ever.
     """
@@ -34,11 +34,17 @@ class Fault:
 def inventory(design: Design) -> str:
     """List what a site has, in the names that a fault takes."""
     banks = [f"{bank.name} ({bank.installed})" for bank in design.banks]
-    return f"{design.site.name} has: {', '.join(banks)}, server ({design.layout.servers})."
+    banks += [f"{kind} ({count})" for kind, count in _numbered_kinds(design).items()]
+    return f"{design.site.name} has: {', '.join(banks)}."
+
+
+def _numbered_kinds(design: Design) -> dict[str, int]:
+    """Return the counts of the kinds whose units have a number and no name of their own."""
+    return {"server": design.layout.servers} | (fabric_faults.unit_counts(design.topology) if design.topology else {})
 
 
 def _candidates(design: Design) -> dict[str, list[int]]:
-    """Return the units that each name covers. Servers follow the plant's units in the numbering."""
+    """Return the units that each name covers. The numbering goes through the plant, the servers and the fabric."""
     named: dict[str, list[int]] = {}
     first = 0
     for bank in design.banks:
@@ -49,7 +55,13 @@ def _candidates(design: Design) -> dict[str, list[int]]:
         if bank.kind < codes.STAGES:
             named.setdefault("side-" + "ab"[bank.place], []).extend(units)
         first += bank.installed
-    return named | {"server": list(range(first, first + design.layout.servers))}
+    for kind, count in _numbered_kinds(design).items():
+        named[kind], first = list(range(first, first + count)), first + count
+    if design.topology and design.topology.fabric.leaves:
+        named |= {
+            f"leaf-{name.lower()}": [at] for name, at in zip(design.topology.leaf_names, named["leaf"], strict=True)
+        }
+    return named
 
 
 def resolve(design: Design, text: str, taken: Iterable[int] = ()) -> list[int]:
@@ -60,8 +72,8 @@ def resolve(design: Design, text: str, taken: Iterable[int] = ()) -> list[int]:
         name, count = f"side-{count or 'a'}", "all"
     name = _ALIASES.get(name, name)
     kind, _, number = name.rpartition("-")
-    if kind == "server" and number.isdecimal() and 1 <= int(number) <= len(named["server"]):
-        named[name] = [named["server"][int(number) - 1]]
+    if number.isdecimal() and 1 <= int(number) <= _numbered_kinds(design).get(kind, 0):
+        named.setdefault(name, [named[kind][int(number) - 1]])
     if name not in named:
         near = suggest(name, named)
         raise ConfigError(f"Cannot fail {text!r}. {near + ' ' if near.startswith('Did') else ''}{inventory(design)}")
@@ -85,8 +97,15 @@ def plan(design: Design, faults: Iterable[Fault]) -> NDArray:
         end_s = fault.at_s + 60.0 * fault.minutes
         overlapping = (unit for start, end, unit in spans if start < end_s and fault.at_s < end)
         spans += [(fault.at_s, end_s, unit) for unit in resolve(design, fault.fail, overlapping)]
-    plant = len(design.unit_names)
-    events = [
+    plant, events = len(design.unit_names), list[dict[str, float]]()
+    fabric = plant + design.layout.servers
+    if topology := design.topology:
+        own = [(start_s, end_s, unit - fabric) for start_s, end_s, unit in spans if unit >= fabric]
+        spans = [span for span in spans if span[2] < fabric]
+        spans += [(start_s, end_s, plant + s) for start_s, end_s, s in fabric_faults.cut_off_servers(topology, own)]
+        changes = fabric_faults.link_changes(topology, own)
+        events += [{"time_s": time_s, "switch": n, "working": share, "change": 0} for time_s, n, share in changes]
+    events += [
         {"time_s": time_s, "unit": unit if unit < plant else -1, "server": unit - plant, "change": change}
         for start_s, end_s, unit in spans
         for time_s, change in ((start_s, 1), (end_s, -1))

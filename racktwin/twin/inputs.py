@@ -112,7 +112,8 @@ class Inputs:
         jobs: A row for each job: `submit_s` (from `start`; earlier jobs may still be running), `duration_s`, `gpus`,
             `limit_s` (the requested time), `gpu_util` (draw from idle to TDP, 0 to 1), `kind`, `id` and `team`. It may
             have `slack_s` (from submit to deadline), `gpu_type`, `partition`, `user`, `cpus`, `priority`,
-            `workload`, `cap_sensitivity`, `flex` and `start_s` (when it really started); see docs/jobs.md.
+            `workload`, `cap_sensitivity`, `flex` and `start_s` (when it really started); see docs/jobs.md. On a fabric
+            it may also have `network_share`, `all_to_all_share` and `servers`; see docs/network.md.
         faults: Scheduled faults.
         currency: Of the prices.
         carbon_basis: "average" or "marginal".

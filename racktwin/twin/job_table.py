@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError, suggest
 from racktwin.twin.codes import JOB_KINDS
+from racktwin.twin.engine.state.fabric import Traffic
 from racktwin.twin.engine.state.jobs import CapResponse
 from racktwin.twin.site.constraints import Constraint
 from racktwin.twin.site.workloads import figure_of, numbers_of
@@ -28,6 +29,8 @@ _OPTIONAL_NUMBERS = {
     "slack_s": (-math.inf, math.inf),
     "cap_sensitivity": (0.0, 100.0),
     "flex": (0.0, 3.0),
+    "network_share": (0.0, 1.0),
+    "all_to_all_share": (0.0, 1.0),
 }
 """A job may leave these empty."""
 _MOST_TEAMS = 2**15 - 1
@@ -151,3 +154,29 @@ def cap_responses(jobs: pd.DataFrame) -> NDArray:
         rows["peak_share"] = np.fmin(numbers(jobs, "gpu_util") / numbers_of(names, "gpu_util"), 1.0)
         rows["sensitivity"] = np.nan_to_num(numbers(jobs, "cap_sensitivity"), nan=1.0)
     return rows
+
+
+def traffic(jobs: pd.DataFrame, as_listed: NDArray[np.int64]) -> tuple[NDArray, NDArray[np.int64]]:
+    """Return what each job sends, and all the servers that jobs name, in the engine's numbering.
+
+    A job's own columns go first, then its workload's figures, and then those of its kind's workload.
+    """
+    rows, names, kinds = Traffic.array(len(jobs)), texts(jobs, "workload"), "llm-" + texts(jobs, "kind")
+    for key in ("network_share", "all_to_all_share"):
+        rows[key] = (
+            pd.Series(numbers(jobs, key), jobs.index).fillna(figure_of(names, key)).fillna(figure_of(kinds, key))
+        )
+    named = [own if np.ndim(own) else () for own in jobs.get("servers", ())]
+    if not named:
+        return rows, as_listed[:0]
+    every = set(range(1, len(as_listed) + 1))
+    wrong = [
+        len(own) > max(gpus, 1) or len(every & set(own)) < len(own)
+        for own, gpus in zip(named, jobs["gpus"], strict=True)
+    ]
+    _refuse(
+        jobs, np.array(wrong), "servers", f"those are different numbers from 1 to {len(every):,}, no more than its GPUs"
+    )
+    rows["servers"] = [len(own) for own in named]
+    rows["first_server"] = rows["servers"].cumsum() - rows["servers"]
+    return rows, as_listed[np.array([number for own in named for number in own], np.int64) - 1]

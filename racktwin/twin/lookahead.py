@@ -29,6 +29,8 @@ def _copy_jobs(real: Batch, copy: Batch, each: int, replay_s: float) -> None:
                 run.left_s = 1e12
         for at in range(jobs.allocations_used):
             copy.allocation[i, at] = real.allocation[source, at]
+        for at in range(copy.fabric[i, 0].flows if copy.fabric.shape[1] else 0):
+            copy.flow[i, at] = real.flow[source, at]
         for q in range(copy.queues.shape[1]):
             queue = copy.queues[i, q]
             for position in range(queue.length):

@@ -52,6 +52,10 @@ def job_rows(twin: Twin, end_s: float, due_here: NDArray | bool = True) -> pd.Da
             **{name: numbers(inputs.jobs, name) for name in ("cpus", "priority") if name in inputs.jobs},
         }
     )
+    if twin.design.topology:
+        lost_s = ledger["congested_s"].copy()
+        lost_s[runs["job"]] += (1.0 - runs["network"]) * end_s
+        table["congested_s"] = lost_s.round(3).clip(0.0)
     if "start_s" in inputs.jobs:
         table["recorded_wait_s"] = numbers(inputs.jobs, "start_s") - submit_s
     return table[state != codes.UNSEEN].reset_index(drop=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress
 from racktwin.twin import codes, meter
+from racktwin.twin.congestion import forecast_congestion, link_rows
 from racktwin.twin.event_log import timeline
 from racktwin.twin.inputs import Inputs, Origin
 from racktwin.twin.job_table import numbers
@@ -125,6 +126,15 @@ def _recorded_queue(inputs: Inputs, ends_s: NDArray) -> dict[str, NDArray]:
     }
 
 
+def _fabric(twin: Twin, total: dict[str, float]) -> dict[str, Any]:
+    links = link_rows(twin).drop(columns=["load", "saturated"]).query("saturated_hours > 0")
+    return {
+        "congested_gpu_hours": round(max(total["congested_gpu_h"], 0.0), 6),
+        "links": links.sort_values("saturated_hours", ascending=False, kind="stable").to_dict("records"),
+        "forecast": None if twin.inputs.as_recorded else forecast_congestion(twin).summary(),
+    }
+
+
 def collect(twin: Twin, readings: NDArray, stored_before_kwh: float, due_here: NDArray | bool = True) -> Run:
     """Turn a recording twin and its readings since it started into a `Run`. `due_here` is as for `job_rows`."""
     inputs, total = twin.inputs, meter.totals(readings)
@@ -165,6 +175,9 @@ def collect(twin: Twin, readings: NDArray, stored_before_kwh: float, due_here: N
     if notes := job_notes(twin):
         origin = inputs.origins.get("jobs", Origin("a table"))
         summary["inputs"]["jobs"] = asdict(replace(origin, notes=(*origin.notes, *notes)))
+    if twin.design.topology:
+        summary["fabric"] = _fabric(twin, total)
+        series["gpus_congested"] = meter.per_hour(readings, "congested_gpu_h").round(6).clip(0.0)
     if inputs.as_recorded:
         summary["overlap"] = _overlap(readings, series)
         series = series.assign(**_recorded_queue(inputs, readings["seconds"].cumsum()))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import ConfigError, suggest
 from racktwin.jit import DirectCall, is_compiled
-from racktwin.twin import active_jobs, faults
+from racktwin.twin import active_jobs, faults, job_table
 from racktwin.twin.engine import constants
 from racktwin.twin.engine.initial_state import array_sizes, initial_world
 from racktwin.twin.engine.queue_setup import set_up_queues
@@ -76,6 +76,7 @@ class Twin:
             warmth=self.design.layout.warmth_of,
             rack_of=self.design.layout.rack_of,
             fault_schedule=faults.plan(self.design, inputs.faults),
+            **self._traffic(),
             **({"billing_cell": inputs.billing_cells} if _is_billed(site, inputs) else {}),
         )
         self._run_worlds = DirectCall(run_worlds)
@@ -83,6 +84,12 @@ class Twin:
         self._write_decisions = DirectCall(active_jobs.write_decisions)
         self._read_headroom = DirectCall(active_jobs.read_headroom)
         self.reset(seeds=seed + self._all)
+
+    def _traffic(self) -> dict[str, NDArray]:
+        if self.design.topology is None:
+            return {}
+        traffic, servers = job_table.traffic(self.inputs.jobs, self.design.layout.as_listed)
+        return {"switch_of": self.design.topology.domain_of, "traffic": traffic, "recorded_server": servers}
 
     @property
     def now_s(self) -> NDArray[np.float64]:

@@ -212,3 +212,25 @@ def test_the_policy_is_the_shipped_agent_or_the_one_that_the_scenario_names(serv
     assert advise(server('[service]\ndispatch_policy = "ours"'), FULL)["policy"] == "ours"
     with pytest.raises(ConfigError, match="nowhere"):
         server('[service]\ndispatch_policy = "nowhere"')
+
+
+def test_congestion_is_forecast_from_the_nodes_that_jobs_are_on(write, server):
+    fabric = '16, "racks.nodes" = "n[1-16]", "network.fabric" = { servers_per_leaf = 4, leaf_oversubscription = 4 } }'
+    client = TestClient(
+        create_app(Advisor(write(SITE.replace("16 }", fabric), "fabric.toml"), at=NOW, policy="rule")),
+        "http://localhost",
+    )
+    apart = [running(7, nodes="n[1,5]", user_name="ann"), running(8, nodes="n[9,13]"), running(9, nodes="n[2-3]")]
+    assert advise(client, apart)["congestion"]["verdict"].startswith("No link")
+    answer = advise(client, [*apart, running(10, nodes="n[4,10]")])
+    links, jobs = answer["congestion"]["links"], answer["congestion"]["jobs"]
+    assert [(one["link"], one["load"], one["jobs"]) for one in links] == [
+        ("leaf-1 to the spines", 2, ["7", "10"]),
+        ("leaf-3 to the spines", 2, ["8", "10"]),
+    ]
+    # With half its bandwidth, pre-training that communicates for a fifth of its time takes 1.2 times as long.
+    assert {one["id"]: one["speed"] for one in jobs} == dict.fromkeys(["7", "8", "10"], pytest.approx(1 / 1.2))
+    assert not any("racks.nodes" in text for text in answer["warnings"])
+    assert any("racks.nodes" in text for text in advise(client, [running(1, nodes="other[1-2]")])["warnings"])
+    assert advise(client, [])["congestion"]["links"] == []
+    assert advise(server(), apart)["congestion"] is None

@@ -19,7 +19,7 @@ from racktwin.agents.safety import SafetyShield
 from racktwin.envs.dispatch.snapshot import LEAD_S, twin_at_snapshot
 from racktwin.envs.dispatch.spaces import NO_LIMIT_SHARE, read_job_actions
 from racktwin.envs.dispatch.task import DispatchTask
-from racktwin.twin import Inputs, Twin, meter
+from racktwin.twin import Inputs, Twin, forecast_congestion, meter
 
 TOLERANCE = 0.002
 """A step whose mean power is within this share of the limit holds it."""
@@ -69,6 +69,8 @@ class QueuePlan:
         """Which steps lie within the request."""
 
         twin = twin_at_snapshot(task.site, inputs, self._keep_caps)
+        self.congestion = forecast_congestion(twin) if twin.design.topology else None
+        """What the fabric will do without advice."""
         self._sleep = {name: twin.controls[name] for name in ("sleep_after_s", "spare_servers")}
         self.as_is = Course(np.concatenate([twin.step(s).copy() for s in np.diff(self.edges_s)]), pd.DataFrame(), None)
         self._start = twin_at_snapshot(task.site, inputs, lambda twin: self._decide(twin, False, ()))

@@ -48,7 +48,8 @@ class SlurmJob(NamedTuple):
     booking: str | None
     booked_cap_w: float | None
     comment: str
-    has_nodes: bool
+    nodes: str
+    """The host list of those that it has or had."""
 
     @property
     def gpus(self) -> float:
@@ -69,7 +70,7 @@ class SlurmJob(NamedTuple):
     @property
     def ran(self) -> bool:
         """Say whether it has ended after a run. One that was cancelled while it waited has a start, but no nodes."""
-        return self.ended and self.has_nodes and 0 < self.start_s <= self.end_s
+        return self.ended and bool(self.nodes) and 0 < self.start_s <= self.end_s
 
     @property
     def waits_its_turn(self) -> bool:
@@ -141,7 +142,7 @@ def _job(job: Any) -> SlurmJob:
         booking=comment.split(":")[1][:64] if ours else None,
         booked_cap_w=float(cap[1]) if cap else None,
         comment=_text(job, "comment"),
-        has_nodes=bool(job.get("nodes")),
+        nodes=str(job.get("nodes") or ""),
     )
 
 

@@ -9,6 +9,8 @@ const ACTIONS = { start: "start", wait: "wait", hold: "hold back", run: "keep ru
 const COLUMNS = { Job: "text", User: "text", Order: "figure", GPUs: "figure", Advice: "", "Cap, W": "figure", Why: "text" };
 const [form, newest] = [$("request"), newestOnly()];
 const showJobs = searchedTable("queue", $("queue-search"), "jobs", COLUMNS);
+const showLinks = searchedTable("links", $("congestion-search"), "links", { Link: "text", Saturated: "", "Load now": "figure", "Jobs on it": "text" });
+const showSlowed = searchedTable("slowed", $("congestion-search"), "slowed jobs", { Job: "text", User: "text", GPUs: "figure", "Speed now": "figure", Expected: "figure", Chance: "figure" });
 let request = null; // The grid request that was last planned for, as the service's parameters.
 
 function powerChart(advice) {
@@ -27,7 +29,19 @@ function row(job) {
   return [`${job.id} ${job.name}`, job.user, number(job.position), gpus, ACTIONS[job.action], number(job.gpu_cap_w), job.reason + later];
 }
 
+const percent = (share) => (share == null ? number(null) : `${number(100 * share)}%`);
+const when = (link) => (link.saturated ? "now" : `in hour ${link.from_hour + 1}`);
+
+function drawCongestion(forecast) {
+  $("congestion").hidden = !forecast;
+  $("congestion-search").closest(".fields").hidden = !forecast?.links.length && !forecast?.jobs.length;
+  show("congestion-verdict", forecast && [headline(forecast.verdict), quiet("Simulated without advice, if no other job comes. Contention between jobs has not been held against a measurement.")]);
+  showLinks(forecast?.links.map((link) => [link.link, when(link), percent(link.load), link.jobs.join(", ")]) ?? []);
+  showSlowed(forecast?.jobs.map((job) => [job.id, job.user, gpuCount(job.gpus), ...[job.speed, job.expected_speed, job.chance].map(percent)]) ?? []);
+}
+
 function draw(advice, ...said) {
+  drawCongestion(advice?.congestion);
   $("queue-search").closest(".fields").hidden = !advice?.jobs.length;
   showJobs(advice?.jobs.map(row) ?? [], advice && "No job with GPUs runs or waits.");
   show("plan", said);

@@ -57,6 +57,8 @@ JOB_OBSERVATIONS = (
     Variable("tdp_ratio", -1, 1),
     Variable("cap_slope", -1, 1),
     Variable("cap_knee", -2, 2),
+    Variable("span", -3, 3),
+    Variable("network_loss", -1, 1),
 )
 """Every range is even about zero, so an empty row is all zeros, scaled or not."""
 ACTIONS = (
@@ -120,6 +122,7 @@ def write_job_rows(table: Array, tdp_w: float, out: Array) -> None:
             row.cap, row.draw, row.speed, row.tdp_ratio = job.cap, job.draw, job.speed, job.tdp_w / tdp_w
             row.full_draw, row.lowest_cap, row.lowest_speed = job.full_draw, job.lowest_cap, job.lowest_speed
             row.cap_slope, row.cap_knee = job.cap_slope, job.cap_knee
+            row.span, row.network_loss = job.span, job.network_loss
             for column in range(_SEEN_EACH):
                 values[column] = min(max(values[column] / _JOB_HALVES[column], -OBSERVATION_LIMIT), OBSERVATION_LIMIT)
 

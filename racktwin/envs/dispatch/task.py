@@ -40,7 +40,7 @@ _JOB_SEEN_HALF = np.array([one.high for one in JOB_OBSERVATIONS], np.float32)
 class DispatchTask(SiteTask):
     """Minimise facility energy and the jobs' delay under a power limit, by deciding for each job.
 
-    Observations: the site's 13 numbers in `observations`, and then `rows` rows of the 18 in `job_observations`. The
+    Observations: the site's 13 numbers in `observations`, and then `rows` rows of the 20 in `job_observations`. The
     first two of a row are its masks, `waiting` and `running`; an empty row is all zeros. `named` gives them by name.
 
     Actions: the site's 5 numbers in `actions`, and then for each row those in `job_actions`: a priority, a cap, and a

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.twin import codes
+from racktwin.twin.engine.fabric_setup import fabric_rows, switches
 from racktwin.twin.engine.queue_setup import QueueSetup, batch_servers
 from racktwin.twin.engine.state.world import RECORDS, restored_arrays
 from racktwin.twin.engine.step import LONGEST_STEP_S
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE, breaker_trip_s
 from racktwin.twin.physics.heat import AIR_J_PER_M3_K, M3_PER_S_PER_CFM
-from racktwin.twin.physics.jobs import cross_pod_slowdown
+from racktwin.twin.physics.network import cross_pod_slowdown
 from racktwin.twin.physics.time_units import DAY_S, YEAR_S
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Site
@@ -219,7 +220,7 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
         "clock": {"cell_s": inputs.cell_s, "longest_step_s": LONGEST_STEP_S},
         "control": design_controls(site),
         "jobs": {
-            "cross_pod_speed": 1.0 if inputs.as_recorded else 1.0 / slowdown,
+            "cross_pod_speed": 1.0 if inputs.as_recorded or design.topology else 1.0 / slowdown,
             "busy_gpu_w": layout.groups[0].busy_gpu_w,
             "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         },
@@ -239,6 +240,7 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
             "pool": layout.per_server([group.pool for group in layout.groups]),
             "group": np.repeat(np.arange(len(layout.runs())), [end - first for first, end in layout.runs()]),
         },
+        "fabric": fabric_rows(design),
         "thermal": {
             "inlet_limit_c": site.cooling.inlet_limit_c,
             "inlet_trip_c": site.cooling.inlet_trip_c,
@@ -266,6 +268,10 @@ def array_sizes(
         "servers": layout.servers,
         "index_words": -(-layout.servers // 64),
         "pools": len(layout.pools),
+        "fabrics": len(fabric_rows(design)),
+        "switches": len(switches(design)),
+        # Each part of a job can add a flow for its leaf, and one for its pod.
+        "flows": 2 * layout.gpus if design.topology else 0,
         "groups": len(layout.runs()),
         "halls": len(design.halls),
         "sides": len(design.sides),
@@ -281,7 +287,7 @@ def array_sizes(
 
 def initial_world(design: Design, inputs: "Inputs", queues: QueueSetup, sizes: dict[str, int]) -> dict[str, NDArray]:
     """Return the arrays that a reset copies into a world."""
-    arrays = restored_arrays(sizes)
+    arrays = restored_arrays(sizes) | {"switch": switches(design)}
     for name, given in (_parameters(design, inputs) | queues.parameters).items():
         if isinstance(given, list):
             arrays[name] = RECORDS[name].from_rows(given)

@@ -71,6 +71,7 @@ def _rules(layout: Layout, inputs: "Inputs") -> Fields:
         **weights,
         **{name: limit or np.inf for name, limit in limits.items()},
         "as_recorded": inputs.as_recorded,
+        "topology_aware": scheduler.topology_aware,
         "limited": any(limits.values()) and not (inputs.as_recorded or inputs.posted),
         "prioritised": any(weights.values()) and not (inputs.as_recorded or inputs.posted),
         "max_age_s": priority.max_age_days * DAY_S,

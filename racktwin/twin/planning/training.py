@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import ConfigError
-from racktwin.twin.physics.jobs import cross_pod_slowdown
+from racktwin.twin.physics.network import cross_pod_slowdown
 from racktwin.twin.physics.reliability import checkpoint_write_s, daly_interval_s, expected_goodput, heat_hazard_factor
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.planning.building import Building

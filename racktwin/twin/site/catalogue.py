@@ -21,6 +21,7 @@ BY_SIZE = ("nameplate_kw", "airflow_cfm", "host_idle_w", "host_busy_w", "fan_w",
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(min_length=1, max_length=100)]
 Loss = Annotated[list[Annotated[float, Field(ge=0, le=0.3)]], Field(min_length=3, max_length=3)]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 Biquadratic = Annotated[list[float], Field(min_length=6, max_length=6)]

@@ -133,6 +133,13 @@ class Layout:
         self.nameplate_w_of = self.per_server([group.server.nameplate_kw * 1000.0 for group in self.groups])
         self._height = (place % per_rack + 0.5) / per_rack
 
+    @cached_property
+    def as_listed(self) -> NDArray[np.int64]:
+        """Return the servers with GPUs, in the order of the site file's rack groups."""
+        place = {id(racks): at for at, racks in enumerate(self.site.racks)}
+        listed = sorted(self.gpu_groups, key=lambda group: place[id(group.spec)])
+        return np.concatenate([group.first + np.arange(group.spec.servers) for group in listed])
+
     def rack_air_w(self, group: RackGroup) -> float:
         """Return the nameplate heat that a group's fullest rack gives the hall's air, past cold plates and doors."""
         past_door = 1.0 - self.site.cooling.door_effectiveness * group.spec.rear_door

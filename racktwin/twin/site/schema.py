@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import suggest
-from racktwin.twin.site.catalogue import Catalogue, Loss, NonNegative, Positive, Range, Share
+from racktwin.twin.site.catalogue import Catalogue, Loss, Name, NonNegative, Positive, Range, Share
 from racktwin.twin.site.fault_schema import Faults
 from racktwin.twin.site.limits import check_sizes, check_total_kw
+from racktwin.twin.site.network_schema import Network
 from racktwin.twin.site.ratings import OR_FAHRENHEIT, AirFlow, Kilowatts
 
 FORMAT = 1
@@ -22,7 +23,6 @@ Effectiveness = Annotated[float, Field(ge=0.2, le=0.95)]
 Kelvin = Annotated[float, Field(ge=0.5, le=30)]
 Installed = Annotated[int, Field(ge=1, le=500)]
 Outdoors = Annotated[float, Field(ge=-40, le=60), OR_FAHRENHEIT]
-Name = Annotated[str, Field(min_length=1, max_length=100)]
 
 
 class Hall(Strict):
@@ -79,6 +79,8 @@ class Racks(Strict):
     """Their names as a Slurm host list, such as "gpu[01-16]". A job that ran on them is taken to need their GPUs."""
     gres_type: Name | None = None
     """The cluster's own name for these GPUs, as in `--gres=gpu:NAME:1`. Jobs are matched by it, and advice uses it."""
+    nvlink: bool = False
+    """All GPUs of a rack share NVLink, as in an NVL72, so a job inside one sends nothing over the fabric."""
     cooling: Literal["air", "liquid"] = "air"
     """Heat sinks, or cold plates."""
     liquid_share: Annotated[float, Field(ge=0.3, le=0.98)] | None = None
@@ -102,23 +104,6 @@ class Racks(Strict):
     def to_liquid(self) -> float:
         """Return the share of heat that goes to cold plates."""
         return 0.0 if self.cooling == "air" else self.liquid_share or 0.87
-
-
-class Network(Strict):
-    """Network and storage: constant IT load, cooled by air."""
-
-    w_per_gpu: NonNegative = 40
-    """Switches and optics."""
-    storage_kw: NonNegative = 0
-    """Storage servers."""
-    storage_gb_per_s: Positive = 200
-    """Bandwidth for writing a checkpoint."""
-    racks_per_pod: Annotated[int, Field(ge=1)] | None = None
-    """By default the site is one pod."""
-    oversubscription: Annotated[float, Field(ge=1, le=100)] = 1
-    """Of the links between pods."""
-    cross_pod_share: Share = 0.02
-    """Share of a spanning job's time spent on those links at full bandwidth."""
 
 
 class Setpoints(Strict):
@@ -379,6 +364,8 @@ class Scheduler(Strict):
     """Jobs behind the head that backfill looks at."""
     placement: Literal["packed", "spread", "coolest"] = "packed"
     """Fullest server first, emptiest first, or the one with the coolest GPUs."""
+    topology_aware: bool = False
+    """With a fabric, a job takes its idle servers under as few switches as it can, whatever `placement` says."""
     gpu_cap_w: Positive | None = None
     """Power cap of the first rack group that has GPUs; other types get the same share of their TDP."""
     sleep_after_minutes: NonNegative | None = None
@@ -505,6 +492,8 @@ class Site(Catalogue):
             if loop.chiller != "none":
                 self.find("chillers", loop.chiller)
         self.find("ups", self.power.ups)
+        if self.scheduler.topology_aware and not self.network.fabric:
+            raise ValueError("scheduler.topology_aware needs a [network.fabric].")
         first = self.find("accelerators", self.find("servers", self.first_gpu_racks.server).accelerator)
         cap_w = self.scheduler.gpu_cap_w
         if cap_w is not None and not first.min_cap_w <= cap_w <= first.tdp_w:

@@ -26,6 +26,7 @@ from racktwin.twin.physics.heat import (
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Loop, Site
+from racktwin.twin.site.topology import Topology
 
 Fields = dict[str, Any]
 """Values for one of the engine's records, by field."""
@@ -87,6 +88,7 @@ class Design:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.layout = Layout(site)
+        self.topology = Topology.of(self.layout)
         self.banks: list[Bank] = []
         self.lighting_w = site.power.lighting_share * self.layout.design_it_w
         self._plant_w = 0.0

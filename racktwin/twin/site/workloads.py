@@ -27,6 +27,10 @@ class Workload(Entry):
     """Speed lost for each share of power that a cap first takes away."""
     cap_knee: NonNegative
     """The further loss, which goes with the fourth power of that share."""
+    network_share: Share
+    """On several servers, the time that it waits for a fabric of full bandwidth."""
+    all_to_all_share: Share
+    """The part of that in which each GPU sends to all others. The rest goes round rings."""
 
 
 @cache

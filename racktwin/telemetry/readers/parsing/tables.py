@@ -26,6 +26,8 @@ _LARGE, _SAMPLE = 1 << 22, 1 << 18
 _VALUE = re.compile(r"[-+(\u2212$€£]?\s*[.,]?\d")
 _TIME = re.compile(r"time(stamp)?|submit", re.IGNORECASE)
 _MOST_COLUMNS = 20_000
+_UNIT_LETTERS = 8
+"""A cell that begins with a digit but has more letters than this is a name, such as a hash, and no figure."""
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b:?", re.IGNORECASE)
 
 
@@ -70,6 +72,12 @@ def _find_header(rows: list[list[str]], path: Path) -> int:
     return header
 
 
+def _may_be_units(rows: list[list[str]]) -> bool:
+    """Say whether the first of these rows could give units. In a table of names alone, it is data like the rest."""
+    figures = (_VALUE.match(cell) and sum(map(str.isalpha, cell)) <= _UNIT_LETTERS for row in rows for cell in row)
+    return bool(_filled(rows[0])) and not _values(rows[0]) and (len(rows) == 1 or any(figures))
+
+
 def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma: bool | None) -> Table:
     at = _find_header(rows[:_HEAD_ROWS], path)
     below = rows[at + 1] if at + 1 < len(rows) else []
@@ -84,7 +92,7 @@ def _assemble(path: Path, lines: list[int], rows: list[list[str]], decimal_comma
         raise InputError(f"{path}, line {lines[at]}: over the limit of {_MOST_COLUMNS:,} columns.")
     check_size(path, cells=len(header) * end, most_cells=MAX_UNEVEN_CELLS)
     names = list(header)
-    if first < end and not _values(rows[first]) and _filled(rows[first]) and rows[first] != header:
+    if first < end and rows[first] != header and _may_be_units(rows[first:][:_HEAD_ROWS]):
         units = [unit.strip("()[]") for unit in rows[first]] + [""] * len(names)
         names = [f"{name} ({unit})" if unit.strip("-") else name for name, unit in zip(names, units, strict=False)]
         first += 1

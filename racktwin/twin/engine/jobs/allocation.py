@@ -7,6 +7,7 @@ Chosen servers are left in `World.ranked`.
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import COOLEST, PACKED
 from racktwin.twin.engine.constants import DRAINING, DYNAMIC_W, FIRST_PART_ROW, INDEX_ROWS, PART_ROWS, RISKY
+from racktwin.twin.engine.fabric.placement import keep_close
 from racktwin.twin.engine.jobs.backfill import spoils_reservation
 from racktwin.twin.engine.jobs.occupancy import next_in_row, node_set_of
 from racktwin.twin.engine.jobs.ranking import select_smallest
@@ -53,10 +54,12 @@ def _choose_between(
     avoid: int,
 ) -> bool:
     sched = w.sched
-    found, spare = 0, queue.reserved_spare
+    found, spare, close = 0, queue.reserved_spare, False
     for step in range(pool.gpus - each + 1):
         row = each + step if sched.placement == PACKED else pool.gpus - step
         s = next_allowed(w, constraint, row, first, end) if pool.count[row] > 0 else -1
+        # Only a job that opens an idle server can break up a leaf.
+        close |= sched.topology_aware != 0 and not pool.cores and (servers > 1 or (row == pool.gpus and s >= 0))
         while s >= 0:
             cost = spoils_reservation(queue, w.server[s], each) if past_shadow else 0
             if cost <= spare and not (avoid and w.server[s].maintenance_flags & avoid):
@@ -65,10 +68,12 @@ def _choose_between(
                 found += 1
                 if sched.placement == COOLEST:
                     w.ranked[found - 1].key = _settling_c(w, s)
-                elif found == servers:
+                elif found == servers and not close:
                     return True
             s = next_allowed(w, constraint, row, s + 1, end)
-    if found >= servers:
+    if found >= servers and close:
+        keep_close(w, found, servers)
+    elif found >= servers:
         select_smallest(w.ranked, found, servers)
     return found >= servers
 
@@ -81,7 +86,7 @@ def choose_servers(
 
     Servers that are being drained, and for a job of several servers risky ones, are taken only if others are too few.
     """
-    first = start = pool.first if servers > 1 and w.cluster.pods > 1 else pool.end
+    first = start = pool.first if servers > 1 and w.cluster.pods > 1 and not w.sched.topology_aware else pool.end
     avoid = 0 if not w.cluster.flagged else DRAINING | RISKY if servers > 1 else DRAINING
     while True:
         anywhere, end = first == pool.end, first

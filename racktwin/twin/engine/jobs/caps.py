@@ -6,6 +6,8 @@ limit into a budget for the servers. After every start, end and boot, all jobs' 
 
 import math
 
+import numpy as np
+
 from racktwin.jit import inlined, kernel, trailing_zeros
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.jobs.budgets import base_budget_w, hold_budgets
@@ -23,43 +25,55 @@ _LEAST_SCALE = 0.1
 _SEARCH_ROUNDS = 12
 
 
+@inlined
+def update_run(w: World, r: int) -> None:
+    """Give a run the speed and draw of its present cap and bandwidth. `refresh_marked` has to follow."""
+    jobs, run = w.jobs, w.running[r]
+    speed, was_w, headroom_w = run.speed, run.dynamic_w, run.headroom_w
+    set_speed(w, run)
+    if run.speed != speed:
+        speed, run.speed = run.speed, speed
+        catch_up(w.clock, run)
+        count_run(jobs, run, -1.0)
+        run.speed = speed
+        count_run(jobs, run, 1.0)
+        schedule_end(w, r)
+    part, at = min(run.milli_gpus, MILLI_PER_GPU) / MILLI_PER_GPU, run.allocation
+    more_w, more_headroom_w = part * (run.dynamic_w - was_w), part * (run.headroom_w - headroom_w)
+    while at >= 0 and (more_w != 0.0 or more_headroom_w != 0.0):
+        allocation = w.allocation[at]
+        server, mask = w.server[allocation.server], int(allocation.gpu_mask)
+        while mask:
+            gpu, mask = trailing_zeros(mask), mask & (mask - 1)
+            server.dynamic_w[gpu] += more_w
+            server.headroom_w[gpu] += more_headroom_w
+        w.marked[allocation.server >> 6] |= np.int64(1) << (allocation.server & 63)
+        at = allocation.next
+
+
+@kernel
+def refresh_marked(w: World) -> None:
+    """Bring the servers whose draw has changed up to date, and have the runs' ends sorted anew."""
+    for word in range(len(w.marked)):
+        bits, w.marked[word] = w.marked[word], 0
+        while bits:
+            s = (word << 6) + trailing_zeros(bits)
+            bits ^= np.int64(1) << (s & 63)
+            refresh_power(w, w.pool[w.server[s].pool], w.server[s], s)
+    forget_completions(w.jobs)
+
+
 @kernel
 def apply_caps(w: World) -> None:
     """Give every run the speed and draw of its present cap."""
     jobs = w.jobs
     jobs.caps_stale = 0
-    # A key of 1 marks the servers whose draw changes.
-    for s in range(len(w.server)):
-        w.ranked[s].key = 0.0
     for slot in range(len(jobs.known_demand)):
         jobs.known_demand[slot] = -1.0
     for r in range(jobs.runs_used):
-        run = w.running[r]
-        if run.job < 0 or run.cores:
-            continue
-        speed, was_w, headroom_w = run.speed, run.dynamic_w, run.headroom_w
-        set_speed(w, run)
-        if run.speed != speed:
-            speed, run.speed = run.speed, speed
-            catch_up(w.clock, run)
-            count_run(jobs, run, -1.0)
-            run.speed = speed
-            count_run(jobs, run, 1.0)
-            schedule_end(w, r)
-        part, at = min(run.milli_gpus, MILLI_PER_GPU) / MILLI_PER_GPU, run.allocation
-        more_w, more_headroom_w = part * (run.dynamic_w - was_w), part * (run.headroom_w - headroom_w)
-        while at >= 0 and (more_w != 0.0 or more_headroom_w != 0.0):
-            allocation = w.allocation[at]
-            server, mask = w.server[allocation.server], int(allocation.gpu_mask)
-            while mask:
-                gpu, mask = trailing_zeros(mask), mask & (mask - 1)
-                server.dynamic_w[gpu] += more_w
-                server.headroom_w[gpu] += more_headroom_w
-            w.ranked[allocation.server].key, at = 1.0, allocation.next
-    for s in range(len(w.server)):
-        if w.ranked[s].key:
-            refresh_power(w, w.pool[w.server[s].pool], w.server[s], s)
-    forget_completions(jobs)
+        if w.running[r].job >= 0 and not w.running[r].cores:
+            update_run(w, r)
+    refresh_marked(w)
 
 
 @inlined

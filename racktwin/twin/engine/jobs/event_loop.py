@@ -4,6 +4,7 @@ import math
 
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import FINETUNE, INFERENCE, PRETRAIN
+from racktwin.twin.engine.fabric.sharing import share_links
 from racktwin.twin.engine.jobs.arrivals import arrive, gate_opens_s, open_inbox
 from racktwin.twin.engine.jobs.cap_response import site_swing_w
 from racktwin.twin.engine.jobs.caps import apply_caps, budget_w, caps_act, settle_caps
@@ -88,6 +89,9 @@ def run_jobs(w: World, stop_s: float) -> None:
         if next_s > clock.now_s:
             if sched.changed and (sched.queue_length or sched.as_recorded):
                 schedule(w)
+                continue
+            if jobs.flows_changed:
+                share_links(w)
                 continue
             if sleeps and (may_sleep or sched.queue_length > 0 or inference.unserved_gpus > 0.0):
                 manage_sleep(w, may_sleep)

@@ -64,6 +64,8 @@ def begin_run_out(w: World) -> None:
         if w.server[s].status == OFF:
             w.server[s].off_for = 0
             change_state(w, s, WAKING)
+    for n in range(len(w.switch)):
+        w.switch[n].working, jobs.flows_changed = 1.0, 1
     for r in range(jobs.runs_used):
         run = w.running[r]
         if run.job >= 0:

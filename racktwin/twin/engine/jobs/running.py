@@ -3,8 +3,9 @@
 import math
 
 from racktwin.jit import inlined, trailing_zeros
-from racktwin.twin.codes import FINISHED, MAX_GPUS, MILLI_PER_GPU, RUNNING
+from racktwin.twin.codes import FINISHED, MAX_GPUS, MILLI_PER_GPU, NVLINK, RUNNING
 from racktwin.twin.engine.constants import MIX_DEMAND, MIX_GPU_DEMAND, MIX_GPUS, MIX_JOBS
+from racktwin.twin.engine.fabric.routing import route, unroute
 from racktwin.twin.engine.jobs.backfill import note_release, spoils_reservation
 from racktwin.twin.engine.jobs.budgets import gpus_of
 from racktwin.twin.engine.jobs.cap_response import set_speed, set_swing
@@ -30,6 +31,7 @@ def count_time(w: World) -> None:
     meter.work_kwh += jobs.work_w * hours / 1000.0
     meter.checkpoint_gpu_h += (jobs.progress_gpus - jobs.work_gpus) * hours
     meter.throttled_gpu_h += jobs.throttled_gpus * hours
+    meter.congested_gpu_h += jobs.congested_gpus * hours
     meter.stalled_gpu_h += jobs.stalled_gpus * hours
     meter.delay_job_h += jobs.delay_rate * hours
     meter.delay_gpu_h += (w.sched.queued_gpus + w.sched.gated_gpus + jobs.held_gpus - jobs.work_gpus) * hours
@@ -155,7 +157,7 @@ def start(w: World, queue: Queue, entry: QueuedJob, p: int, servers: int, shared
     run.kind, run.power_share = w.trace[entry.job].kind, w.trace[entry.job].power_share
     run.pool_speed, run.allocation, run.missing = w.access[entry.constraint, pool.first_set].speed, -1, 0
     run.cap, run.priority, run.ran_s, run.held = entry.cap, entry.priority, entry.ran_s, 0
-    run.feed_cap, run.swing_w = 1.0, 0.0
+    run.feed_cap, run.swing_w, run.span = 1.0, 0.0, NVLINK
     run.full_draw, run.lowest_cap, run.lowest_speed = 0.0, 1.0, 1.0
     run.start_s = run.since_s = clock.now_s
     w.meter.max_wait_s = max(w.meter.max_wait_s, waited_s(run))
@@ -165,6 +167,8 @@ def start(w: World, queue: Queue, entry: QueuedJob, p: int, servers: int, shared
     for at in range(1, servers):
         if w.server[w.ranked[at].server].pod != w.server[w.ranked[0].server].pod:
             run.network = jobs.cross_pod_speed
+    if servers > 1 and len(w.fabric) and not run.cores:
+        route(w, r, servers)
     set_speed(w, run)
     plan_checkpoints(w.faults, pool, run, entry.stalled)
 
@@ -209,6 +213,8 @@ def release(w: World, r: int) -> None:
     count_run(jobs, run, -1.0)
     _count_mix(jobs, run, -1.0)
     set_swing(jobs, run, 0.0)
+    if len(w.fabric) and at >= 0 and w.allocation[at].next >= 0 and not run.cores:
+        unroute(w, r)
     if run.missing:
         count_missing(jobs, run, -run.missing)
     if len(w.user):

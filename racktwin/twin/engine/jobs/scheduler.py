@@ -3,6 +3,7 @@
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import MILLI_PER_GPU, TOO_BIG
 from racktwin.twin.engine.constants import FIRST_PART_ROW, INDEX_ROWS, PART_ROWS
+from racktwin.twin.engine.fabric.placement import use_recorded_servers
 from racktwin.twin.engine.jobs.allocation import choose_servers, choose_shared_gpu
 from racktwin.twin.engine.jobs.backfill import reserve
 from racktwin.twin.engine.jobs.occupancy import has_room, shape, size_in
@@ -71,6 +72,11 @@ def _try_start(w: World, q: int, entry: QueuedJob, backfilling: bool, refused_ea
     for p in range(len(w.pool)):
         pool = w.pool[p]
         access, size = w.access[entry.constraint, pool.first_set], size_in(pool, entry)
+        if len(w.recorded_server) and not entry.stalled and access.speed > 0.0:
+            servers = use_recorded_servers(w, entry.job, p)
+            if servers:
+                chosen = p
+                break
         servers, each = shape(pool, size)
         whole_fit = servers <= access.servers and has_room(pool, servers, each)
         if access.speed == 0.0 or (not whole_fit and size >= MILLI_PER_GPU):

@@ -6,6 +6,7 @@ from racktwin.jit import inlined, kernel
 from racktwin.jit.records import Records
 from racktwin.twin.codes import PDU, STAGES
 from racktwin.twin.engine.constants import (
+    LINKS_CHANGED,
     OVERLOADED,
     SERVER_BACK,
     SERVER_OUT,
@@ -41,6 +42,10 @@ def _follow_schedule(w: World) -> None:
         if event.unit >= 0:
             w.unit[event.unit].scheduled_faults += event.change
             log(w, UNIT_DOWN if event.change > 0 else UNIT_UP, event.unit, 0.0)
+            continue
+        if event.server < 0:
+            w.switch[event.switch].working, w.jobs.flows_changed = event.working, 1
+            log(w, LINKS_CHANGED, event.switch - w.fabric[0].first_leaf, event.working)
             continue
         w.server[event.server].scheduled_faults += event.change
         log(w, SERVER_OUT if event.change > 0 else SERVER_BACK, event.server, 0.0)

@@ -66,9 +66,11 @@ class Unit(Record):
 
 
 class ScheduledFault(Record):
-    """A unit or a server goes out, or comes back."""
+    """A unit or a server goes out or comes back, or a link changes."""
 
     time_s: float = parameter("s", "When")
-    unit: int = parameter("index", "Its row in `World.unit`, or -1 for a server")
-    server: int = parameter("index", "Its row in `World.server`")
+    unit: int = parameter("index", "Its row in `World.unit`, or -1", initial=-1)
+    server: int = parameter("index", "Its row in `World.server`, or -1", initial=-1)
+    switch: int = parameter("index", "Or else the row in `World.switch` whose uplinks change")
+    working: float = parameter("share", "What then works of those")
     change: int = parameter("sign", "+1 as it goes out, and -1 as it comes back")

@@ -16,6 +16,7 @@ from racktwin.jit.records import Array, Record, Records
 from racktwin.twin.codes import MAX_GPUS
 from racktwin.twin.engine.constants import INDEX_ROWS, POWER_W
 from racktwin.twin.engine.state.billing import Bess, Billing, BillingCell
+from racktwin.twin.engine.state.fabric import Fabric, Flow, Switch, Traffic
 from racktwin.twin.engine.state.inputs import Clock, Conditions, Control, Exogenous
 from racktwin.twin.engine.state.jobs import (
     Access,
@@ -99,8 +100,21 @@ class World(NamedTuple):
     load: Annotated[Array, Kept(RESTORED, (POWER_W + 1, "servers"), np.float32)]
     """Each server's mean load in the step; rows ON to POWER_W."""
     ranked: Annotated[Records[RankedServer], Kept(SHARED, ("servers",))]
+    marked: Annotated[Array, Kept(SHARED, ("index_words",), np.int64)]
+    """A bit for each server whose GPUs' draw has changed, until `refresh_marked`."""
     holder: Annotated[Array, Kept(SHARED, ("servers", MAX_GPUS), np.int32)]
     """While jobs are pre-empted, the run that holds each GPU."""
+
+    # These six are empty unless the site describes a fabric.
+    fabric: Annotated[Records[Fabric], Kept(RESTORED, ("fabrics",))]
+    """Just one."""
+    switch: Annotated[Records[Switch], Kept(RESTORED, ("switches",))]
+    flow: Annotated[Records[Flow], Kept(BUFFER, ("flows",))]
+    switch_of: Annotated[Array, Kept(SHARED, (0,), np.int64)]
+    """Each GPU server's domain."""
+    traffic: Annotated[Records[Traffic], Kept(SHARED, (0,))]
+    """A row for each job of the trace."""
+    recorded_server: Annotated[Array, Kept(SHARED, (0,), np.int64)]
 
     thermal: Annotated[Thermal, Kept(RESTORED)]
     group: Annotated[Records[ServerGroup], Kept(RESTORED, ("groups",))]
