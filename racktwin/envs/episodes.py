@@ -203,7 +203,7 @@ class SiteEpisodes(Episodes):
         self, task: "SiteTask", inputs: Inputs, worlds: int = 1, twin: Twin | None = None, **options: Any
     ) -> None:
         super().__init__(task, inputs, worlds, **options)
-        self.twin = twin or Twin(task.site, inputs, worlds)
+        self.twin = twin or Twin(task.site, inputs, worlds, job_classes=task.job_classes)
         self._matrix = self.twin.state.meter.view(np.float64)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

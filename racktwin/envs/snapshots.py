@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
 from racktwin.twin import Twin
-from racktwin.twin.engine.state.world import KEPT, SHARED, Batch
+from racktwin.twin.engine.state.world import OF_A_WORLD, Batch
 
 SavedArrays = list[tuple[str, Any, NDArray]]
 """For each array: its name, the index of the part that was saved, and a copy of that."""
 
-_OF_A_WORLD = [name for name, kept in KEPT.items() if kept.how != SHARED]
 _COUNTED_BY = {
     "inbox": ("sched", "inbox_length"),
     "running": ("jobs", "runs_used"),
     "end_s": ("jobs", "runs_used"),
+    "run_class": ("jobs", "runs_used"),
     "allocation": ("jobs", "allocations_used"),
     "completion": ("jobs", "completions"),
     "flow": ("fabric", "flows"),
@@ -86,4 +86,4 @@ def save_twin(twin: Twin) -> SavedArrays:
     in_use = {
         name: np.s_[:, : getattr(state, record)[field].max(initial=0)] for name, (record, field) in _COUNTED_BY.items()
     }
-    return save_arrays(state, _OF_A_WORLD, in_use | {"queue": _queued(state)})
+    return save_arrays(state, OF_A_WORLD, in_use | {"queue": _queued(state)})

@@ -67,6 +67,8 @@ class Task(ABC):
     """Fields of the meter that each step's `info` holds as costs, unweighted and in their own units."""
     drain_in_reward: ClassVar[bool] = True
     """Whether the last reward holds the charge for unfinished work. If not, the last `info` reports it."""
+    job_classes: ClassVar[bool] = True
+    """As for `Twin`."""
     flexible_by_limit: ClassVar[bool] = False
     """Whether a job's requested time decides if it is flexible, whatever the inputs say."""
     unit = "kWh"

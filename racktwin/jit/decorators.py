@@ -4,6 +4,7 @@ Python calls a `jit_entry`. That calls functions marked `kernel`, `inlined`, `in
 only in how they are optimised. A `formula` can be called from both sides.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
@@ -14,6 +15,7 @@ from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 from racktwin.jit.cache import DiskCache
+from racktwin.jit.linking import Linked, Outlined, Unlinked
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,16 +33,29 @@ def _numba_config(**settings: Any) -> Iterator[None]:
         vars(numba.config).update(users)
 
 
-def _pipeline(level: int, simd: bool) -> type:
-    """Return a compiler that optimises this hard, whatever compiles around it.
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Keep Python's collector from walking the compiler's many small objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
-    Numba optimises a function again inside each of its callers. Not doing so for those that are inlined anyway, and
-    keeping SIMD to the loops that gain by it, makes compilation faster and the code smaller.
+
+def _pipeline(library: type, level: int, simd: bool = False) -> type:
+    """Return a compiler that fills this kind of library and optimises this hard, whatever compiles around it.
+
+    Keeping SIMD to the loops that gain by it makes compilation faster and the code smaller.
     """
 
     class Pipeline(Compiler):
         def compile_extra(self, function: Callable[..., Any]) -> Any:
-            with _numba_config(OPT=type(numba.config.OPT)(level), LOOP_VECTORIZE=simd):
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            with _numba_config(OPT=type(numba.config.OPT)(level), LOOP_VECTORIZE=simd), _no_collection():
                 return super().compile_extra(function)
 
     return Pipeline
@@ -67,12 +82,13 @@ def _internal(function: F, **options: Any) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function that only other kernels call."""
-    return _internal(function, pipeline_class=_pipeline(2, simd=False))
+    # Unless told, a function takes `forceinline` from the first that calls it.
+    return _internal(function, pipeline_class=_pipeline(Outlined, 1), forceinline=False)
 
 
 def inlined(function: F) -> F:
     """Compile a small or hot function into its callers, which saves passing the world's arrays."""
-    return _internal(function, pipeline_class=_pipeline(0, simd=False), forceinline=True)
+    return _internal(function, pipeline_class=_pipeline(Unlinked, 1), forceinline=True)
 
 
 def inline_ir(function: F) -> F:
@@ -82,7 +98,7 @@ def inline_ir(function: F) -> F:
 
 def vectorised(function: F) -> F:
     """Compile a loop over finite numbers whose sums may be reordered, so that it can use SIMD."""
-    return _internal(function, pipeline_class=_pipeline(3, simd=True), fastmath=True)
+    return _internal(function, pipeline_class=_pipeline(Linked, 3, simd=True), fastmath=True, forceinline=False)
 
 
 def jit_entry(function: F) -> F:
@@ -90,6 +106,6 @@ def jit_entry(function: F) -> F:
     if numba.config.DISABLE_JIT:
         # Kernels divide by zero and let integers wrap on purpose, and compiled code does not warn of either.
         return np.errstate(all="ignore")(function)
-    dispatcher = numba.njit(nogil=True, pipeline_class=_pipeline(2, simd=False), **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=_pipeline(Linked, 2), **_OPTIONS)(function)
     dispatcher._cache = DiskCache(function)
     return cast(F, dispatcher)

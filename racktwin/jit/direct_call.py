@@ -5,6 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba._dispatcher import compute_fingerprint
+
+_known: dict[tuple[Any, bytes], Callable[..., Any]] = {}
+"""Compiled code by entry point and types. Naming a world's types takes as long as a simulated day."""
 
 
 class DirectCall:
@@ -21,7 +25,10 @@ class DirectCall:
 
     def __call__(self, first: Any, *rest: Any) -> Any:
         if first is not self._first and not numba.config.DISABLE_JIT:
-            self._compiled = self._entry.compile(tuple(numba.typeof(value) for value in (first, *rest)))
+            key = (self._entry, compute_fingerprint((first, *rest)))
+            if key not in _known:
+                _known[key] = self._entry.compile(tuple(numba.typeof(value) for value in (first, *rest)))
+            self._compiled = _known[key]
             self._first = first
         return self._compiled(first, *rest)
 

@@ -1,5 +1,6 @@
 """The model: site, hardware, IT, jobs, cooling, power, faults and the meter."""
 
+from racktwin.twin.batch_parts import set_threads
 from racktwin.twin.checks import check
 from racktwin.twin.congestion import Congestion, forecast_congestion
 from racktwin.twin.faults import Fault
@@ -35,6 +36,7 @@ __all__ = [
     "forecast_congestion",
     "headroom",
     "load_site",
+    "set_threads",
     "shed",
     "simulate",
 ]

@@ -16,6 +16,7 @@ from racktwin.twin.engine.fabric.placement import most_idle
 from racktwin.twin.engine.jobs.cap_response import cap_w
 from racktwin.twin.engine.jobs.caps import budget_w
 from racktwin.twin.engine.jobs.checkpoints import checkpoints
+from racktwin.twin.engine.jobs.classes import catch_up_member
 from racktwin.twin.engine.jobs.occupancy import shape
 from racktwin.twin.engine.jobs.queue import queued, set_held
 from racktwin.twin.engine.jobs.running import waited_s
@@ -173,6 +174,7 @@ def read_jobs(
         for at in range(used):
             row = table[i, at]
             if slots[at] >= 0:
+                catch_up_member(w, slots[at])
                 _describe_run(w, w.running[slots[at]], row)
             else:
                 _describe_queued(w, w.queue[-1 - slots[at]], row)
@@ -193,13 +195,13 @@ def prediction_scratch(history: RunTimeHistory) -> tuple[NDArray, NDArray]:
 
 @jit_entry
 def write_decisions(batch: Batch, slots: Array, decisions: Array, margins: Array, max_wait_s: float) -> None:
-    """Note `decisions`: priorities, caps and holds, each by world and row. NaN leaves one as it is."""
+    """Note each world's `decisions`: priorities, caps and holds, each by row. NaN leaves one as it is."""
     b = by_reference(batch)
     for i in range(len(margins)):
         w = by_reference(world_of(b, i, 0))
         w.sched.decided, w.sched.preempt_margin = 1, margins[i]
         for at in range(_list_slots(w, slots)):
-            priority, cap, hold, runs = decisions[0, i, at], decisions[1, i, at], decisions[2, i, at], slots[at] >= 0
+            priority, cap, hold, runs = decisions[i, 0, at], decisions[i, 1, at], decisions[i, 2, at], slots[at] >= 0
             run, entry = w.running[slots[at] if runs else 0], w.queue[0 if runs else -1 - slots[at]]
             if (waited_s(run) if runs else _queued_s(w, entry)) >= max_wait_s:
                 priority, hold = np.float32(math.inf), np.float32(0.0)

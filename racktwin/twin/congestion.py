@@ -14,7 +14,7 @@ from racktwin.twin.site.topology import Topology
 from racktwin.twin.twin import Twin
 
 LIKELY = 0.5
-_SAMPLES, _STEP_S, _MOST_HOURS = 16, 600.0, 48
+_SAMPLES, _STEP_S, _MOST_HOURS = 16, 900.0, 48
 _SPREAD = 0.6
 """Standard deviation of the logarithm of a run time about its prediction (an assumption)."""
 _NOTICED = 0.01
@@ -111,10 +111,13 @@ def _futures(twin: Twin, jobs: NDArray, seed: int) -> Twin:
     return ahead.twin
 
 
-def _runs(twin: Twin) -> pd.DataFrame:
-    slots = twin.state.running[:, : twin.state.jobs["runs_used"].max()]
-    sample, slot = np.nonzero((np.arange(slots.shape[1]) < twin.state.jobs["runs_used"][:, None]) & (slots["job"] >= 0))
-    return pd.DataFrame({"sample": sample, "job": slots["job"][sample, slot], "speed": slots["network"][sample, slot]})
+def _runs(twin: Twin) -> NDArray[np.float64]:
+    """Return a row for each run that uses the fabric: its world, its job, and what the fabric leaves of its speed."""
+    used = twin.state.jobs["runs_used"]
+    slots = twin.state.running[:, : used.max()]
+    sample, slot = np.nonzero(slots["span"] > 0)
+    rows = np.column_stack([sample, slots["job"][sample, slot], slots["network"][sample, slot]])
+    return rows[(slot < used[sample]) & (rows[:, 1] >= 0)]
 
 
 def forecast_congestion(twin: Twin, hours: int = 4, *, seed: int = 0) -> Congestion:
@@ -140,7 +143,9 @@ def forecast_congestion(twin: Twin, hours: int = 4, *, seed: int = 0) -> Congest
             seen.append(_runs(futures))
         saturated_s.append(_summed_s(futures, "saturated"))
 
-    runs, now = pd.concat(seen), _runs(twin).set_index("job")["speed"]
+    runs = pd.DataFrame(np.concatenate(seen), columns=["sample", "job", "speed"]).astype({"job": int})
+    running = active[active["running"] > 0]
+    now = pd.Series(1.0 - running["network_loss"].astype(float), running["job"])
     chance = runs[runs["speed"] < 1.0 - _NOTICED].groupby("job")["sample"].nunique() / _SAMPLES
     named = twin.inputs.jobs.iloc[chance.index].reindex(columns=["id", "team", "user"]).astype("str").fillna("")
     jobs = named.assign(

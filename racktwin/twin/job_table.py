@@ -161,11 +161,11 @@ def traffic(jobs: pd.DataFrame, as_listed: NDArray[np.int64]) -> tuple[NDArray, 
 
     A job's own columns go first, then its workload's figures, and then those of its kind's workload.
     """
-    rows, names, kinds = Traffic.array(len(jobs)), texts(jobs, "workload"), "llm-" + texts(jobs, "kind")
+    rows, sources = Traffic.array(len(jobs)), ["llm-" + texts(jobs, "kind")]
+    sources += [texts(jobs, "workload")] if "workload" in jobs else []
     for key in ("network_share", "all_to_all_share"):
-        rows[key] = (
-            pd.Series(numbers(jobs, key), jobs.index).fillna(figure_of(names, key)).fillna(figure_of(kinds, key))
-        )
+        for shares in (*(numbers_of(names, key) for names in sources), numbers(jobs, key)):
+            rows[key] = np.where(np.isnan(shares), rows[key], shares)
     named = [own if np.ndim(own) else () for own in jobs.get("servers", ())]
     if not named:
         return rows, as_listed[:0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from racktwin.jit import jit_entry
+from racktwin.twin.engine.constants import NO_CLASS
 from racktwin.twin.engine.jobs.queue import forget_completions
 from racktwin.twin.engine.state.world import KEPT, RESTORED, Batch
 from racktwin.twin.physics.jobs import USED_SHARE, expected_left_s
@@ -20,13 +21,13 @@ def _copy_jobs(real: Batch, copy: Batch, each: int, replay_s: float) -> None:
         clock, sched, jobs, source = copy.clock[i], copy.sched[i], copy.jobs[i], i // each
         for r in range(jobs.runs_used):
             copy.running[i, r] = real.running[source, r]
-            run, copy.end_s[i, r] = copy.running[i, r], math.inf
-            if run.job >= 0 and replay_s > 0.0:
-                run.left_s = expected_left_s(USED_SHARE * run.limit_s, run.limit_s, clock.now_s - run.start_s)
-                run.since_s = clock.now_s
+            run, copy.end_s[i, r], copy.run_class[i, r] = copy.running[i, r], math.inf, real.run_class[source, r]
+            if run.job >= 0:
+                if jobs.classed and copy.run_class[i, r] != NO_CLASS:
+                    run.speed = copy.job_class[i, copy.run_class[i, r]].speed
+                left_s = expected_left_s(USED_SHARE * run.limit_s, run.limit_s, clock.now_s - run.start_s)
+                run.left_s, run.since_s = left_s if replay_s > 0.0 else 1e12, clock.now_s
                 copy.end_s[i, r] = clock.now_s + run.left_s / (run.speed * run.throttle)
-            elif run.job >= 0:
-                run.left_s = 1e12
         for at in range(jobs.allocations_used):
             copy.allocation[i, at] = real.allocation[source, at]
         for at in range(copy.fabric[i, 0].flows if copy.fabric.shape[1] else 0):
@@ -63,7 +64,7 @@ class Lookahead:
         self.real, self.each, self.replay_s = real, each, replay_s
         jobs = real.inputs.jobs
         guessed = replace(real.inputs, jobs=jobs.assign(duration_s=USED_SHARE * jobs["limit_s"]), faults=())
-        self.twin = Twin(real.site, real.inputs, real.worlds * each)
+        self.twin = real._blank(real.worlds * each)
         self.twin.state = self.twin.state._replace(
             trace=guessed.trace, fault_schedule=self.twin.state.fault_schedule[:0]
         )

@@ -1,19 +1,20 @@
 """The twin: any number of independent worlds of one site, stepped together."""
 
+import copy
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.jit import DirectCall, is_compiled
+from racktwin.jit import is_compiled
 from racktwin.twin import active_jobs, faults, job_table
+from racktwin.twin.batch_parts import BatchParts
 from racktwin.twin.engine import constants
 from racktwin.twin.engine.initial_state import array_sizes, initial_world
 from racktwin.twin.engine.queue_setup import set_up_queues
 from racktwin.twin.engine.state.meter import Meter
-from racktwin.twin.engine.state.world import Batch, new_batch
+from racktwin.twin.engine.state.world import KEPT, SHARED, Batch, new_batch
 from racktwin.twin.engine.step import RESET, RUN_OUT, STEP, run_worlds
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site.schema import Site
@@ -39,6 +40,8 @@ class Twin:
         twin.set(liquid_supply_c=[22, 27, 32])
         twin.step(3600)["max_gpu_c"]
 
+    A large batch is stepped on all cores; see `racktwin.twin.set_threads`. Results do not depend on their number.
+
     Args:
         site: The data center.
         inputs: Its weather, grid, jobs and scheduled faults.
@@ -46,6 +49,8 @@ class Twin:
         seed: World i draws its random failures from `seed + i`.
         record: Whether to keep a ledger of every job and server, and a log of events.
         record_teams: Whether to keep each team's waits, which costs far less.
+        job_classes: Whether alike jobs may share one speed, which makes a change of caps faster. That rounds
+            differently, so the placement `coolest` may choose another of two equally cool servers.
     """
 
     def __init__(
@@ -57,15 +62,17 @@ class Twin:
         seed: int = 0,
         record: bool = False,
         record_teams: bool = False,
+        job_classes: bool = True,
     ) -> None:
         if worlds < 1:
             raise ConfigError(f"A twin needs at least one world, not {worlds}.")
         self.site, self.inputs, self.worlds = site, inputs, worlds
         self.design = Design(site)
         inputs.check()
-        queues = set_up_queues(self.design.layout, inputs)
+        self._queues = queues = set_up_queues(self.design.layout, inputs)
         sizes = array_sizes(self.design, inputs, queues, record, record_teams)
         self._initial, self._all = initial_world(self.design, inputs, queues, sizes), np.arange(worlds)
+        self._initial["jobs"]["may_class"] *= job_classes
         self.state: Batch = new_batch(
             worlds,
             sizes,
@@ -79,11 +86,22 @@ class Twin:
             **self._traffic(),
             **({"billing_cell": inputs.billing_cells} if _is_billed(site, inputs) else {}),
         )
-        self._run_worlds = DirectCall(run_worlds)
-        self._read_jobs = DirectCall(active_jobs.read_jobs)
-        self._write_decisions = DirectCall(active_jobs.write_decisions)
-        self._read_headroom = DirectCall(active_jobs.read_headroom)
+        self._parts = BatchParts()
         self.reset(seeds=seed + self._all)
+
+    def _blank(self, worlds: int) -> "Twin":
+        """Return a twin of the same site and inputs that records nothing, and whose worlds have yet to be filled in."""
+        twin, sizes = copy.copy(self), array_sizes(self.design, self.inputs, self._queues, record=False)
+        shared = {name: getattr(self.state, name) for name, kept in KEPT.items() if kept.how == SHARED}
+        twin.worlds, twin._all, twin._parts = worlds, np.arange(worlds), BatchParts()
+        twin._initial, twin.state = (
+            initial_world(self.design, self.inputs, self._queues, sizes),
+            new_batch(worlds, sizes, **shared),
+        )
+        return twin
+
+    def _run(self, mode: int, step_s: float) -> None:
+        self._parts.each(self.state, lambda part: part.run_worlds(part.state, part.worlds, mode, step_s))
 
     def _traffic(self) -> dict[str, NDArray]:
         if self.design.topology is None:
@@ -120,7 +138,7 @@ class Twin:
     def headroom_w(self) -> NDArray[np.float64]:
         """Return what each world's servers may add to their draw under the power limit; infinity without one."""
         headroom_w = np.empty(self.worlds)
-        self._read_headroom(self.state, headroom_w)
+        self._parts.whole(self.state).read_headroom(self.state, headroom_w)
         return headroom_w
 
     def reset(
@@ -151,7 +169,10 @@ class Twin:
         self.state.clock["now_s"][which] = start_s
         self.state.faults["seed"][which] = seeds
         self.state.sched["job_shift_s"][which] = job_shift_s
-        run_worlds(self.state, which, RESET, 0.0)
+        if worlds is None:
+            self._run(RESET, 0.0)
+        else:
+            self._parts.whole(self.state).run_worlds(self.state, which, RESET, 0.0)
 
     def set(self, **controls: ArrayLike) -> None:
         """Set controls, which hold until they are set again.
@@ -196,10 +217,6 @@ class Twin:
         feeds["budget_w"] = budgets_w
         self.state.power["has_budgets"] = self.state.power["watches_feeds"] = 1
 
-    @cached_property
-    def _prediction_scratch(self) -> tuple[NDArray, NDArray]:
-        return active_jobs.prediction_scratch(self.inputs.run_time_history)
-
     def active_jobs(self, rows: int = 1024) -> NDArray:
         """Return a table of the jobs with GPUs that wait or run, as a scheduler could know them.
 
@@ -213,8 +230,8 @@ class Twin:
         if rows < 1:
             raise ConfigError(f"A table of jobs needs at least one row, not {rows}.")
         table = np.zeros((self.worlds, rows), active_jobs.ActiveJob.dtype)
-        history, slots = self.inputs.run_time_history, np.empty(rows, np.int64)
-        self._read_jobs(self.state, history, *self._prediction_scratch, slots, table)
+        history = self.inputs.run_time_history
+        self._parts.each(self.state, lambda part: part.read_jobs(history, table[part.rows]))
         return table
 
     def dispatch(
@@ -245,14 +262,19 @@ class Twin:
         shapes = {values.shape for values in given.values()}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or shape[0] != self.worlds:
             raise ConfigError("Give a priority, a cap or a hold: each by world and row, in the shape of `active_jobs`.")
-        decisions, margins = np.full((3, *shape), np.nan, np.float32), np.full(self.worlds, preempt_margin, np.float64)
+        decisions, margins = (
+            np.full((shape[0], 3, shape[1]), np.nan, np.float32),
+            np.full(self.worlds, preempt_margin, np.float64),
+        )
         for at, values in given.items():
-            decisions[at] = values
-        if (decisions[1] < 0.0).any() or (decisions[1] > 1.0).any() or not (margins >= 0.0).all():
+            decisions[:, at] = values
+        if (decisions[:, 1] < 0.0).any() or (decisions[:, 1] > 1.0).any() or not (margins >= 0.0).all():
             raise ConfigError("A cap is a share of TDP from 0 to 1, and preempt_margin a number from 0.")
         if self.inputs.as_recorded:
             raise ConfigError("Jobs that run as recorded cannot be dispatched.")
-        self._write_decisions(self.state, np.empty(shape[1], np.int64), decisions, margins, float(max_wait_s))
+        self._parts.each(
+            self.state, lambda part: part.write_decisions(decisions[part.rows], margins[part.rows], float(max_wait_s))
+        )
 
     def step(self, step_s: float = 300.0) -> NDArray:
         """Advance every world by one step.
@@ -266,7 +288,7 @@ class Twin:
         """
         _check_step(step_s)
         self.state.meter.view(np.float64).fill(0.0)
-        self._run_worlds(self.state, self._all, STEP, float(step_s))
+        self._run(STEP, float(step_s))
         return self.readings
 
     def run(self, steps: int, step_s: float = 300.0) -> NDArray:
@@ -281,7 +303,7 @@ class Twin:
         """
         _check_step(step_s)
         readings = np.zeros((self.worlds, steps), Meter.dtype)
-        run_worlds(self.state._replace(meter=readings), self._all, STEP, float(step_s))
+        self._parts.each(self.state, lambda part: part.run_into(readings[part.rows], STEP, float(step_s)))
         if steps:
             self.state.meter[:, 0] = readings[:, -1]
         return readings
@@ -293,7 +315,7 @@ class Twin:
         The worlds need a reset afterwards.
         """
         readings = np.zeros((self.worlds, 1), Meter.dtype)
-        run_worlds(self.state._replace(meter=readings), self._all, RUN_OUT, 0.0)
+        self._parts.each(self.state, lambda part: part.run_into(readings[part.rows], RUN_OUT, 0.0))
         return readings[:, 0]
 
     def stored_heat_kwh(self) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ import pytest
 
 from racktwin.envs import TwinEnv, TwinVectorEnv
 from racktwin.errors import ConfigError
-from racktwin.twin.engine.state.world import KEPT, SHARED
+from racktwin.twin.engine.state.world import OF_A_WORLD
 
 BUSY = {"days": 6, "load": 1.3, "episode_days": 0.25, "step_s": 1800}
 FAILING = {"settings": {"faults.servers": True, "racks.servers": 16}}
@@ -55,7 +55,7 @@ def test_nothing_that_a_state_leaves_out_is_read_again():
     state, expected, arrays = env.save_state(), play(copy.deepcopy(env), 100, 1), env.episodes.twin.state
     assert env.episodes.readings["jobs_queued"] > 10
 
-    for name in (name for name, kept in KEPT.items() if kept.how != SHARED):
+    for name in OF_A_WORLD:
         getattr(arrays, name).reshape(-1).view(np.uint8).fill(0)
     env.restore_state(state)
 

@@ -71,6 +71,8 @@ class SchedulingTask(SiteTask):
         "over_limit": ("over_limit_kwh",),
     }
     constraints = ("over_limit_kwh", "overheat_c_h", "unserved_gpu_h", "jobs_late", "delay_job_h")
+    # Its trajectories are fixed, down to which of two equally cool servers rounding prefers.
+    job_classes = False
     default_name = "always on"
     rule = IdleTimeout
     optimiser = SchedulingMpc
@@ -168,3 +170,4 @@ class SchedulingTaskV1(SchedulingTask):
     env_id = "racktwin/Scheduling-v1"
     drain_in_reward = False
     flexible_by_limit = True
+    job_classes = True

@@ -97,4 +97,4 @@ def leaves_of(site: Site, hosts: pd.DataFrame, path: Path) -> list[Leaf]:
             "names. Make the two equal, or name the servers in racks.nodes."
         )
     by_leaf = hosts.groupby(["pod", "leaf"], sort=False)["number"].agg(sorted)
-    return [Leaf(name=leaf, pod=pod, servers=own) for (pod, leaf), own in by_leaf.items()]  # type: ignore[misc]
+    return [Leaf(name=leaf, pod=pod, servers=own) for (pod, leaf), own in by_leaf.items()]

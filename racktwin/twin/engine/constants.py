@@ -45,6 +45,14 @@ JOB_W = 6  # the GPUs that jobs hold, idle power included
 LOADS = 7
 POWER_W = 7  # the whole server at the wall, which the thermal solver sets
 
+# Rows of `World.job_class`. `World.class_gpus` has four bits for each.
+CLASSES = 8
+SERVING_CLASS = 0  # whole GPUs that serve inference; also that of a free slot of `World.running`
+NO_CLASS = -1
+
+# Rows of `World.own_load`: the rows of `World.load` of the same names, without the GPUs that are in classes.
+OWN_DYNAMIC_W, OWN_HOTTEST_W, OWN_HEADROOM_W = range(3)
+
 # Rows of `World.chip`, in °C.
 GPU_C = 0  # the hottest GPU
 MEAN_C = 1  # the mean of the GPUs

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from racktwin.twin import codes
 from racktwin.twin.engine.fabric_setup import fabric_rows, switches
+from racktwin.twin.engine.jobs.coolest import SEARCHED_WHOLE
 from racktwin.twin.engine.queue_setup import QueueSetup, batch_servers
 from racktwin.twin.engine.state.world import RECORDS, restored_arrays
 from racktwin.twin.engine.step import LONGEST_STEP_S
@@ -221,6 +222,7 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
         "control": design_controls(site),
         "jobs": {
             "cross_pod_speed": 1.0 if inputs.as_recorded or design.topology else 1.0 / slowdown,
+            "may_class": not (inputs.as_recorded or inputs.posted or site.faults.servers or len(inputs.cap_responses)),
             "busy_gpu_w": layout.groups[0].busy_gpu_w,
             "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         },
@@ -267,6 +269,7 @@ def array_sizes(
     return queues.sizes | {
         "servers": layout.servers,
         "index_words": -(-layout.servers // 64),
+        "coolest_words": -(-layout.servers // 64) * (layout.servers > SEARCHED_WHOLE),
         "pools": len(layout.pools),
         "fabrics": len(fabric_rows(design)),
         "switches": len(switches(design)),

@@ -3,6 +3,7 @@
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import COLD, WARM
 from racktwin.twin.engine.constants import DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W
+from racktwin.twin.engine.jobs.classes import catch_up_member
 from racktwin.twin.engine.jobs.running import used_joules
 from racktwin.twin.engine.state.inputs import Conditions
 from racktwin.twin.engine.state.power import Power
@@ -180,6 +181,7 @@ def charge_jobs(w: World, dt_s: float) -> None:
         run, seconds = w.running[r], 0.0
         if run.job < 0:
             continue
+        catch_up_member(w, r)
         at = run.allocation
         while at >= 0:
             seconds += w.ranked[w.allocation[at].server].key * used_joules(w, run, w.allocation[at])

@@ -117,6 +117,7 @@ def set_up_queues(layout: Layout, inputs: "Inputs") -> QueueSetup:
         "inbox": inbox,
         "queue": sum(rings),
         "runs": runs,
+        "run_words": -(-runs // 64),
         "allocations": allocations,
         "completions": runs + 1,
     }

@@ -67,7 +67,7 @@ class Topology:
             pod_of = np.array([number_of[leaf.pod] for leaf in fabric.leaves])[listed]
             leaf_of = _numbered(pod_of, listed)
             leaves = [fabric.leaves[at].name for at in listed[np.unique(leaf_of, return_index=True)[1]]]
-        rack_of = np.where(layout.per_server([one.spec.nvlink for one in layout.groups]), layout.rack_of, -1)[own]
+        rack_of = np.where(layout.per_server([int(one.spec.nvlink) for one in layout.groups]), layout.rack_of, -1)[own]
         domain_of = _numbered(leaf_of, rack_of)
         racks = rack_of[np.unique(domain_of, return_index=True)[1]]
         for rack in np.flatnonzero(np.bincount(racks[racks >= 0]) > 1):

@@ -46,4 +46,5 @@ def figure_of(names: pd.Series, key: str) -> pd.Series:
 
 def numbers_of(names: pd.Series, key: str) -> NDArray[np.float64]:
     """Return the same as floats."""
-    return figure_of(names, key).to_numpy(dtype=float, na_value=np.nan)
+    places, distinct = pd.factorize(names, use_na_sentinel=False)
+    return figure_of(pd.Series(distinct), key).to_numpy(dtype=float, na_value=np.nan)[places]

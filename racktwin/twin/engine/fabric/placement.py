@@ -65,6 +65,7 @@ def keep_close(w: World, candidates: int, wanted: int) -> None:
     n, first = -1, 0
     for end in (fabric.first_leaf, fabric.first_pod, core, core + 1):
         n, first = _tightest(w, first, end, wanted) if n < 0 else n, end
+    several = n >= fabric.first_leaf
     while n >= fabric.first_leaf:
         first, end = w.switch[n].first_child, w.switch[n].end_child
         n = _tightest(w, first, end, wanted)
@@ -72,7 +73,7 @@ def keep_close(w: World, candidates: int, wanted: int) -> None:
             whole = w.switch[_largest(w, first, end)]
             n, whole.taken, wanted = whole.parent, whole.below, wanted - whole.below
     last, chosen = n, 0
-    for n in range(core - 1, -1, -1):
+    for n in range(core - 1 if several else -1, -1, -1):
         if w.switch[w.switch[n].parent].taken:
             w.switch[n].taken = w.switch[n].below
     w.switch[last].taken = wanted
@@ -80,6 +81,8 @@ def keep_close(w: World, candidates: int, wanted: int) -> None:
         domain = w.switch[w.switch_of[w.ranked[at].server]]
         if domain.taken:
             w.ranked[chosen].server, domain.taken, chosen = w.ranked[at].server, domain.taken - 1, chosen + 1
+            if not (several or domain.taken):
+                break
     for n in range(core + 1):
         w.switch[n].below = w.switch[n].taken = 0
 

@@ -4,31 +4,20 @@ A job that fits one server runs on one. A larger job is spread evenly over as fe
 Chosen servers are left in `World.ranked`.
 """
 
-from racktwin.jit import inlined, kernel
+from racktwin.jit import inlined
 from racktwin.twin.codes import COOLEST, PACKED
-from racktwin.twin.engine.constants import DRAINING, DYNAMIC_W, FIRST_PART_ROW, INDEX_ROWS, PART_ROWS, RISKY
+from racktwin.twin.engine.constants import DRAINING, FIRST_PART_ROW, INDEX_ROWS, PART_ROWS, RISKY
 from racktwin.twin.engine.fabric.placement import keep_close
 from racktwin.twin.engine.jobs.backfill import spoils_reservation
+from racktwin.twin.engine.jobs.coolest import next_coolest_word, settling_c
 from racktwin.twin.engine.jobs.occupancy import next_in_row, node_set_of
 from racktwin.twin.engine.jobs.ranking import select_smallest
 from racktwin.twin.engine.state.jobs import Queue
 from racktwin.twin.engine.state.servers import Pool
 from racktwin.twin.engine.state.world import World
-from racktwin.twin.engine.thermal.halls import server_inlet_c
 
 _PART_TRIES = 16
-
-
-@kernel
-def _settling_c(w: World, s: int) -> float:
-    """Return the mean GPU temperature that a server's inlet and present load lead to.
-
-    The temperature itself is only as fresh as the step, and would send a whole step's jobs to one server.
-    """
-    group = w.group[w.server[s].group]
-    hall = w.hall[group.hall]
-    inlet_c = hall.coolant_c if group.liquid else server_inlet_c(hall, w.warmth[s])
-    return inlet_c + group.chip_k_per_w * (group.idle_w + w.server[s].load[DYNAMIC_W] / group.gpus)
+_WORD_TRIES = 8
 
 
 @inlined
@@ -55,22 +44,35 @@ def _choose_between(
 ) -> bool:
     sched = w.sched
     found, spare, close = 0, queue.reserved_spare, False
-    for step in range(pool.gpus - each + 1):
-        row = each + step if sched.placement == PACKED else pool.gpus - step
-        s = next_allowed(w, constraint, row, first, end) if pool.count[row] > 0 else -1
-        # Only a job that opens an idle server can break up a leaf.
-        close |= sched.topology_aware != 0 and not pool.cores and (servers > 1 or (row == pool.gpus and s >= 0))
-        while s >= 0:
-            cost = spoils_reservation(queue, w.server[s], each) if past_shadow else 0
-            if cost <= spare and not (avoid and w.server[s].maintenance_flags & avoid):
-                spare -= cost
-                w.ranked[found].server = s
-                found += 1
-                if sched.placement == COOLEST:
-                    w.ranked[found - 1].key = _settling_c(w, s)
-                elif found == servers and not close:
-                    return True
-            s = next_allowed(w, constraint, row, s + 1, end)
+    # At a large site the coolest servers are sought a word of the index at a time, from the coolest word on.
+    by_word = sched.placement == COOLEST and len(w.coolest_c) > 0 and not sched.topology_aware
+    word, words, low, high = -1, 0, first, end
+    while True:
+        if by_word:
+            word, words = next_coolest_word(w, first, end, word, found, servers), words + 1
+            if word < 0:
+                break
+            low, high = max(word << 6, first), min((word + 1) << 6, end)
+            if words > servers + _WORD_TRIES:
+                by_word, low, high, found, spare = False, first, end, 0, queue.reserved_spare
+        for step in range(pool.gpus - each + 1):
+            row = each + step if sched.placement == PACKED else pool.gpus - step
+            s = next_allowed(w, constraint, row, low, high) if pool.count[row] > 0 else -1
+            # Only a job that opens an idle server can break up a leaf.
+            close |= sched.topology_aware != 0 and not pool.cores and (servers > 1 or (row == pool.gpus and s >= 0))
+            while s >= 0:
+                cost = spoils_reservation(queue, w.server[s], each) if past_shadow else 0
+                if cost <= spare and not (avoid and w.server[s].maintenance_flags & avoid):
+                    spare -= cost
+                    w.ranked[found].server = s
+                    found += 1
+                    if sched.placement == COOLEST:
+                        w.ranked[found - 1].key = settling_c(w, s)
+                    elif found == servers and not close:
+                        return True
+                s = next_allowed(w, constraint, row, s + 1, high)
+        if not by_word:
+            break
     if found >= servers and close:
         keep_close(w, found, servers)
     elif found >= servers:

@@ -12,6 +12,7 @@ from racktwin.jit import inlined, kernel, trailing_zeros
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.jobs.budgets import base_budget_w, hold_budgets
 from racktwin.twin.engine.jobs.cap_response import cap_w, dynamic_w, set_speed
+from racktwin.twin.engine.jobs.classes import leave_classes
 from racktwin.twin.engine.jobs.inference import cell
 from racktwin.twin.engine.jobs.occupancy import refresh_power
 from racktwin.twin.engine.jobs.queue import forget_completions
@@ -68,8 +69,6 @@ def apply_caps(w: World) -> None:
     """Give every run the speed and draw of its present cap."""
     jobs = w.jobs
     jobs.caps_stale = 0
-    for slot in range(len(jobs.known_demand)):
-        jobs.known_demand[slot] = -1.0
     for r in range(jobs.runs_used):
         if w.running[r].job >= 0 and not w.running[r].cores:
             update_run(w, r)
@@ -127,6 +126,8 @@ def _largest_scale(w: World, room_w: float) -> float:
 @kernel
 def settle_caps(w: World) -> bool:
     """Bring the feeds' caps, `cap_scale` and the runs' speeds up to date. Say whether speeds may have changed."""
+    if w.jobs.classed:
+        leave_classes(w)
     jobs, scale, drawn_w = w.jobs, 1.0, w.cluster.drawn_w
     if w.power.has_budgets and (jobs.caps_stale or drawn_w != jobs.checked_w):
         hold_budgets(w)

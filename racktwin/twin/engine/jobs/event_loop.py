@@ -7,7 +7,9 @@ from racktwin.twin.codes import FINETUNE, INFERENCE, PRETRAIN
 from racktwin.twin.engine.fabric.sharing import share_links
 from racktwin.twin.engine.jobs.arrivals import arrive, gate_opens_s, open_inbox
 from racktwin.twin.engine.jobs.cap_response import site_swing_w
-from racktwin.twin.engine.jobs.caps import apply_caps, budget_w, caps_act, settle_caps
+from racktwin.twin.engine.jobs.caps import budget_w, caps_act, settle_caps
+from racktwin.twin.engine.jobs.class_caps import apply_kind_caps
+from racktwin.twin.engine.jobs.classes import leave_classes
 from racktwin.twin.engine.jobs.inference import serve
 from racktwin.twin.engine.jobs.preemption import carry_out_decisions
 from racktwin.twin.engine.jobs.priority import rank_all
@@ -39,10 +41,12 @@ def _take_controls(w: World) -> None:
         jobs.most_cap, jobs.caps_stale = most, 1
     if caps[0] != jobs.caps[PRETRAIN] or caps[1] != jobs.caps[FINETUNE] or caps[2] != jobs.caps[INFERENCE]:
         jobs.caps[PRETRAIN], jobs.caps[FINETUNE], jobs.caps[INFERENCE] = caps
+        for slot in range(len(jobs.known_demand)):
+            jobs.known_demand[slot] = -1.0
         if w.power.cap_delay_s > 0.0 or w.power.has_budgets:
             jobs.caps_stale = 1
         elif not sched.decided:
-            apply_caps(w)
+            apply_kind_caps(w)
         if inference.active:
             inference.update_s, inference.reload = w.clock.now_s, 1
 
@@ -63,7 +67,11 @@ def _move_clock(w: World, time_s: float) -> None:
 def run_jobs(w: World, stop_s: float) -> None:
     """Move the clock to `stop_s`, or less far if the list of ended jobs fills up first."""
     clock, sched, jobs, inference, cluster = w.clock, w.sched, w.jobs, w.inference, w.cluster
+    for word in range(len(w.coolest_c)):
+        w.coolest_c[word] = -math.inf
     _take_controls(w)
+    if jobs.classed and (jobs.caps_stale or sched.decided or cluster.maintenance_pending):
+        leave_classes(w)
     if cluster.maintenance_pending:
         apply_maintenance(w)
     if sched.inbox_length:
@@ -74,7 +82,7 @@ def run_jobs(w: World, stop_s: float) -> None:
     may_sleep = True
     while True:
         if jobs.completions_until_s < stop_s:
-            collect_completions(jobs, w.completion, w.end_s, stop_s + _COMPLETION_HORIZON_S)
+            collect_completions(jobs, w.completion, w.end_s, stop_s + _COMPLETION_HORIZON_S * (not jobs.classed))
         end_s = w.completion[0].time_s if jobs.completions > 0 else math.inf
         submit_s = gate_s = math.inf
         if sched.queue_length < sched.queue_window:

@@ -8,8 +8,8 @@ import math
 
 from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import INFERENCE, PRETRAIN
-from racktwin.twin.engine.constants import AWAKE, DISPLACED, SERVING
-from racktwin.twin.engine.jobs.occupancy import capped, next_in_row, refresh, set_state
+from racktwin.twin.engine.constants import AWAKE, DISPLACED, SERVING, SERVING_CLASS
+from racktwin.twin.engine.jobs.occupancy import capped, count_class_gpus, next_in_row, refresh, set_state
 from racktwin.twin.engine.jobs.stopping import stop_jobs_on
 from racktwin.twin.engine.state.servers import Pool
 from racktwin.twin.engine.state.world import World
@@ -25,11 +25,15 @@ def cell(w: World, time_s: float) -> int:
 def _load_server(w: World, s: int, gpus: float, evenly: bool, dynamic_w: float, headroom_w: float) -> None:
     server = w.server[s]
     count, units = w.pool[server.pool].gpus, w.pool[server.pool].units
+    whole = int(gpus) if w.jobs.classed and not evenly else 0
+    if w.jobs.classed:
+        w.class_gpus[s] = 0
+        count_class_gpus(w, s, SERVING_CLASS, whole)
     for gpu in range(count):
         part = gpus / count if evenly else min(max(gpus - gpu, 0.0), 1.0)
         server.milli_gpus[gpu] = math.ceil(part * units - 1e-6)
-        server.dynamic_w[gpu] = part * dynamic_w
-        server.headroom_w[gpu] = headroom_w if part > 0.0 else 0.0
+        server.dynamic_w[gpu] = part * dynamic_w if gpu >= whole else 0.0
+        server.headroom_w[gpu] = headroom_w if part > 0.0 and gpu >= whole else 0.0
     if s < w.cluster.gpu_servers:
         w.inference.serving_gpus += gpus - server.serving_gpus
         server.serving_gpus = gpus
@@ -75,6 +79,9 @@ def _serve_inference(w: World, demand_gpus: float, reload: bool) -> None:
     while s >= 0:
         _load_server(w, s, w.server[s].serving_gpus, False, dynamic_w, headroom_w)
         s = w.server[s].next_serving
+        # Full servers that are in their class have followed the cap already.
+        if s >= 0 and w.jobs.classed and w.class_gpus[s]:
+            break
     while abs(needed - inference.serving_gpus) > 1e-6:
         s = inference.top_server
         held = w.server[s].serving_gpus if s >= 0 else 0.0

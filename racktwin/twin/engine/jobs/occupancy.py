@@ -4,6 +4,7 @@
 Placement reads it, so starting a job does not scan the site.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ from racktwin.twin.engine.constants import (
     LOADS,
     OFF,
     ON,
+    OWN_DYNAMIC_W,
+    OWN_HEADROOM_W,
+    OWN_HOTTEST_W,
     PART_ROWS,
     WAKING,
 )
@@ -107,6 +111,45 @@ def _drawn_w(pool: Pool, server: Server) -> float:
     return np.float64(server.load[HOST_W]) + server.load[ON] * pool.gpus * pool.idle_w + server.load[DYNAMIC_W]
 
 
+@inlined
+def _touch(w: World, server: Server, s: int) -> None:
+    """Note that a server's load is about to change. With classes, `World.load` alone has followed the caps."""
+    if not server.touched:
+        server.next_touched, w.cluster.first_touched, server.touched = w.cluster.first_touched, s, 1
+        for row in range(LOADS if w.jobs.classed else 0):
+            server.load[row] = w.load[row, s]
+    if len(w.coolest_c):
+        w.coolest_c[s >> 6] = -math.inf
+
+
+@inlined
+def _gpu_loads(w: World, server: Server, s: int, unused_w: float) -> tuple[float, float, float]:
+    """Return a server's DYNAMIC_W, HOTTEST_W and HEADROOM_W. `unused_w` is the headroom of its free GPUs."""
+    dynamic_w = hottest_w = headroom_w = np.float32(0.0)
+    # A loop of fixed length unrolls; GPUs that a server lacks hold zeros.
+    for gpu in range(MAX_GPUS):
+        dynamic_w += server.dynamic_w[gpu]
+        hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
+        headroom_w += server.headroom_w[gpu]
+    all_headroom_w: Any = headroom_w + unused_w
+    if w.jobs.classed:
+        own, counts = w.own_load, int(np.int64(w.class_gpus[s]))
+        own[OWN_DYNAMIC_W, s], own[OWN_HOTTEST_W, s], own[OWN_HEADROOM_W, s] = dynamic_w, hottest_w, all_headroom_w
+        while counts:
+            c = trailing_zeros(counts) >> 2
+            gpus, each_w = (counts >> (4 * c)) & 15, np.float32(w.job_class[c].dynamic_w)
+            dynamic_w, hottest_w = dynamic_w + np.float32(gpus) * each_w, max(hottest_w, each_w)
+            all_headroom_w += gpus * w.job_class[c].headroom_w
+            counts -= gpus << (4 * c)
+    return float(dynamic_w), float(hottest_w), all_headroom_w
+
+
+@inlined
+def count_class_gpus(w: World, s: int, c: int, gpus: int) -> None:
+    """Add GPUs of a server to a class, or take them out. `refresh` has to follow."""
+    w.class_gpus[s] = np.int64(w.class_gpus[s]) + int(gpus) * (1 << (4 * int(c)))
+
+
 @kernel
 def refresh(w: World, s: int) -> None:
     """Derive a server's load and its place in the index from its GPUs, after they changed."""
@@ -114,34 +157,28 @@ def refresh(w: World, s: int) -> None:
     server, index = w.server[s], w.free_index
     pool = w.pool[server.pool]
     free, milli_gpus, largest_part = pool.gpus, 0, 0
-    dynamic_w = hottest_w = headroom_w = np.float32(0.0)
-    # A loop of fixed length unrolls; GPUs that a server lacks hold zeros.
     for gpu in range(MAX_GPUS):
         used = server.milli_gpus[gpu]
         free -= used > 0
         milli_gpus += used
         largest_part = max(largest_part, (pool.units - used) * (used > 0))
-        dynamic_w += server.dynamic_w[gpu]
-        hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
-        headroom_w += server.headroom_w[gpu]
 
     on = 0.0 if server.status == ASLEEP or server.status == OFF else 1.0
     busy_share = milli_gpus / (pool.units * pool.gpus)
     host_w = on * (pool.host_idle_w + busy_share * (pool.host_busy_w - pool.host_idle_w))
     if server.status == ASLEEP:
         host_w = pool.sleep_w
+    _touch(w, server, s)
+    dynamic_w, hottest_w, headroom_w = _gpu_loads(w, server, s, on * free * (pool.tdp_w - pool.idle_w))
     late_s, was_w = clock.now_s - clock.step_start_s, _drawn_w(pool, server)
     _set_load(server, ON, on, late_s)
     _set_load(server, HOST_W, host_w, late_s)
     _set_load(server, IDLE_W, on * free * pool.idle_w + (host_w if milli_gpus == 0 else 0.0), late_s)
-    _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
-    _set_load(server, HOTTEST_W, float(hottest_w), late_s)
-    _set_load(server, HEADROOM_W, headroom_w + on * free * (pool.tdp_w - pool.idle_w), late_s)
+    _set_load(server, DYNAMIC_W, dynamic_w, late_s)
+    _set_load(server, HOTTEST_W, hottest_w, late_s)
+    _set_load(server, HEADROOM_W, headroom_w, late_s)
     _set_load(server, JOB_W, dynamic_w + pool.idle_w * milli_gpus / MILLI_PER_GPU, late_s)
     w.cluster.drawn_w += _drawn_w(pool, server) - was_w
-    if not server.touched:
-        server.next_touched, w.cluster.first_touched = w.cluster.first_touched, s
-    server.touched = 1
 
     if server.status != AWAKE:
         free, largest_part = 0, 0
@@ -158,20 +195,14 @@ def refresh(w: World, s: int) -> None:
 @inlined
 def refresh_power(w: World, pool: Pool, server: Server, s: int) -> None:
     """Do the part of `refresh` that a change of caps calls for."""
-    dynamic_w = hottest_w = headroom_w = np.float32(0.0)
-    for gpu in range(MAX_GPUS):
-        dynamic_w += server.dynamic_w[gpu]
-        hottest_w = server.dynamic_w[gpu] if server.dynamic_w[gpu] > hottest_w else hottest_w
-        headroom_w += server.headroom_w[gpu]
+    _touch(w, server, s)
+    dynamic_w, hottest_w, headroom_w = _gpu_loads(w, server, s, server.free * (pool.tdp_w - pool.idle_w))
     late_s = w.clock.now_s - w.clock.step_start_s
-    w.cluster.drawn_w += np.float64(dynamic_w) - server.load[DYNAMIC_W]
+    w.cluster.drawn_w += dynamic_w - server.load[DYNAMIC_W]
     _set_load(server, JOB_W, server.load[JOB_W] + dynamic_w - server.load[DYNAMIC_W], late_s)
-    _set_load(server, DYNAMIC_W, float(dynamic_w), late_s)
-    _set_load(server, HOTTEST_W, float(hottest_w), late_s)
-    _set_load(server, HEADROOM_W, headroom_w + server.free * (pool.tdp_w - pool.idle_w), late_s)
-    if not server.touched:
-        server.next_touched, w.cluster.first_touched = w.cluster.first_touched, s
-    server.touched = 1
+    _set_load(server, DYNAMIC_W, dynamic_w, late_s)
+    _set_load(server, HOTTEST_W, hottest_w, late_s)
+    _set_load(server, HEADROOM_W, headroom_w, late_s)
 
 
 @inlined
@@ -204,7 +235,7 @@ def capped(jobs: Jobs, pool: Pool, kind: int, power_share: float) -> tuple[float
     draw_w = min(demand_w, cap_w)
     if cap_w >= demand_w:
         return 1.0, draw_w - pool.idle_w, cap_w - draw_w
-    # Many jobs share a demand, and the power function is slow. `apply_caps` forgets these answers.
+    # Many jobs share a demand, and the power function is slow. A new cap forgets these answers.
     slot, key = DEMAND_BANDS * kind + int((DEMAND_BANDS - 0.01) * power_share), power_share + 2.0 * pool.first
     if jobs.known_demand[slot] != key:
         jobs.known_demand[slot] = key
@@ -234,6 +265,8 @@ def set_state(w: World, s: int, state: int) -> None:
     for gpu in range(pool.gpus):
         server.milli_gpus[gpu], server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = (0, 0.0, 0.0, 0.0)
     server.serving_gpus = 0.0
+    if w.jobs.classed:
+        w.class_gpus[s] = 0
     queue = queue_at(w, server)
     queue.reserved_pool, queue.tested, w.sched.changed = -1, 0, 1
     refresh(w, s)

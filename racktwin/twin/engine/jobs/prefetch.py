@@ -6,12 +6,14 @@ server. Each link is requested one world ahead of the next. None of this changes
 
 from typing import Any
 
-from racktwin.jit import inlined, prefetch, trailing_zeros
-from racktwin.twin.codes import MAX_GPUS
+from racktwin.jit import inlined, kernel, prefetch, trailing_zeros
+from racktwin.twin.codes import FINETUNE, MAX_GPUS
 from racktwin.twin.engine.state.world import CACHE_LINE, Batch
 
 _SOONEST = 7
 """The heap's first three levels hold most of the jobs that end in a step."""
+_SMALL_SITE = 256
+"""Two worlds of so many servers fit in a core's own cache."""
 
 
 @inlined
@@ -20,11 +22,31 @@ def _fetch_lines(record: Any, lines: int) -> None:
         prefetch(record, line * CACHE_LINE)
 
 
+@kernel
+def _fetch_all(b: Batch, i: int) -> None:
+    """Request all that a change of caps goes through."""
+    jobs, servers = b.jobs[i], b.server.shape[1]
+    _fetch_lines(b.server[i], 4 * servers)
+    _fetch_lines(b.load[i], b.load.shape[1] * servers * 4 // CACHE_LINE)
+    _fetch_lines(b.end_s[i], jobs.runs_used * 8 // CACHE_LINE + 1)
+    _fetch_lines(b.allocation[i], jobs.allocations_used * b.allocation.itemsize // CACHE_LINE + 1)
+    if jobs.classed:
+        _fetch_lines(b.job_class[i], b.job_class.strides[0] // CACHE_LINE)
+        _fetch_lines(b.run_class[i], jobs.runs_used // CACHE_LINE + 1)
+        _fetch_lines(b.class_gpus[i], servers * 4 // CACHE_LINE)
+        _fetch_lines(b.own_load[i], b.own_load.strides[0] // CACHE_LINE)
+    else:
+        _fetch_lines(b.running[i], jobs.runs_used * b.running.itemsize // CACHE_LINE)
+
+
 @inlined
 def prefetch_after(b: Batch, i: int, step_s: float) -> None:
     """Request what the four worlds after `i` are likely to read first."""
     if i + 4 >= len(b.clock):
         return
+    changes = b.sched[i + 1].decided or b.control[i + 1].cap_finetune != b.jobs[i + 1].caps[FINETUNE]
+    if changes and b.server.shape[1] <= _SMALL_SITE:
+        _fetch_all(b, i + 1)
     _fetch_lines(b.clock[i + 4], 1)
     _fetch_lines(b.sched[i + 4], 4)
     _fetch_lines(b.queues[i + 4, 0], 2)

@@ -1,7 +1,7 @@
 """Jobs that start when they really did. One that finds too little room takes the rest as it comes free."""
 
 from racktwin.jit import inlined, kernel
-from racktwin.twin.engine.constants import ASLEEP, AWAKE, FIRST_PART_ROW, INDEX_ROWS
+from racktwin.twin.engine.constants import ASLEEP, AWAKE, FIRST_PART_ROW, INDEX_ROWS, NO_CLASS
 from racktwin.twin.engine.jobs.allocation import next_allowed
 from racktwin.twin.engine.jobs.occupancy import node_set_of
 from racktwin.twin.engine.jobs.running import count_missing, hold
@@ -23,12 +23,13 @@ def roomiest_pool(w: World, constraint: int) -> int:
 
 
 @inlined
-def _take(w: World, run: RunningJob, s: int) -> None:
+def _take(w: World, r: int, s: int) -> None:
+    run = w.running[r]
     pool, server = w.pool[run.pool], w.server[s]
     shared_gpu = 0 if pool.cores else -1
     units = min(run.missing, pool.units - server.milli_gpus[0] * (pool.cores > 0))
     wanted = 1 if pool.cores else min(server.free, run.missing // units)
-    hold(w, run, s, wanted, shared_gpu, units, 0.0)
+    hold(w, r, NO_CLASS, s, wanted, shared_gpu, units, 0.0)
     count_missing(w.jobs, run, -wanted * units)
     run.server = s
 
@@ -57,4 +58,4 @@ def fill_missing(w: World) -> None:
             s = _next_with_room(w, run)
             if s < 0:
                 break
-            _take(w, run, s)
+            _take(w, r, s)

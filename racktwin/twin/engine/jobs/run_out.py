@@ -10,6 +10,7 @@ from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.constants import OFF, WAKING
 from racktwin.twin.engine.jobs.arrivals import first_job_from
+from racktwin.twin.engine.jobs.classes import leave_classes
 from racktwin.twin.engine.jobs.queue import forget_completions, queued, retest, set_held
 from racktwin.twin.engine.jobs.running import catch_up, count_run, nominal_w, schedule_end
 from racktwin.twin.engine.jobs.scheduler import can_hold
@@ -55,6 +56,9 @@ def begin_run_out(w: World) -> None:
     control = w.control
     w.sched.arrivals = max(first_job_from(w, w.clock.now_s), w.sched.next_job)
     _subtract_unavoidable_work(w)
+    if jobs.classed:
+        leave_classes(w)
+    jobs.may_class = 0
     _drop_decisions(w)
     control.cap_pretrain = control.cap_finetune = control.cap_inference = control.admit = 1.0
     control.sleep_after_s = w.faults.failure_s = inference.update_s = w.sched.priorities_s = math.inf

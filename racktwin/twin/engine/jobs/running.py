@@ -4,13 +4,14 @@ import math
 
 from racktwin.jit import inlined, trailing_zeros
 from racktwin.twin.codes import FINISHED, MAX_GPUS, MILLI_PER_GPU, NVLINK, RUNNING
-from racktwin.twin.engine.constants import MIX_DEMAND, MIX_GPU_DEMAND, MIX_GPUS, MIX_JOBS
+from racktwin.twin.engine.constants import MIX_DEMAND, MIX_GPU_DEMAND, MIX_GPUS, MIX_JOBS, NO_CLASS, SERVING_CLASS
 from racktwin.twin.engine.fabric.routing import route, unroute
 from racktwin.twin.engine.jobs.backfill import note_release, spoils_reservation
 from racktwin.twin.engine.jobs.budgets import gpus_of
 from racktwin.twin.engine.jobs.cap_response import set_speed, set_swing
 from racktwin.twin.engine.jobs.checkpoints import plan_checkpoints
-from racktwin.twin.engine.jobs.occupancy import queue_at, refresh
+from racktwin.twin.engine.jobs.classes import catch_up_member, count_member, find_class
+from racktwin.twin.engine.jobs.occupancy import count_class_gpus, queue_at, refresh
 from racktwin.twin.engine.jobs.queue import push_completion
 from racktwin.twin.engine.jobs.users import count_for_user
 from racktwin.twin.engine.state.inputs import Clock
@@ -111,22 +112,26 @@ def count_missing(jobs: Jobs, run: RunningJob, units: int) -> None:
 
 
 @inlined
-def hold(w: World, run: RunningJob, s: int, wanted: int, shared_gpu: int, units: int, shadow_s: float) -> int:
-    """Give a run `units` of each of `wanted` free GPUs of a server, or of its `shared_gpu`.
+def hold(w: World, r: int, c: int, s: int, wanted: int, shared_gpu: int, units: int, shadow_s: float) -> int:
+    """Give a run of class `c` `units` of each of `wanted` free GPUs of a server, or of its `shared_gpu`.
 
     Return how many of them would have been free at `shadow_s`.
     """
-    jobs, pool, server = w.jobs, w.pool[run.pool], w.server[s]
+    jobs, run, server = w.jobs, w.running[r], w.server[s]
+    pool = w.pool[run.pool]
     until_s, free, mask, overstaying = run.start_s + run.limit_s / run.pool_speed, 0, 0, 0
     for gpu in range(MAX_GPUS):
         free |= (server.milli_gpus[gpu] == 0) << gpu
+    part = units * pool.per_unit if c == NO_CLASS else 0.0
+    if c != NO_CLASS:
+        count_class_gpus(w, s, c, wanted)
     for _ in range(wanted):
         gpu = trailing_zeros(free & ~mask) if shared_gpu < 0 else shared_gpu
         mask |= 1 << gpu
         overstaying += server.until_s[gpu] <= shadow_s
         server.milli_gpus[gpu] += units
-        server.dynamic_w[gpu] += run.dynamic_w * units * pool.per_unit
-        server.headroom_w[gpu] += run.headroom_w * units * pool.per_unit
+        server.dynamic_w[gpu] += run.dynamic_w * part
+        server.headroom_w[gpu] += run.headroom_w * part
         server.until_s[gpu] = max(server.until_s[gpu], until_s)
     at = jobs.free_allocation
     if at < 0:
@@ -135,7 +140,7 @@ def hold(w: World, run: RunningJob, s: int, wanted: int, shared_gpu: int, units:
     else:
         jobs.free_allocation = w.allocation[at].next
     allocation = w.allocation[at]
-    allocation.server, allocation.gpu_mask, allocation.units = s, mask, units
+    allocation.server, allocation.run, allocation.gpu_mask, allocation.units = s, r, mask, units
     allocation.next, allocation.since_s, run.allocation = run.allocation, w.clock.now_s, at
     refresh(w, s)
     return overstaying
@@ -171,13 +176,14 @@ def start(w: World, queue: Queue, entry: QueuedJob, p: int, servers: int, shared
         route(w, r, servers)
     set_speed(w, run)
     plan_checkpoints(w.faults, pool, run, entry.stalled)
+    c = find_class(w, r) if jobs.classed else NO_CLASS
 
     left, gpus_left = entry.milli_gpus + entry.cores, (entry.milli_gpus + MILLI_PER_GPU - 1) // MILLI_PER_GPU
     for at in range(servers):
         s, units = w.ranked[at].server, min(left, pool.units)
         wanted = max(gpus_left if at == servers - 1 else (gpus_left + servers - at - 1) // (servers - at), 1)
         left, gpus_left = left - wanted * units, gpus_left - wanted
-        overstaying = hold(w, run, s, wanted, shared_gpu, units, queue.shadow_s)
+        overstaying = hold(w, r, c, s, wanted, shared_gpu, units, queue.shadow_s)
         if past_shadow:
             queue.reserved_spare -= spoils_reservation(queue, w.server[s], overstaying)
             w.server[s].free_at_shadow -= overstaying
@@ -210,6 +216,9 @@ def release(w: World, r: int) -> None:
     clock, jobs = w.clock, w.jobs
     run = w.running[r]
     pool, at = w.pool[run.pool], run.allocation
+    c = catch_up_member(w, r)
+    if c != NO_CLASS:
+        count_member(w.job_class[c], run, -1)
     count_run(jobs, run, -1.0)
     _count_mix(jobs, run, -1.0)
     set_swing(jobs, run, 0.0)
@@ -226,24 +235,28 @@ def release(w: World, r: int) -> None:
             used = w.usage[jobs.usage_length]
             used.job, used.server, used.joules = run.job, allocation.server, used_joules(w, run, allocation)
             jobs.usage_length += 1
-        mask = int(allocation.gpu_mask)
+        mask, gpus, part = int(allocation.gpu_mask), 0, allocation.units * pool.per_unit
         while mask:
-            gpu, mask = trailing_zeros(mask), mask & (mask - 1)
+            gpu, mask, gpus = trailing_zeros(mask), mask & (mask - 1), gpus + 1
             server.milli_gpus[gpu] -= allocation.units
-            server.dynamic_w[gpu] -= run.dynamic_w * allocation.units * pool.per_unit
-            server.headroom_w[gpu] -= run.headroom_w * allocation.units * pool.per_unit
+            server.dynamic_w[gpu] -= run.dynamic_w * part
+            server.headroom_w[gpu] -= run.headroom_w * part
             if server.milli_gpus[gpu] == 0:
                 server.dynamic_w[gpu], server.headroom_w[gpu], server.until_s[gpu] = 0.0, 0.0, 0.0
+        if c != NO_CLASS:
+            count_class_gpus(w, allocation.server, c, -gpus)
         queue = queue_at(w, server)
         queue.tested = 0
         note_release(queue, pool, server)
         refresh(w, allocation.server)
         following, allocation.next, jobs.free_allocation = allocation.next, jobs.free_allocation, at
-        at = following
+        at, allocation.server = following, -1
     if len(w.ledger):
         w.ledger[run.job].gpu_hours += run.milli_gpus / MILLI_PER_GPU * (clock.now_s - run.start_s) / 3600.0
         w.ledger[run.job].core_hours += run.cores * (clock.now_s - run.start_s) / 3600.0
     w.end_s[r], w.sched.changed = math.inf, 1
+    if jobs.classed:
+        w.run_class[r] = SERVING_CLASS
     run.job, run.allocation, jobs.free_run = -1, jobs.free_run, r
 
 

@@ -30,7 +30,7 @@ def change_state(w: World, s: int, state: int) -> None:
         stop_serving(w, s)
     set_state(w, s, state)
     if inference.active:
-        inference.update_s, inference.reload = w.clock.now_s, inference.it_load >= 0.0
+        inference.update_s, inference.reload = w.clock.now_s, inference.reload | (inference.it_load >= 0.0)
 
 
 @kernel

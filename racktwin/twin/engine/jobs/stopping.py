@@ -2,11 +2,14 @@
 
 import math
 
-from racktwin.jit import inlined, kernel
+import numpy as np
+
+from racktwin.jit import inlined, kernel, trailing_zeros
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.constants import DISPLACED, DRAINED, FAULT, JOB_STOPPED, PREEMPTED
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.checkpoints import checkpoints
+from racktwin.twin.engine.jobs.classes import catch_up_member
 from racktwin.twin.engine.jobs.queue import enqueue, forget_completions, queue_of, queued, set_held
 from racktwin.twin.engine.jobs.running import catch_up, release
 from racktwin.twin.engine.state.jobs import RunningJob
@@ -36,6 +39,7 @@ def stop_run(w: World, r: int, why: int) -> None:
     job then has to restart. One that is DISPLACED by inference loses nothing.
     """
     run = w.running[r]
+    catch_up_member(w, r)
     catch_up(w.clock, run)
     progress_s = run.total_s - run.left_s
     saved_s = max(progress_s - run.restart_s, 0.0) * run.efficiency
@@ -68,9 +72,11 @@ def stop_run(w: World, r: int, why: int) -> None:
 @kernel
 def stop_jobs_on(w: World, first: int, end: int, why: int) -> None:
     """Stop every job with a part on servers [first, end)."""
-    for r in range(w.jobs.runs_used):
-        at = w.running[r].allocation if w.running[r].job >= 0 else -1
-        while at >= 0 and not first <= w.allocation[at].server < end:
-            at = w.allocation[at].next
-        if at >= 0:
-            stop_run(w, r, why)
+    for at in range(w.jobs.allocations_used):
+        if first <= w.allocation[at].server < end:
+            w.marked_runs[w.allocation[at].run >> 6] |= np.int64(1) << (w.allocation[at].run & 63)
+    for word in range((w.jobs.runs_used + 63) >> 6):
+        while w.marked_runs[word]:
+            bit = trailing_zeros(w.marked_runs[word])
+            w.marked_runs[word] ^= np.int64(1) << bit
+            stop_run(w, (word << 6) + bit, why)

@@ -11,6 +11,7 @@ from racktwin.twin.codes import PDU
 from racktwin.twin.engine.constants import BREAKER_RESET, BREAKER_TRIPPED, DYNAMIC_W, HOST_W, ON, POWER_W, TRIPPED
 from racktwin.twin.engine.events import log
 from racktwin.twin.engine.jobs.budgets import gpus_of, pdu_feed
+from racktwin.twin.engine.jobs.classes import catch_up_member
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
 from racktwin.twin.engine.state.power import Feed
 from racktwin.twin.engine.state.world import World
@@ -32,6 +33,8 @@ def measure_feeds(w: World) -> None:
             feed.base_w += w.load[HOST_W, s] + w.load[ON, s] * group.gpus * group.idle_w + w.load[DYNAMIC_W, s]
     for r in range(w.jobs.runs_used):
         run = w.running[r]
+        if run.job >= 0:
+            catch_up_member(w, r)
         at = run.allocation if run.job >= 0 and run.swing_w > 0.0 else -1
         while at >= 0:
             allocation = w.allocation[at]

@@ -32,13 +32,13 @@ class Switch(Record):
     saturated_s: float = state("s", "For how long they have been")
     offered_s: float = state("GPU links·s", "`offered`, integrated over time")
     most_offered: float = state("GPU links", "The highest that it has been")
+    below: Int32 = state("servers", "While a job is placed, its own or its candidates below this switch; else 0")
+    taken: Int32 = state("servers", "Those of them that are chosen; else 0")
 
     left: float = scratch("GPU links", "Capacity that is not yet shared out")
     unserved: float = scratch("GPU links", "The flows that have no share yet")
     first_flow: Int32 = scratch("index", "The first flow over its uplinks")
     next_overloaded: Int32 = scratch("index", "The next switch that is offered more than it can carry")
-    below: Int32 = scratch("by use", "One job's servers below it, or those that it could have there; else 0")
-    taken: Int32 = scratch("servers", "Those of them that are chosen; else 0")
 
 
 class Flow(Record):

@@ -145,12 +145,32 @@ class RunningJob(Record):
     lowest_speed: Float32 = state("share", "What that cap left of its speed")
 
 
+class JobClass(Record):
+    """Runs that respond alike to their kind's cap, and so share one speed and one draw; see `jobs.classes`."""
+
+    kind: Int16 = state("code", "One of `JOB_KINDS`")
+    pool: Int16 = state("index", "The pool that they run in")
+    runs: Int32 = state("count", "Its members; without any the row is free")
+    power_share: float = state("share", "Their GPUs' uncapped draw, from idle to TDP")
+    pool_speed: float = state("ratio", "Their `Access.speed`")
+    gpus: Int32 = state("GPUs", "Held by all of them")
+    gpus_squared: float = state("GPUs²", "The sum of the squares of their sizes")
+    peak_w: float = state("W", "The peaks of a GPU's uncapped draw, above idle")
+    speed: float = state("ratio", "As for `RunningJob`")
+    dynamic_w: float = state("W", "As for `RunningJob`")
+    headroom_w: float = state("W", "As for `RunningJob`")
+    swing_w: Float32 = state("W", "As for `RunningJob`")
+
+    stretch: float = scratch("ratio", "What the last change of cap did to the time that they have left")
+
+
 class Allocation(Record):
     """The part of a running job on one server."""
 
-    server: Int32 = state("index", "The server")
-    gpu_mask: Int32 = state("bits", "The GPUs that it holds there")
-    units: Int32 = state("units", "Its part of each of those; see `Pool.units`")
+    server: Int32 = state("index", "The server; -1 in a free slot")
+    run: Int32 = state("index", "Its row in `World.running`")
+    gpu_mask: Int16 = state("bits", "The GPUs that it holds there")
+    units: Int16 = state("units", "Its part of each of those; see `Pool.units`")
     next: Int32 = state("index", "The job's next allocation; in a free slot, the next free slot")
     since_s: float = state("s", "When it was made")
 
@@ -212,7 +232,9 @@ class Jobs(Record):
     cross_pod_speed: float = parameter("share", "Speed of a job that spans pods")
     busy_gpu_w: float = parameter("W", "An idle GPU of the first pool, with its part of a busy host")
     range_gpu_w: float = parameter("W", "That GPU's TDP less its idle power")
+    may_class: int = parameter("flag", "Whether nothing needs each run's speed to be up to date between steps")
 
+    classed: int = state("flag", "Whether runs are kept in classes")
     counted_s: float = state("s", "Up to when the meter has counted the jobs")
     held_gpus: float = state("GPUs", "Held by running jobs")
     held_cores: float = state("cores", "Held by running jobs on CPU nodes")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from racktwin.jit import view_maker
 from racktwin.jit.records import Array, Record, Records
 from racktwin.twin.codes import MAX_GPUS
-from racktwin.twin.engine.constants import INDEX_ROWS, POWER_W
+from racktwin.twin.engine.constants import CLASSES, INDEX_ROWS, POWER_W
 from racktwin.twin.engine.state.billing import Bess, Billing, BillingCell
 from racktwin.twin.engine.state.fabric import Fabric, Flow, Switch, Traffic
 from racktwin.twin.engine.state.inputs import Clock, Conditions, Control, Exogenous
@@ -24,6 +24,7 @@ from racktwin.twin.engine.state.jobs import (
     CapResponse,
     Completion,
     Inference,
+    JobClass,
     Jobs,
     Queue,
     QueuedJob,
@@ -49,7 +50,9 @@ BUFFER = "buffer"
 BY_STEP = "by step"
 """One for each world and step."""
 SHARED = "shared"
-"""One for all worlds: their inputs, or scratch that is needed only while a world takes a step."""
+"""One for all worlds, which no step changes."""
+SCRATCH = "scratch"
+"""Needed only while a world takes a step, so there is one for each thread."""
 
 
 class Kept(NamedTuple):
@@ -87,6 +90,12 @@ class World(NamedTuple):
     running: Annotated[Records[RunningJob], Kept(BUFFER, ("runs",))]
     end_s: Annotated[Array, Kept(BUFFER, ("runs",))]
     """When each run ends at its present speed; infinity in a free slot."""
+    job_class: Annotated[Records[JobClass], Kept(RESTORED, (CLASSES,))]
+    run_class: Annotated[Array, Kept(BUFFER, ("runs",), np.int8)]
+    """Each run's row in `job_class`. This and the next two hold only while `Jobs.classed` is set."""
+    class_gpus: Annotated[Array, Kept(RESTORED, ("servers",), np.uint32)]
+    """Each server's GPUs in each class."""
+    own_load: Annotated[Array, Kept(RESTORED, (3, "servers"), np.float32)]
     allocation: Annotated[Records[Allocation], Kept(BUFFER, ("allocations",))]
     completion: Annotated[Records[Completion], Kept(BUFFER, ("completions",))]
     """A binary heap, with the first to end on top."""
@@ -99,10 +108,14 @@ class World(NamedTuple):
     """A bit for each server, in the rows that match its free GPUs."""
     load: Annotated[Array, Kept(RESTORED, (POWER_W + 1, "servers"), np.float32)]
     """Each server's mean load in the step; rows ON to POWER_W."""
-    ranked: Annotated[Records[RankedServer], Kept(SHARED, ("servers",))]
-    marked: Annotated[Array, Kept(SHARED, ("index_words",), np.int64)]
+    ranked: Annotated[Records[RankedServer], Kept(SCRATCH, ("servers",))]
+    marked: Annotated[Array, Kept(SCRATCH, ("index_words",), np.int64)]
     """A bit for each server whose GPUs' draw has changed, until `refresh_marked`."""
-    holder: Annotated[Array, Kept(SHARED, ("servers", MAX_GPUS), np.int32)]
+    marked_runs: Annotated[Array, Kept(SCRATCH, ("run_words",), np.int64)]
+    """A bit for each run that is about to be stopped."""
+    coolest_c: Annotated[Array, Kept(SCRATCH, ("coolest_words",))]
+    """At a large site, the coolest server with a free GPU in each word of `free_index`; minus infinity if unknown."""
+    holder: Annotated[Array, Kept(SCRATCH, ("servers", MAX_GPUS), np.int32)]
     """While jobs are pre-empted, the run that holds each GPU."""
 
     # These six are empty unless the site describes a fabric.
@@ -125,7 +138,7 @@ class World(NamedTuple):
     """Each server's GPU temperatures; rows GPU_C and MEAN_C."""
     warmth: Annotated[Array, Kept(SHARED, ("servers",))]
     """How much of the recirculated heat reaches each server, by where it stands; see `Layout.warmth_of`."""
-    thermal_scratch: Annotated[Array, Kept(SHARED, (3, "servers"))]
+    thermal_scratch: Annotated[Array, Kept(SCRATCH, (3, "servers"))]
     """Rows GPU_WAS_C, MEAN_WAS_C and THROTTLE."""
 
     power: Annotated[Power, Kept(RESTORED)]
@@ -162,7 +175,10 @@ RECORDS: dict[str, type[Record]] = {
     if (kind := get_args(hint)[0]) is not Array
 }
 
-_INDEXED = {RESTORED: "[i]", BUFFER: "[i]", BY_STEP: "[i, k]", SHARED: ""}
+OF_A_WORLD = [name for name, kept in KEPT.items() if kept.how not in (SHARED, SCRATCH)]
+"""The arrays that have a leading axis of worlds."""
+
+_INDEXED = {RESTORED: "[i]", BUFFER: "[i]", BY_STEP: "[i, k]", SHARED: "", SCRATCH: ""}
 world_of = view_maker(World, {name: _INDEXED[kept.how] for name, kept in KEPT.items()})
 """In a kernel, `world_of(batch, i, k)` is world i, with the meter of its step k."""
 
@@ -178,12 +194,18 @@ def restored_arrays(sizes: Mapping[str, int]) -> dict[str, NDArray]:
     return {name: RECORDS[name].array(one[0]) if name in RECORDS else np.zeros(*one) for name, one in layouts.items()}
 
 
+def part_of(batch: Batch, worlds: slice) -> Batch:
+    """Return some worlds of a batch as a batch that views them, with scratch arrays of its own."""
+    scratch = {name: np.zeros_like(getattr(batch, name)) for name, kept in KEPT.items() if kept.how == SCRATCH}
+    return batch._replace(**scratch, **{name: getattr(batch, name)[worlds] for name in OF_A_WORLD})
+
+
 def new_batch(worlds: int, sizes: Mapping[str, int], **shared: NDArray) -> Batch:
     """Return a batch of zeroed worlds, with those SHARED arrays that are given.
 
     Arrays start on cache lines, in one allocation that can use huge pages.
     """
-    leading = {RESTORED: (worlds,), BUFFER: (worlds,), BY_STEP: (worlds, 1), SHARED: ()}
+    leading = {RESTORED: (worlds,), BUFFER: (worlds,), BY_STEP: (worlds, 1), SHARED: (), SCRATCH: ()}
     layouts = {name: _layout(name, sizes) for name in KEPT if name not in shared}
     shapes = {name: leading[KEPT[name].how] + shape for name, (shape, _) in layouts.items()}
     lengths = {name: math.prod(shapes[name]) * dtype.itemsize for name, (_, dtype) in layouts.items()}

@@ -17,6 +17,7 @@ from racktwin.twin.engine.constants import (
     THROTTLING_ENDS,
 )
 from racktwin.twin.engine.events import log
+from racktwin.twin.engine.jobs.classes import leave_class
 from racktwin.twin.engine.jobs.queue import forget_completions
 from racktwin.twin.engine.jobs.running import catch_up, count_run, schedule_end
 from racktwin.twin.engine.jobs.server_states import switch_off, switch_on
@@ -63,6 +64,8 @@ def slow_jobs(w: World, dt_s: float) -> None:
             at = w.allocation[at].next
         if throttle == run.throttle:
             continue
+        if jobs.classed:
+            leave_class(w, r)
         catch_up(w.clock, run)
         undone_s = (run.throttle - throttle) * run.speed * min(dt_s, w.clock.now_s - run.start_s)
         undone_s = max(undone_s, -run.left_s)
