@@ -66,7 +66,7 @@ START_DRAW = {
     "base_share": 0.15,
     "expert_base_share": 0.3,
     "pj_per_byte": 100.0,
-    "expert_pj_per_byte": 100.0,
+    "fp8_share": 0.5,
     "computing_share": 1.0,
     "highest_share": 0.95,
 }
@@ -141,7 +141,7 @@ def vllm():
     for some, by in (
         (rows, ["task"]),
         (rows, ["task", "kind"]),
-        (chat, ["kind", "gpu_model"]),
+        (rows, ["task", "kind", "gpu_model"]),
         (chat, ["kind", "model"]),
     ):
         print(some.groupby(by)[scores].agg(mean_error).assign(runs=some.groupby(by).size()).to_string(), "\n")

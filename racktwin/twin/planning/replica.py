@@ -91,13 +91,15 @@ class Replica:
 
         sent = ring_bytes(2.0 * hidden * tokens, self.width) * (timing.expert_traffic_factor if experts else 1.0)
         exchange_s = timing.all_reduce_s * math.log2(self.width) + sent / 1e9 / gpu.bus_gb_per_s
-        layer_s = timing.layer_s + timing.expert_layer_s * experts + timing.fp8_layer_s * (BYTES[work.precision] == 1)
+        scaling_s = timing.fp8_layer_s * (BYTES[work.precision] == 1)
+        layer_s = timing.layer_s + timing.expert_layer_s * experts + scaling_s
         overhead_s = work.layers * (layer_s + 2.0 * exchange_s) + decoding * timing.request_s
         seconds = max(computing_s, weights_s) + cache_s + overhead_s
 
-        base, pj = (draw.expert_base_share, draw.expert_pj_per_byte) if experts else (draw.base_share, draw.pj_per_byte)
-        demand_w = gpu.idle_w + (gpu.tdp_w - gpu.idle_w) * (base + draw.computing_share * at_peak_s / seconds)
-        demand_w += 1e-12 * pj * (weight_bytes + cache_bytes) / seconds
+        share = draw.expert_base_share if experts else draw.base_share
+        share += (draw.computing_share * at_peak_s + draw.fp8_share * work.layers * scaling_s) / seconds
+        demand_w = gpu.idle_w + (gpu.tdp_w - gpu.idle_w) * share
+        demand_w += 1e-12 * draw.pj_per_byte * (weight_bytes + cache_bytes) / seconds
         speed, drawn_w = self._under_cap(min(demand_w, draw.highest_share * gpu.tdp_w))
         return Pass(seconds / speed, drawn_w * seconds / speed, computing_s / speed)
 

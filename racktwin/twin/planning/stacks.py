@@ -49,7 +49,8 @@ class Draw:
     """The same under a mixture of experts."""
     pj_per_byte: float
     """For what it reads from memory."""
-    expert_pj_per_byte: float
+    fp8_share: float
+    """Further, while it scales activations to 8 bits."""
     computing_share: float
     """What computing at the dense peak would add."""
     highest_share: float
