@@ -131,7 +131,8 @@ def maintenance_opening(s: Summary) -> str:
     return (
         f"{s['site']}: means of {s['runs']} simulated runs of {s['days']:g} days, in which every policy meets the same "
         f"failures. {s['warning_share']:.0%} of GPU failures give warning. That, and the signs themselves, are "
-        "assumptions: in public logs of real GPUs, far fewer than the default 40% follow an earlier error."
+        "assumptions. In two small public logs of real GPUs, 13 and 14% of failures followed an earlier error: try "
+        "--set faults.warning_share=0.13."
     )
 
 

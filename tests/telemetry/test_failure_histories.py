@@ -149,3 +149,30 @@ def test_gwdg_is_scored_only_while_its_gpus_are_on_the_bus(data):
 @pytest.mark.slow
 def test_on_all_of_titan_the_trained_model_is_a_rule_of_age(data):
     assert train_model(read_fleet(data / "failures/titan_gpu_history.csv.gz"), 90).record["chosen"].startswith("age")
+
+
+def test_the_date_alone_ranks_no_better_than_chance():
+    # A device fails every other day to the end. In the last ten days, only the rows before a failure have a label.
+    devices = [f"d{at:03d}" for at in range(200)]
+    fleet = Fleet(daily(devices, 40).assign(fan=1.0), tickets(devices[:20], np.arange(20) * 2 + 0.5))
+    rows = fleet.rows(fleet.signals, DAY)
+
+    ranking = Scored(rows, 10 * DAY, rows.time_s).ranking()
+
+    assert ranking["pr_auc"] < 1.2 * ranking["chance"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("changed_day", "chosen"), [(200, "trees"), (177, "age")])
+def test_trees_that_lose_on_the_latest_time_give_way_to_the_rule(changed_day, chosen):
+    # Hot devices fail for most of the time, and then old ones.
+    rng, devices = np.random.default_rng(0), np.array([f"d{at:04d}" for at in range(4000)])
+    heat, age, days = rng.uniform(30, 90, 4000), rng.uniform(0, 3000, 4000), np.arange(200)
+    prone = np.where(days < changed_day, (heat > 78)[:, None], (age > 2000)[:, None])
+    fails = rng.random(prone.shape) < prone * np.where(days < changed_day, 0.008, 0.003)
+    frame = daily(devices, 200).assign(
+        fan=heat.repeat(200), age_days=(age[:, None] + days).ravel(), failure=fails.ravel().astype(int)
+    )
+    serving = (fails.cumsum(1) - fails == 0).ravel()
+
+    assert train_model(Fleet(frame[serving]), 3).record["chosen"] == chosen

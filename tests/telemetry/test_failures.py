@@ -112,7 +112,8 @@ def test_scores_match_scikit_learn_and_a_count_by_hand():
     fleet = Fleet(disks())
     rows = fleet.rows(fleet.signals, DAY)
     scored = Scored(rows, WEEK, rows.features[:, 0] + np.random.default_rng(0).integers(0, 9, len(rows.device)))
-    known, threshold = ~np.isnan(scored.labels), scored.threshold(0.05)
+    known = ~np.isnan(scored.labels) & (rows.time_s <= fleet.time_s.max() - WEEK)
+    threshold = scored.threshold(0.05)
 
     assert scored.average_precision == pytest.approx(
         average_precision_score(scored.labels[known], scored.scores[known])

@@ -58,6 +58,10 @@ class Rows:
         outlived = np.where(np.isfinite(fails_s), fails_s, self.left_s[self.device]) >= until_s
         return np.where(fails_s <= until_s, 1.0, np.where(outlived, 0.0, np.nan)).astype(np.float32)
 
+    def followed(self, horizon_s: float) -> NDArray[np.bool_]:
+        """Say which rows' horizons end within the data. Of later rows only the failures are known."""
+        return self.time_s + horizon_s <= self.left_s.max()
+
     def incidents(self, horizon_s: float) -> int:
         """Count the failures with a row in the horizon before them. Those of a group at one time count once."""
         failing = self.labels(horizon_s) == 1

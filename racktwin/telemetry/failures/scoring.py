@@ -73,7 +73,7 @@ class Scored:
 
     def _precision_areas(self, resamples: int) -> NDArray:
         """Return the average precision, and then that of each resample of whole groups of devices."""
-        known = np.flatnonzero(~np.isnan(self.labels))
+        known = np.flatnonzero(self.settled)
         failing, group, scores = self.labels[known] == 1, self.rows.groups[self.rows.device[known]], self.scores[known]
         steps = np.unique(scores[failing])
         step, rng, areas = len(steps) - np.searchsorted(steps, scores, "right"), np.random.default_rng(0), []
@@ -109,8 +109,8 @@ class Scored:
         return float(by_failure.mean()) if by_failure.notna().mean() > 0.5 else None
 
     def ranking(self, budget: float = 0.01) -> dict[str, Any]:
-        """Return figures that need no threshold from elsewhere, over the rows whose label is known."""
-        known, areas = ~np.isnan(self.labels), self._precision_areas(_RESAMPLES)
+        """Return figures that need no threshold from elsewhere. Those by row are over the settled rows."""
+        known, areas = self.settled, self._precision_areas(_RESAMPLES)
         labels, scores, at_budget = self.labels[known], self.scores[known], self.alarms(self.threshold(budget))
         precision, recall, _ = precision_recall_curve(labels, scores, drop_intermediate=True)
         shown = np.unique(np.searchsorted(-recall[:-1], -np.linspace(0.0, 1.0, _CURVE_POINTS), "right") - 1)
@@ -127,9 +127,12 @@ class Scored:
 
     @cached_property
     def settled(self) -> NDArray[np.bool_]:
-        """Say which rows' horizons end within the data. Of later rows only the failures are known."""
+        """Say which rows have a label, and a horizon that ends within the data, unless that leaves one class only.
+
+        Every later row that has a label is a failure. To count those would reward whatever grows with the date.
+        """
         known = ~np.isnan(self.labels)
-        early = known & (self.rows.time_s + self.horizon_s <= self.rows.left_s.max())
+        early = known & self.rows.followed(self.horizon_s)
         return early if len(np.unique(self.labels[early])) == 2 else known
 
     def calibration(self) -> list[dict[str, float]]:

@@ -15,6 +15,8 @@ from racktwin.telemetry.failures.scoring import Scored
 
 TREES, FOLDS = "trees", 5
 FEW_FAILURES, LATER_SHARE = 30, 0.3
+LATEST_SHARES = (0.1, LATER_SHARE)
+"""The last parts of the time on which the trees must beat every rule, after a fit to the time before each."""
 
 Scores = dict[str, NDArray]
 """Rows' scores by each rule, and last the trees' log odds."""
@@ -59,18 +61,24 @@ def _best(rows: Rows, horizon_s: float, runs: list[Scores]) -> str:
     return max(runs[0], key=lambda name: sum(Scored(rows, horizon_s, run[name]).average_precision for run in runs))
 
 
-def choose(rows: Rows, horizon_s: float, unseen: list[Scores], seed: int) -> str:
-    """Return the trees if they beat every rule on unseen devices and on a later time, and else the rule that won.
+def _has_enough(rows: Rows, horizon_s: float) -> bool:
+    return rows.incidents(horizon_s) >= FEW_FAILURES and bool((rows.labels(horizon_s) == 0).any())
 
-    The later time is asked first, since a model is used on the future, but only if both sides have enough failures.
+
+def choose(rows: Rows, horizon_s: float, unseen: list[Scores], seed: int) -> str:
+    """Return the trees if they beat every rule on later times and on unseen devices, and else the rule that won.
+
+    The latest time is asked first, since a model is used on the future and the causes of failure change. A time is
+    asked only if it and the time before have enough failures.
     """
-    earlier, later, _ = split_by_time(rows, horizon_s)
-    if len(unseen[0]) > 1 and all(
-        part.incidents(horizon_s) >= FEW_FAILURES and (part.labels(horizon_s) == 0).any() for part in (earlier, later)
-    ):
-        name = _best(later, horizon_s, [scores_of(later, earlier, earlier.labels(horizon_s), seed)])
-        if name != TREES:
-            return name
+    times_s = rows.time_s[rows.followed(horizon_s)]
+    for share in LATEST_SHARES if len(unseen[0]) > 1 and len(times_s) else ():
+        earlier, later, _ = split_by_time(rows, horizon_s, times_s.max() - share * np.ptp(times_s))
+        later = later[later.followed(horizon_s)]
+        if _has_enough(earlier, horizon_s) and _has_enough(later, horizon_s):
+            name = _best(later, horizon_s, [scores_of(later, earlier, earlier.labels(horizon_s), seed)])
+            if name != TREES:
+                return name
     return _best(rows, horizon_s, unseen)
 
 

@@ -77,7 +77,7 @@ def _described(fleet: Fleet, scored: Scored, doubts: list[str]) -> dict[str, Any
         "devices": len(np.unique(rows.device)),
         "failures": count,
         "rows": len(rows.device),
-        "censored_rows": int(np.isnan(scored.labels).sum()),
+        "censored_rows": int((~scored.settled).sum()),
         "signals": [signal.name for signal in rows.signals],
         "notes": fleet.notes,
         "warnings": [*dict.fromkeys(doubts), *few],
