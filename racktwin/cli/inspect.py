@@ -15,15 +15,20 @@ def command(
     ] = None,
     tz: options.Tz = None,
     map: options.Map = None,
+    forecast_ports: Annotated[
+        bool, typer.Option("--forecast-ports", help="Also forecast each InfiniBand port's next hour, and score that.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show how an input file is understood."""
-    from racktwin.telemetry import read
+    from racktwin import telemetry
     from racktwin.telemetry.readers.result import check_map
 
-    reading = read(file, kind, tz=tz, map=map or ())
+    reading = telemetry.read(file, kind, tz=tz, map=map or ())
     check_map([reading])
     s = reading.summary()
+    if forecast_ports:
+        s["port_forecast"] = telemetry.forecast_ports(reading).summary()
     if as_json:
         return output.show_json(s)
     from racktwin.report.calibration import coverage
@@ -37,3 +42,9 @@ def command(
     ]
     output.show_table(Table(["Column", "Mean", "Min", "Max", "Missing"], rows))
     output.show_notes([*(coverage(s) if "gaps" in s else ()), *reading.account()])
+    if forecast_ports:
+        from racktwin.report import ports
+
+        for sentence, table in (ports.next_hour(s["port_forecast"]), ports.scores(s["port_forecast"])):
+            print(f"\n{sentence}\n")
+            output.show_table(table)

@@ -65,3 +65,36 @@ def test_too_little_data_is_refused(write):
         forecast_ports(counters(write, []))
     with pytest.raises(InputError, match="--map ib_sent_bytes"):
         forecast_ports(read_telemetry(write("time,it_kw\n2025-01-01T00:00Z,5\n2025-01-01T01:00Z,6\n")))
+
+
+def test_weights_that_lose_on_the_past_give_way_to_persistence(write):
+    # Noise teaches the weights to smooth, which is wrong once the port holds each rate for six hours.
+    rng = np.random.default_rng(0)
+    rates = np.r_[rng.normal(50, 5, 600), rng.uniform(0, 100, 400).repeat(6)]
+
+    forecast = forecast_ports(counters(write, rates))
+
+    assert forecast.method == forecast.scores["method"] == "persistence"
+    assert forecast.scores["forecast"] == forecast.scores["last_hour"]
+    assert forecast.frame["gbit_per_s"].item() == pytest.approx(rates[-1])
+
+
+def test_the_scored_hours_do_not_choose_the_method_that_is_scored(write):
+    rng = np.random.default_rng(0)
+
+    forecast = forecast_ports(counters(write, np.r_[rng.normal(50, 5, 2200), rng.uniform(0, 100, 100).repeat(6)]))
+
+    assert (forecast.scores["method"], forecast.method) == ("weighted rates", "persistence")
+    assert forecast.scores["forecast"]["rmse"] > forecast.scores["last_hour"]["rmse"]
+
+
+def test_inspect_shows_the_forecast_beside_persistence(write, racktwin):
+    frame = pd.DataFrame({"time": pd.date_range(START, periods=48, freq="h"), "ib_sent_bytes": np.arange(48) * 9e12})
+    file = write(frame.to_csv(index=False))
+
+    forecast = racktwin(f"inspect {file} --forecast-ports --json")["port_forecast"]
+    shown = racktwin(f"inspect {file} --forecast-ports")
+
+    assert [port["gbit_per_s"] for port in forecast["ports"]] == pytest.approx([20])
+    assert forecast["ports"][0]["time"] == "2025-01-02T23:00:00+00:00"
+    assert "20.00" in shown and "persistence of the last hour" in shown
