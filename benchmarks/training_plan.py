@@ -102,6 +102,14 @@ def mfu(write):
         FIT_FILE.write_text(head + tomlkit.dumps({"fit": figures, "error": error}))
 
 
+def largest_model():
+    """Show the runs behind the worst case, by how many GPUs share a layer."""
+    rows = nanotron().query("num_params == 80 & nodes <= @MOST_NODES & pp > 1 & tp <= 8")
+    print("\nThe 80B model's pipelined runs, by tensor parallelism")
+    print(rows.groupby("tp")[["mfu", "Mem Res (GB)"]].agg(["size", "min", "median", "max"]).round(1))
+
+
 if __name__ == "__main__":
     all_reduce()
     mfu("--write" in sys.argv)
+    largest_model()
