@@ -1,4 +1,4 @@
-"""Speed and memory against their targets, as ratios measured in one run on one core.
+"""Speed and memory against their targets, as ratios measured in one run, on one core unless said.
 
     python benchmarks/speed.py
 
@@ -15,6 +15,7 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -26,17 +27,28 @@ from stable_baselines3 import PPO
 
 from racktwin.agents.sb3 import InProcess, TwinVecEnv
 from racktwin.telemetry import load_scenario
-from racktwin.twin import Inputs, availability, load_site, simulate
+from racktwin.twin import Inputs, availability, load_site, set_threads, simulate
 
-ROUNDS = 5
-STEPS = {"Cooling": (10_000, 577), "Scheduling": (6000, 577), "Placement": (435, 60)}
-"""For one env and for a batch. A placement step is an hour: twelve 5-minute steps of each of three sites."""
+ROUNDS = 3
+ENVS = {
+    "Cooling-v0": (10_000, 577, 6), "Scheduling-v0": (6000, 577, 4), "Scheduling-v1": (6000, 577, 4),
+    "Placement-v0": (435, 60, 4), "Placement-v1": (435, 60, 4), "Dispatch-v0": (1200, 48, 1.5),
+    "Flexibility-v0": (1200, 48, 1.5),
+}  # fmt: skip
+"""Steps to time for one env and for a batch, and the batch's target. Rates count one site for five minutes."""
 
 
-def seconds(work):
-    began = time.process_time()
+def seconds(work, clock=time.process_time):
+    began = clock()
     work()
-    return time.process_time() - began
+    return clock() - began
+
+
+def by_the_clock(work, threads):
+    set_threads(threads)
+    taken_s = seconds(work, time.perf_counter)
+    set_threads(1)
+    return taken_s
 
 
 def stepping(env, steps):
@@ -53,7 +65,7 @@ def stepping(env, steps):
                 env.reset()
 
     episodes = getattr(env.unwrapped, "episodes", None)
-    site_steps = getattr(episodes, "ticks", 1) * (len(episodes.task.sites) if episodes else 1)
+    site_steps = episodes.step_s / 300 * len(episodes.task.sites) if episodes else 1
     return work, steps * site_steps * (env.num_envs if batched else 1)
 
 
@@ -87,8 +99,10 @@ def growth(small, large, rounds=ROUNDS):
     return statistics.median(seconds(large) / seconds(small) for _ in range(rounds))
 
 
-def simulation(servers, days=14.0):
-    site, inputs = load_scenario("hybrid-40kw", days=days, settings={"racks.servers": servers}).only()
+def simulation(servers, days=14.0, placement="packed"):
+    site, inputs = load_scenario(
+        "hybrid-40kw", days=days, settings={"racks.servers": servers, "scheduler.placement": placement}
+    ).only()
     return lambda: simulate(site, inputs)
 
 
@@ -113,6 +127,7 @@ def report(name, value, target, unit, note=""):
 
 def main():
     torch.set_num_threads(1)
+    set_threads(1)
     print(
         f"{platform.machine()}, Python {platform.python_version()}; "
         f"Pendulum-v1 runs {PENDULUM[1] / seconds(PENDULUM[0]):,.0f} steps/s"
@@ -124,20 +139,22 @@ def main():
         year = load_scenario("hybrid-40kw", days=365, **options).only()
         ratio, rate = against_pendulum(lambda year=year: simulate(*year), 365 * 288)
         report("a year of simulate" + label, ratio, ">=0.5", "x Pendulum", f"{rate:,.0f} steps/s")
-        for name, (alone, batched) in STEPS.items():
-            env, batch = (
-                gymnasium.make(f"racktwin/{name}-v0", **options),
-                gymnasium.make_vec(f"racktwin/{name}-v0", 256, **options),
-            )
-            for what, subject, target in (
-                ("one", stepping(env, alone), ">=0.3"),
-                ("256", stepping(batch, batched), ">=4"),
+        for name, (alone, batched, target) in ENVS.items() if not options else list(ENVS.items())[:3]:
+            batch = gymnasium.make_vec(f"racktwin/{name}", 256, **options)
+            many = stepping(batch, batched)
+            for what, subject, least in (
+                ("one", stepping(gymnasium.make(f"racktwin/{name}", **options), alone), 0.3),
+                ("256", many, target),
             ):
                 ratio, rate = against_pendulum(*subject)
-                report(f"{what} {name} env{label}", ratio, target, "x Pendulum", f"{rate:,.0f} site steps/s")
+                report(f"{what} {name}{label}", ratio, f">={least}", "x Pendulum", f"{rate:,.0f} site steps/s")
             if not options:
-                idle = Idle(256, batch.single_observation_space, batch.single_action_space)
-                share = growth(learning(TwinVecEnv(batch)), learning(idle), 1 if name == "Placement" else 5)
+                gain = statistics.median(by_the_clock(many[0], 1) / by_the_clock(many[0], 2) for _ in range(ROUNDS))
+                report(f"256 {name} on two cores", gain, ">=1.7", "x one core")
+                worlds = 256 if batch.single_observation_space.shape[0] < 1000 else 32
+                batch = gymnasium.make_vec(f"racktwin/{name}", worlds)
+                idle = Idle(worlds, batch.single_observation_space, batch.single_action_space)
+                share = growth(learning(TwinVecEnv(batch)), learning(idle), 3 if batched > 100 else 1)
                 report(f"PPO on {name}", share, ">=0.7", "of PPO on an idle env")
 
     for preset in ("liquid-100kw", "llama3-16k"):
@@ -151,6 +168,8 @@ def main():
         "<=12",
         "x the time",
     )
+    coolest = (simulation(servers, 3, "coolest") for servers in (1280, 12_800))
+    report("the same, placed on the coolest", growth(*coolest), "<=12", "x the time")
     report("50,000 to 500,000 jobs", growth(job_stream(50_000), job_stream(500_000)), "<=12", "x the time")
 
     peak_kib = child(
@@ -171,6 +190,13 @@ def main():
         "print(sum(run_worlds.stats.cache_misses.values()))"
     )
     report("a second process, on four sites", int(compiled), "<=0", "compilations")
+    with tempfile.TemporaryDirectory() as empty:
+        first_s = child(
+            f"import os, time; os.environ['RACKTWIN_CACHE'] = {empty!r}; from racktwin.twin import *\n"
+            "began = time.perf_counter(); simulate(load_site('air-12kw'), Inputs.build(1, it_load=0.5))\n"
+            "print(time.perf_counter() - began)"
+        )
+    report("the first compilation", float(first_s), "<=40", "s")
 
 
 if __name__ == "__main__":

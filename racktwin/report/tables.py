@@ -60,6 +60,13 @@ def units_table(s: Summary) -> Table:
     return Table(["Units", "Needed", "Installed", "kW each"], rows)
 
 
+def _congestion(s: Summary) -> list[list[str]]:
+    if "fabric" not in s:
+        return []
+    lost, links = s["fabric"]["congested_gpu_hours"], len(s["fabric"]["links"])
+    return [["Lost to the fabric", number(lost), f"GPU-hours; {links:,} link{'s' * (links != 1)} saturated"]]
+
+
 def headlines(s: Summary) -> list[list[str]]:
     """Return a run's main figures as label, value and note."""
     onsite = f"solar gave {energy(s['solar_kwh'])}, and the battery lost {energy(s['bess_loss_kwh'])}"
@@ -84,6 +91,7 @@ def headlines(s: Summary) -> list[list[str]]:
         *([["Core-hours", number(s["core_hours"]), f"on {s['cores']:,} cores of CPU nodes"]] if s.get("cores") else []),
         ["Jobs finished", number(s["jobs_finished"]), f"of {s['jobs_submitted']:,}; {s['jobs_running']:,} still run"],
         ["Queue wait", duration(s["wait_p95_s"]), f"95th percentile; mean {duration(s['wait_mean_s'])}"],
+        *_congestion(s),
         ["Idle hardware", energy(s["idle_kwh"]), f"{s['idle_kwh'] / max(s['it_kwh'], 1e-9):.0%} of IT energy"],
     ]
 

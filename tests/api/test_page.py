@@ -368,3 +368,22 @@ def test_the_power_limit_and_the_queues_advice(serve, visit):
     fill(page, "From", "12:00")
     press(page, "Plan")
     expect(page.locator("#plan")).to_contain_text(re.compile("50 kW is met.*from Mon 5 Jun 12:00 to Mon 5 Jun 13:00"))
+
+
+def test_congestion_shows_only_at_a_site_with_a_fabric(serve, visit):
+    fabric = '8, "racks.nodes" = "n[1-8]", "network.fabric" = { servers_per_leaf = 4, leaf_oversubscription = 4 } }'
+    api = serve(SITE.format("texas").replace("8 }", fabric) + SITE.format("germany"))
+    job = {"tres_per_job": "gres:gpu:16", "time_limit": 600, "job_state": "RUNNING", "user_name": "<b>ann</b>"}
+    jobs = [job | {"job_id": at, "nodes": f"n[{at},{at + 4}]", "start_time": NOW.timestamp() - 600} for at in (1, 2)]
+    for name in ("germany", "texas"):
+        api.put(f"/v1/sites/{name}/occupancy", json={"jobs": jobs})
+    page = visit(api.base_url, width=390)
+    page.select_option("#request select", "texas")
+
+    expect(page.locator("#congestion .reason")).to_contain_text("2 links will likely saturate, and 2 jobs slow down")
+    expect(page.locator("#links tbody tr").first).to_contain_text(re.compile("leaf-1 to the spines.*now.*200%.*1, 2"))
+    expect(page.locator("#slowed tbody tr").first).to_contain_text(re.compile("<b>ann</b>.*83%"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.select_option("#request select", "germany")
+    expect(page.locator("#plan .reason")).to_be_visible()
+    expect(page.locator("#congestion")).to_be_hidden()

@@ -14,7 +14,7 @@ from racktwin.envs.dispatch.task import DispatchTask
 from racktwin.errors import ConfigError, InputError
 from racktwin.report import run_report
 from racktwin.telemetry import load_scenario
-from racktwin.twin import Fault, Inputs, Twin, check, forecast_congestion, simulate
+from racktwin.twin import Fault, Inputs, Twin, check, forecast_congestion, headroom, simulate
 from racktwin.twin.congestion import link_rows
 from racktwin.twin.physics.network import crossing_links
 from tests.helpers import job_table, schedule, small_site
@@ -256,6 +256,13 @@ def test_wrong_leaves_are_named(servers, said):
     leaves = [{"name": f"l{at}", "servers": own} for at, own in enumerate(servers)]
     with pytest.raises(ConfigError, match=said):
         check(small_site(network__fabric={"leaves": leaves}))
+
+
+def test_headroom_can_add_servers_to_listed_leaves():
+    leaves = [{"name": f"l{at}", "pod": f"p{at // 2}", "servers": [at + 1, at + 5]} for at in range(4)]
+    listed = small_site(8, network__fabric={"leaves": leaves})
+    inputs = load_scenario(listed, days=0.5).only()[1]
+    assert headroom(listed, inputs, limit_kw=120).summary["servers"] > 8
 
 
 def test_other_mistakes_are_named():

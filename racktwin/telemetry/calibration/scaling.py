@@ -13,6 +13,7 @@ from racktwin.twin.codes import MAX_GPUS
 from racktwin.twin.site.catalogue import BY_SIZE
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import MAX_SERVERS
+from racktwin.twin.site.topology import resizable_network
 
 _PEAK_SHARE, _PLANT_MARGIN = 0.9, 1.15
 _RATINGS = {
@@ -54,6 +55,7 @@ def scaled(site: Site, observations: Observations) -> tuple[Site, list[str]]:
     if ratio is None:
         return site, []
     draft, before = Draft(site), sum(racks.servers for racks in site.racks)
+    draft.table["network"] = resizable_network(site)
     ratio = min(ratio, MAX_SERVERS / (before + len(site.racks)))
     for racks in draft.table["racks"]:
         racks["servers"] = max(math.ceil(racks["servers"] * ratio - 1e-6), 1)
@@ -104,7 +106,7 @@ def with_measured_servers(site: Site, observations: Observations) -> tuple[Site,
     if sizes.empty or known or not 1 < (gpus := int(sizes.mode().max())) <= MAX_GPUS:
         return site, []
     draft, before = Draft(site), groups[0].server.gpus
-    draft["server.gpus"] = gpus
+    draft["server.gpus"], draft.table["network"] = gpus, resizable_network(site)
     for key in BY_SIZE:
         draft[f"server.{key}"] *= gpus / before
     for racks in draft.table["racks"]:

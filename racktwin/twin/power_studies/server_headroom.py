@@ -20,6 +20,7 @@ from racktwin.twin.planning.existing_plant import as_built
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import Site, on_grid_alone
 from racktwin.twin.site.sizing import Design
+from racktwin.twin.site.topology import resizable_network
 from racktwin.twin.twin import Twin
 
 _MOST_SIZE, _MOST_GROWTH = 4, 3.0
@@ -83,7 +84,7 @@ class _Plant:
 
     def with_servers(self, servers: int) -> Site:
         """Return the site with so many GPU servers, shared among its groups of racks as they are now."""
-        table, done, given = self.site.model_dump(), 0, 0
+        table, done, given = self.site.model_dump() | {"network": resizable_network(self.site)}, 0, 0
         for racks in table["racks"]:
             if self.site.find("servers", racks["server"]).gpus:
                 done, count = done + racks["servers"], math.ceil(racks["servers"] / racks["per_rack"])

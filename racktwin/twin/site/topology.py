@@ -1,7 +1,9 @@
 """A site's fabric as a tree: NVLink domains, leaves, pods and the core."""
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from statistics import mode
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.network_schema import Fabric
+from racktwin.twin.site.schema import Site
 
 
 def _numbered(*keys: NDArray) -> NDArray[np.int64]:
@@ -92,3 +95,13 @@ class Topology:
     @property
     def pod_of_leaf(self) -> NDArray[np.int64]:
         return self.pod_of[np.unique(self.leaf_of, return_index=True)[1]]
+
+
+def resizable_network(site: Site) -> dict[str, Any]:
+    """Return a site's `[network]` for another number of servers. Listed leaves become even ones of the usual size."""
+    network, fabric = site.network.model_dump(), site.network.fabric
+    if fabric and fabric.leaves:
+        pods = len({leaf.pod for leaf in fabric.leaves})
+        network["racks_per_pod"] = math.ceil(Layout(site).racks / pods) if pods > 1 else None
+        network["fabric"] |= {"leaves": [], "servers_per_leaf": mode(len(leaf.servers) for leaf in fabric.leaves)}
+    return network
