@@ -228,7 +228,10 @@ class Task(ABC):
         names, usual = [variable.name for variable in self.actions], self.default_controls()
         for name in controls.keys() - set(names):
             raise ConfigError(f"{name!r} is not an action. {suggest(name, names)}")
-        values = np.stack(np.broadcast_arrays(*(controls.get(name, usual[name]) for name in names)), axis=-1)
+        given = [np.asarray(controls.get(name, usual[name])) for name in names]
+        values = np.empty((*np.broadcast_shapes(*{one.shape for one in given}), len(names)))
+        for at, one in enumerate(given):
+            values[..., at] = one
         return (values - self.middle) / self.half
 
     def named(self, observations: NDArray) -> dict[str, NDArray]:
