@@ -51,6 +51,9 @@ def command(
     apply: Annotated[
         bool, typer.Option("--apply", help="Set waiting jobs' order, caps and starts with scontrol.")
     ] = False,
+    first_jobs: Annotated[
+        int, typer.Option(min=1, max=2000, help="How many waiting jobs, from the head of the order, --apply changes.")
+    ] = 20,
     every_s: Annotated[int, typer.Option(min=1, max=240, help="Seconds between rounds.")] = 60,
     once: Annotated[bool, typer.Option("--once", help="Make one round, and leave its changes standing.")] = False,
     state: Annotated[Path, typer.Option(help="Folder for the record of savings and changes.")] = Path("runs/watch"),
@@ -63,7 +66,7 @@ def command(
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
     log.setLevel(logging.INFO)
     with open_record(state) as record:
-        watch = Watch(url, site, record, apply)
+        watch = Watch(url, site, record, apply, first_jobs)
         if once:
             log.info("%s", watch.round()["verdict"])
         else:

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 from racktwin.agents.advice.squeue import COMMENT, SlurmJob
 from racktwin.watch.record import Change
 
-FIRST_JOBS = 20
-"""Only this many jobs at the head of the order are changed, which bounds the load on Slurm's controller."""
 _CAP_STEP_W = 10
 _TOP_PRIORITY = 0xFFFFFFFD
 _WITHDRAWN = "no advice stands for it"
@@ -37,10 +35,10 @@ class LiveJob(NamedTuple):
         return {"priority": self.own_priority, "time_limit": limit, "comment": self.original["Comment"]}
 
 
-def _order(waiting: dict[str, LiveJob], ranked: list[str]) -> dict[str, int]:
+def _order(waiting: dict[str, LiveJob], ranked: list[str], first_jobs: int) -> dict[str, int]:
     """Return the nice values that put the first jobs in order ahead of the others. No job's priority falls."""
-    nice, below = {}, max((waiting[job].own_priority for job in ranked[FIRST_JOBS:]), default=0)
-    for job in reversed(ranked[:FIRST_JOBS]):
+    nice, below = {}, max((waiting[job].own_priority for job in ranked[first_jobs:]), default=0)
+    for job in reversed(ranked[:first_jobs]):
         own = waiting[job].own_priority
         below = max(min(below + 1, _TOP_PRIORITY), own)
         nice[job] = max(own - below, -(2**31 - 3))
@@ -77,15 +75,16 @@ def _steps(one: LiveJob, wanted: dict[str, str], reason: str) -> list[Change]:
     ]
 
 
-def changes(live: dict[str, LiveJob], advice: list[dict[str, Any]]) -> list[list[Change]]:
+def changes(live: dict[str, LiveJob], advice: list[dict[str, Any]], first_jobs: int) -> list[list[Change]]:
     """Return for each job the changes that follow the advice, and that undo earlier ones where it no longer stands.
 
-    Arrays, heterogeneous jobs, and jobs with a nice value of their owner's are left alone.
+    Only `first_jobs` at the head of the order are changed, which bounds the load on Slurm's controller. Arrays,
+    heterogeneous jobs, and jobs with a nice value of their owner's are left alone.
     """
     waiting = {job: one for job, one in live.items() if one.job.pending}
     advised = {one["id"]: one for one in advice if one["position"] and one["id"] in waiting}
     ranked = [job for job in advised if waiting[job].job.single and waiting[job].original["Nice"] == "0"]
-    nice = _order(waiting, ranked)
+    nice = _order(waiting, ranked, first_jobs)
     steps = [
         _steps(one, {"Nice": str(nice[job]), **_cap(one, advised[job])}, advised[job]["reason"])
         if job in nice

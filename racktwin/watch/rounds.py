@@ -17,9 +17,10 @@ log = logging.getLogger("racktwin.watch")
 
 
 class Watch:
-    def __init__(self, url: str, site: str, record: Record, apply: bool) -> None:
+    def __init__(self, url: str, site: str, record: Record, apply: bool, first_jobs: int) -> None:
         self._service, self._site = Service(url), f"/v1/sites/{quote(site, safe='')}"
         self._record, self._apply, self._bookings = record, apply, Bookings(self._service, site, apply)
+        self._first_jobs = first_jobs
         self._warned: list[str] = []
 
     def _live(self, jobs: list[SlurmJob]) -> dict[str, LiveJob]:
@@ -64,12 +65,12 @@ class Watch:
         except (NoAnswerError, RefusedError):
             self.undo()
             raise
-        for steps in changes(live, advice["jobs"]):
+        for steps in changes(live, advice["jobs"], self._first_jobs):
             self._make(steps)
         return dict(advice)
 
     def undo(self) -> None:
         """Give waiting jobs their own order, comment and time limit again. A time limit needs the second pass."""
         for _ in range(2 * self._apply):
-            for steps in changes(self._live(read_squeue(slurm.squeue())), []):
+            for steps in changes(self._live(read_squeue(slurm.squeue())), [], 0):
                 self._make(steps)

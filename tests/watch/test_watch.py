@@ -164,6 +164,15 @@ def test_apply_orders_and_caps_once_and_logs_it(api, slurm, watch, tmp_path):
     assert logged(tmp_path) == [(change, "done") for change in made]
 
 
+@pytest.mark.parametrize(("flags", "capped"), [("--apply", 20), ("--apply --first-jobs 2000", 24)])
+def test_apply_reaches_as_far_down_the_queue_as_it_is_told(slurm, watch, flags, capped):
+    slurm.set(jobs=[*BUSY, *(job(number, gpus=32) for number in range(2, 26))])
+
+    watch(flags)
+
+    assert sum(one["comment"].startswith("racktwin::cap=") for one in slurm["jobs"]) == capped
+
+
 def test_no_cap_is_set_without_its_time_limit(slurm, watch, tmp_path):
     slurm.set(jobs=[*BUSY, job(2, gpus=32)], refuses="TimeLimit")
 
