@@ -1,10 +1,10 @@
-"""Real jobs sent through the API for a fortnight, beside `evaluate placement` on the same jobs and hours.
+"""Real jobs sent through the API for a fortnight, beside `evaluate placement-v1` on the same jobs and hours.
 
     RACKTWIN_DATA=... python benchmarks/fortnight.py [START ...]
 
 Each job is booked as it is submitted, uncapped, and finished when it ends. The twins then meter what was advised.
-Both sides know the same of a job: its true duration, or a time limit of 1 to 3 times that. In the last case waiting
-bookings are also reviewed each hour, as in `evaluate`. Each site has SERVERS servers, 32 by default.
+Both sides know the same of a job: a time limit of 1 to 3 times its true duration, or that duration. Waiting bookings are
+reviewed each hour, as in `evaluate`, in all cases but one. Each site has SERVERS servers, 32 by default.
 """
 
 import math
@@ -23,7 +23,7 @@ from racktwin.agents.policies import default_policy
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
 from racktwin.envs.episodes import run_out
-from racktwin.envs.multisite.placer import REVIEWED_GPU_S
+from racktwin.envs.multisite.placing import REVIEWED_GPU_S
 from racktwin.twin import Twin, meter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -31,7 +31,11 @@ from tests.serving import serving
 
 DATA = Path(os.environ["RACKTWIN_DATA"]).resolve()
 ZONES, TICK_S = {"texas": "US-TEX-ERCO", "pjm": "US-MIDA-PJM", "germany": "DE-LU"}, 300
-CASES = ("true durations", False, False), ("padded limits", True, False), ("padded limits, reviewed", True, True)
+CASES = (
+    ("padded limits, reviewed", True, True),
+    ("padded limits", True, False),
+    ("true durations, reviewed", False, True),
+)
 
 
 def write_scenario(path, start, servers):
@@ -117,7 +121,7 @@ def fortnight(start, servers, padded, reviewing):
     """Return the share of the facilities' carbon that `evaluate` saves and the API does, and the API's late share."""
     with tempfile.TemporaryDirectory() as folder:
         write_scenario(path := Path(folder, "sites.toml"), start, servers)
-        task, scenario = load_task("placement", path, "test")
+        task, scenario = load_task("placement-v1", path, "test")
         scenario = scenario if padded else exact(scenario)
         episodes, zero = task.episodes(scenario, 1, episode_days=14), np.zeros(1, int)
         usual, steered = (
@@ -147,6 +151,6 @@ if __name__ == "__main__":
             said, saved, late, count = fortnight(start, int(os.environ.get("SERVERS", 32)), *how)
             print(
                 f"{start}, {name}: evaluate {said:.2%}, API {saved:.2%}: {saved / said:.2f} x "
-                f"(target 0.9 to 1.1); {late:.1%} of {count:,} jobs late",
+                f"(target 0.95 to 1.05); {late:.1%} of {count:,} jobs late",
                 flush=True,
             )

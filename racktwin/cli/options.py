@@ -42,6 +42,7 @@ class TaskName(StrEnum):
     cooling = "cooling"
     scheduling = "scheduling"
     placement = "placement"
+    placement_v1 = "placement-v1"
     dispatch = "dispatch"
     flexibility = "flexibility"
 

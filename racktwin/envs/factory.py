@@ -28,13 +28,13 @@ TASKS: dict[str, type[Task]] = {
 }
 """The names by which commands and env ids refer to the built-in tasks."""
 LATER_VERSIONS: dict[str, type[Task]] = {"scheduling-v1": SchedulingTaskV1, "placement-v1": PlacementTaskV1}
-"""Further names, which `load_task` and the envs know and the commands do not."""
+"""Further names, which `load_task` and the envs know."""
 SYNTHETIC_YEARS = {"train": "2022-01-01", "test": "2023-01-01"}
 
 
 def _with_forecasts(scenario: Scenario, forecasts: Mapping[str, Any]) -> Scenario:
     """Give each site the forecasts named `SERIES` or `SITE.SERIES`."""
-    own: dict[str, dict[str, Any]] = {name: {} for name in scenario.sites}
+    own: dict[str, dict[str, Any]] = {name: dict(inputs.forecasts) for name, (_, inputs) in scenario.sites.items()}
     for key, forecast in sorted(forecasts.items(), key=lambda item: "." in item[0]):
         site, _, series = key.rpartition(".")
         if site and site not in own:

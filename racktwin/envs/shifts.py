@@ -9,6 +9,7 @@ import pandas as pd
 
 from racktwin.envs.episodes import TaskInputs, changed, site_inputs
 from racktwin.errors import ConfigError, suggest
+from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.telemetry.forecasting.rolling import SERIES
 from racktwin.telemetry.scenarios.sources import Source
 from racktwin.twin import Fault, Inputs, Twin, meter
@@ -59,7 +60,10 @@ def _other_grid(task: "Task", period: TaskInputs) -> TaskInputs:
                 outside[name] = values
             past.append(source.past(inputs.start, 0))
         grid = pd.concat(past, axis=1)
-        return replace(inputs, outside=outside, past=grid if inputs.past is None else grid.combine_first(inputs.past))
+        # A provider's forecasts are of the grid that was there.
+        forecasts = {name: own for name, own in inputs.forecasts.items() if not isinstance(own, IssuedForecasts)}
+        grid = grid if inputs.past is None else grid.combine_first(inputs.past)
+        return replace(inputs, outside=outside, past=grid, forecasts=forecasts)
 
     return changed(period, moved)
 

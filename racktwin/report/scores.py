@@ -50,9 +50,14 @@ def shifts_table(summary: Summary) -> Table:
 
 
 def service(summary: Summary) -> list[str]:
-    """Say which team the best dispatch policy served worst, and whether the safety layer was off."""
+    """Say which team the best dispatch policy served worst, what the planner saves, and if the safety layer was off."""
     best = min(summary["policies"], key=lambda policy: policy["objective"])
     lines = [] if summary["safety"] else ["Only the default had the safety layer."]
+    if (planner := summary.get("planner")) and planner["share_of_bound"] is not None:
+        lines.append(
+            f"A planner that knows every job, but only the forecast of carbon, saves {planner['carbon_saving']:.2%}: "
+            f"{planner['share_of_bound']:.0%} of the hindsight LP's saving."
+        )
     if best.get("worst_team") is not None:
         lines.append(
             f"Under '{best['name']}' the worst-served team is {best['worst_team']}, whose jobs wait "

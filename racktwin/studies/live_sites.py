@@ -12,7 +12,7 @@ from racktwin.agents.advice import Advisor
 from racktwin.agents.advice.jobs import iso
 from racktwin.envs import CoolingTask
 from racktwin.envs.cooling.rule import WetBulbReset
-from racktwin.envs.multisite.scoring import TYPICAL_DEMAND
+from racktwin.envs.multisite.prices import TYPICAL_DEMAND
 from racktwin.errors import ConfigError, RacktwinError
 from racktwin.report.advice import verdict
 from racktwin.telemetry.calibration import predictions
@@ -21,7 +21,6 @@ from racktwin.telemetry.live.feeds import LiveSite, moment
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.grid_terms import with_limits
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
-from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.site.layout import Layout
 
 SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
@@ -35,11 +34,7 @@ _FIGURES = (
 def busy_gpus(advisor: Advisor, site: int) -> float:
     """Return the GPUs that bookings and others hold now."""
     scene = advisor.scene()
-    taken = scene.calendar.taken[:, int(scene.now_s - scene.calendar.origin_s) // 60]
-    return (
-        float(sum(milli_gpus for milli_gpus, pool in zip(taken, advisor.pools, strict=True) if pool.site == site))
-        / MILLI_PER_GPU
-    )
+    return scene.calendar.busy_gpus(site, scene.now_s)
 
 
 def _measured_load(live: LiveSite, now_s: float) -> float | None:

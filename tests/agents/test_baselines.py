@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import linprog, minimize
 
 from racktwin.agents import Constant, Controller, evaluate, rival, shipped_policy, tune
+from racktwin.agents.evaluation.planner import plan
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import CoolingTask, load_task
 from racktwin.envs.episodes import changed
@@ -157,6 +158,25 @@ def test_the_dual_search_agrees_with_highs():
     ours, unlimited = program.value(program.prices((3.0, 0.4), 40))[0], program.value(0 * carbon)[0]
 
     assert unlimited < 0.97 * exact and 0.997 * exact < ours <= exact
+
+
+def test_the_planner_nears_the_lp_on_a_true_forecast_and_pays_for_a_false_one():
+    rng, hours = np.random.default_rng(0), 240
+    places, jobs = np.zeros(2, Place.dtype), np.zeros(300, JobClass.dtype)
+    places["gpus"], places["speed"], places["gpu_kw"], places["range_kw"] = 60, 1, 0.04, 0.63
+    jobs["first"], jobs["hours"], jobs["gpus"] = rng.integers(0, 100, 300), rng.uniform(1, 12, 300), 4
+    jobs["last"], jobs["demand"], jobs["allowed"] = jobs["first"] + 24, rng.random(300), 3
+    carbon = 400 + 200 * np.sin(np.arange(hours) / [[4.0], [7.0]])
+    program = PlacementLp(jobs, places, carbon, np.full((2, hours), 60.0))
+    least = program.value(program.prices((3.0, 0.4), 40))[0]
+
+    (gpus, kw), (_, misled_kw) = (
+        plan(program, lambda hour, seen=seen: seen[:, hour:]) for seen in (carbon, 800 - carbon)
+    )
+
+    assert gpus.sum() == pytest.approx((jobs["gpus"] * jobs["hours"]).sum())
+    assert (gpus - 60).clip(0).sum() < 0.01 * gpus.sum()
+    assert (kw * carbon).sum() == pytest.approx(least, rel=0.02) and (misled_kw * carbon).sum() > 1.3 * least
 
 
 def test_merging_jobs_keeps_their_work_and_energy():

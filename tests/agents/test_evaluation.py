@@ -94,6 +94,17 @@ def test_a_worse_forecast_costs_placement_carbon():
     assert worse["policies"][1]["co2e_kg"] > summary["policies"][1]["co2e_kg"]
 
 
+@pytest.mark.slow
+def test_the_planner_lies_between_the_shipped_placer_and_hindsight():
+    task, period = load_task("placement-v1", part="test", days=12)
+
+    summary = evaluate(task, period, [shipped_policy(task)], episodes=2).summary
+
+    _, shipped, bound = summary["policies"]
+    assert 0 < shipped["carbon_saving"] < summary["planner"]["carbon_saving"] < bound["carbon_saving"]
+    assert shipped["share_of_bound"] < shipped["share_of_planner"] < 1 < bound["share_of_planner"]
+
+
 def test_exported_rollouts_replay_in_the_env():
     task, inputs = load_task("scheduling", part="test", days=1)
     rows = (

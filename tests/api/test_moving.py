@@ -78,3 +78,14 @@ def test_a_review_keeps_the_site_of_a_queued_job_and_of_one_with_data(write, mor
     answer = live.review(waiting["booking_id"], start_only=start_only)
 
     assert (waiting["site"], answer["site"], answer["moved"]) == ("dirty", site, site == "own")
+
+
+def test_a_sites_own_cap_is_the_highest_advised_and_lengthens_the_booking(write):
+    write(grid().to_csv(index=False), "grid.csv")
+    capping = '[[sites]]\nname = "capped"\nsite = "hybrid-40kw"\nset = { "scheduler.gpu_cap_w" = 400 }'
+    live = advisor(write, f'carbon = "grid.csv"\n{capping}\ncarbon = "grid.csv"')
+
+    answer = book(live, 8, 10, gpu_util=1.0, sites=["capped"])
+
+    hours = (pd.Timestamp(answer["expected"]["finish"]) - pd.Timestamp(answer["start"])) / pd.Timedelta(hours=1)
+    assert answer["gpu_cap_w"] == answer["run_now"]["gpu_cap_w"] == 400 and 10.5 < hours < 10 * 700 / 400

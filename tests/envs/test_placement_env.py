@@ -1,4 +1,6 @@
-"""The placer on cases small enough to work out by hand. Sites have two servers each."""
+"""The placer on cases small enough to work out by hand. Sites have two servers each. Most hold for both versions."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from racktwin.twin import Inputs, meter
 from tests.helpers import job_table, small_site
 
 HOUR, DAYS = 3600.0, 6
-GREEDY = {"carbon_weight": 1, "delay_price": 0.01, "overbooking": 0}
+GREEDY = {"carbon_weight": 1, "delay_price": 0.01}
 
 
 def grid(*spans):
@@ -27,14 +29,23 @@ def knowing(hourly):
     return lambda history: np.append(hourly, np.full(200, hourly[-1]))[len(history) :]
 
 
-def run(jobs, grids, controls=GREEDY, pausing=False, sites=None, **scenario):
+@pytest.fixture(params=["placement", "placement-v1"])
+def run(request):
+    return partial(run_task, request.param)
+
+
+def run_task(name, jobs, grids, controls=GREEDY, pausing=False, sites=None, padded=False, **scenario):
     """All jobs belong to the first site. Return readings by hour and site, and by hour."""
     built = {}
+    if name == "placement-v1" and not padded:
+        jobs = jobs.assign(limit_s=jobs["duration_s"])
     for at, hourly in enumerate(grids):
         forecasts = {"carbon_g_per_kwh": knowing(hourly)}
         inputs = Inputs.build(DAYS, carbon_g_per_kwh=hourly.repeat(12), jobs=None if at else jobs, forecasts=forecasts)
         built["abc"[at]] = (sites[at] if sites else small_site(2), inputs)
-    task, period = load_task("placement", Scenario(built, longest_job_s=72 * HOUR, **scenario), pausing=pausing)
+    task, period = load_task(name, Scenario(built, longest_job_s=72 * HOUR, **scenario), pausing=pausing)
+    if name == "placement" and controls is GREEDY:
+        controls = GREEDY | {"overbooking": 0}
     episodes, by_site, whole = task.episodes(period, episode_days=1), [], []
     episodes.reset(0.0, 0)
     while not episodes.ended:
@@ -50,24 +61,25 @@ def where_and_when(by_site):
 
 
 def one_job(hours=2, **columns):
+    """v0 expects a job to use 60% of its limit. With no past to learn from, v1 expects all of it."""
     return job_table((2 * HOUR, hours * HOUR, 8, hours * HOUR / 0.6), **columns)
 
 
-def test_round_robin_starts_at_once_at_home_and_greedy_finds_the_clean_hours():
+def test_round_robin_starts_at_once_at_home_and_greedy_finds_the_clean_hours(run):
     grids = [grid(), grid((10, 12, 100))]
 
     assert where_and_when(run(one_job(), grids, {})[0]) == [("a", 2), ("a", 3)]
     assert where_and_when(run(one_job(), grids)[0]) == [("b", 10), ("b", 11)]
 
 
-def test_a_full_site_sends_the_next_job_to_the_next_best_hours():
+def test_a_full_site_sends_the_next_job_to_the_next_best_hours(run):
     by_site, total = run(pd.concat([one_job()] * 3, ignore_index=True), [grid((20, 22, 200)), grid((10, 12, 100))])
 
     assert by_site["work_gpu_h"][10, 1] == pytest.approx(16) and by_site["work_gpu_h"][20, 0] == pytest.approx(8)
     assert total["jobs_finished"] == 3 and total["jobs_late"] == 0
 
 
-def test_a_job_waits_at_most_a_day_and_a_short_one_not_at_all():
+def test_a_job_waits_at_most_a_day_and_a_short_one_not_at_all(run):
     grids, forever = [grid((40, 60, 10))], {"delay_price": -1}
 
     assert where_and_when(run(one_job(), grids, forever)[0])[0] == ("a", 25)
@@ -75,13 +87,13 @@ def test_a_job_waits_at_most_a_day_and_a_short_one_not_at_all():
     assert run(one_job(), grids, forever)[1]["jobs_late"] == 0
 
 
-def test_a_deadline_takes_the_place_of_the_day():
+def test_a_deadline_takes_the_place_of_the_day(run):
     by_site, total = run(one_job(slack_s=9 * HOUR), [grid((6, 8, 300), (12, 14, 100))])
 
     assert where_and_when(by_site) == [("a", 6), ("a", 7)] and total["jobs_late"] == 0
 
 
-def test_a_late_jobs_carbon_is_noted():
+def test_a_late_jobs_carbon_is_noted(run):
     """Three jobs of 30 h on two servers: the third cannot start within a day."""
     _, total = run(pd.concat([one_job(30)] * 3, ignore_index=True), [grid()])
 
@@ -99,7 +111,7 @@ def test_a_late_jobs_carbon_is_noted():
         ({"kind": "inference"}, 10, "b"),
     ],
 )
-def test_residency_and_latency_bound_the_choice(columns, latency_ms, site):
+def test_residency_and_latency_bound_the_choice(run, columns, latency_ms, site):
     grids = [grid(), grid((0, 99, 300)), grid((0, 99, 100))]
 
     by_site, _ = run(one_job(**columns), grids, latencies_ms={frozenset("ab"): latency_ms})
@@ -110,12 +122,12 @@ def test_residency_and_latency_bound_the_choice(columns, latency_ms, site):
 @pytest.mark.parametrize(
     ("columns", "words"), [({"allowed_sites": "x"}, "lacks"), ({"allowed_sites": "b", "kind": "inference"}, "no site")]
 )
-def test_a_job_with_nowhere_to_go_is_an_error(columns, words):
+def test_a_job_with_nowhere_to_go_is_an_error(run, columns, words):
     with pytest.raises(InputError, match=words):
         run(one_job(**columns), [grid(), grid()])
 
 
-def test_moving_data_takes_time_and_energy():
+def test_moving_data_takes_time_and_energy(run):
     grids, job = [grid(), grid((0, 99, 100))], one_job(data_gb=3 * HOUR)
 
     by_site, total = run(job, grids, links=Links(gb_per_s=1.0, kwh_per_gb=1e-4))
@@ -124,7 +136,7 @@ def test_moving_data_takes_time_and_energy():
     assert where_and_when(run(job, grids, links=Links(kwh_per_gb=0.01))[0])[0] == ("a", 2)
 
 
-def test_a_long_job_pauses_through_dirty_hours_and_loses_only_its_restart():
+def test_a_long_job_pauses_through_dirty_hours_and_loses_only_its_restart(run):
     grids = [grid((40, 52, 3000))]
 
     steady, paused = (run(one_job(60), grids, pausing=pausing) for pausing in (False, True))
@@ -134,7 +146,7 @@ def test_a_long_job_pauses_through_dirty_hours_and_loses_only_its_restart():
     assert meter.useful_gpu_h(paused[1]) == pytest.approx(480, abs=8 / 6 * paused[1]["jobs_preempted"])
 
 
-def test_a_job_takes_longer_on_slower_gpus_and_one_too_big_is_counted():
+def test_a_job_takes_longer_on_slower_gpus_and_one_too_big_is_counted(run):
     slow = small_site(2, servers__box__like="8x-a100")
     jobs = pd.concat([one_job(allowed_sites="b"), job_table((0, HOUR, 64, HOUR))], ignore_index=True)
 
@@ -143,8 +155,9 @@ def test_a_job_takes_longer_on_slower_gpus_and_one_too_big_is_counted():
     assert by_site["gpu_hours"][:, 1].sum() == pytest.approx(16 * 989 / 312) and total["jobs_too_big"] == 1
 
 
-def test_every_job_is_done_whatever_the_actions():
-    task, period = load_task("placement", days=6, pausing=True)
+@pytest.mark.parametrize("name", ["placement", "placement-v1"])
+def test_every_job_is_done_whatever_the_actions(name):
+    task, period = load_task(name, days=6, pausing=True)
     episodes, rng = task.episodes(period, 4, episode_days=2), np.random.default_rng(0)
     episodes.reset(86_400.0, 0)
 
@@ -172,3 +185,40 @@ def test_a_scenario_file_sets_the_links_and_a_trace_the_jobs_limits(write):
 
     assert (job["duration_s"], job["allowed_sites"], job["data_gb"]) == (36_000, "a|b", 12)
     assert (scenario.latency_ms("b", "a"), scenario.links.gb_per_s) == (7, 5)
+
+
+def test_v1_reserves_a_whole_limit_and_a_review_takes_what_an_early_end_leaves():
+    """Each job fills the site, and asks for 10 h. The first ends after 2, so the second need not wait for 10."""
+    jobs = job_table((0, 2 * HOUR, 16, 10 * HOUR), (0.5 * HOUR, 2 * HOUR, 16, 10 * HOUR))
+
+    by_site, total = run_task("placement-v1", jobs, [grid()], {}, padded=True)
+
+    assert by_site["jobs_queued"].max() == 0 and total["jobs_finished"] == 2
+    assert total["delay_job_h"] == pytest.approx(1.5, abs=1.01) and by_site["work_gpu_h"][5:].sum() == 0
+
+
+def test_v1_books_a_job_that_has_no_room_in_its_time_for_the_first_start_that_has():
+    by_site, total = run_task("placement-v1", pd.concat([one_job(30)] * 3, ignore_index=True), [grid()], {})
+
+    assert by_site["jobs_queued"].max() == 0 and where_and_when(by_site)[-1] in (("a", 61), ("a", 62))
+    assert (total["jobs_finished"], total["jobs_late"]) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "site"), [({}, "b"), ({"scheduler__gpu_cap_w": 450}, "a")], ids=["no cap", "the dirtier site caps"]
+)
+def test_v1_knows_that_a_job_draws_less_under_a_sites_cap(setting, site):
+    sites, job = [small_site(2, **setting), small_site(2)], one_job(gpu_util=1.0)
+
+    by_site, _ = run_task("placement-v1", job, [grid(), grid((0, 99, 480))], sites=sites)
+
+    assert {name for name, _ in where_and_when(by_site)} == {site}
+
+
+@pytest.mark.parametrize(("setting", "site"), [({}, "b"), ({"scheduler__sleep_after_minutes": 5}, "a")])
+def test_v1_knows_that_a_job_wakes_a_server_where_they_sleep(setting, site):
+    sites = [small_site(2), small_site(2, **setting)]
+
+    by_site, _ = run_task("placement-v1", one_job(), [grid(), grid((0, 99, 480))], sites=sites)
+
+    assert {name for name, _ in where_and_when(by_site)} == {site}

@@ -31,6 +31,7 @@ def play(env, steps, seed):
         ("scheduling", {}),
         ("scheduling-v1", {}),
         pytest.param("placement", {"pausing": True}, marks=pytest.mark.slow),
+        pytest.param("placement-v1", {"pausing": True}, marks=pytest.mark.slow),
     ],
 )
 def test_a_state_can_be_restored_many_times_even_from_other_episodes(task, options):

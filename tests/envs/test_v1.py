@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from racktwin.agents import Constant, shipped_policy
+from racktwin.agents import Constant, load_policy, shipped_policy
+from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import TwinEnv, load_task
 from racktwin.telemetry import Scenario
@@ -80,9 +81,25 @@ def test_inputs_given_to_the_task_later_go_by_requested_times_too(backlog):
     assert inputs.may_wait_s.tolist() == [24 * HOUR]
 
 
-@pytest.mark.parametrize("name", ["scheduling-v1", "placement-v1"])
-def test_the_policies_shipped_for_v0_load(name):
-    assert shipped_policy(load_task(name, days=1)[0]) is not None
+def test_the_scheduling_policy_shipped_for_v0_loads():
+    assert shipped_policy(load_task("scheduling-v1", days=1)[0]) is not None
+
+
+@pytest.mark.parametrize("pausing", [False, True])
+def test_placement_has_a_shipped_policy_of_its_own(pausing):
+    assert shipped_policy(load_task("placement-v1", days=1, pausing=pausing)[0]).misfits() == []
+
+
+def test_a_placement_policy_of_v0_sets_the_same_prices_in_v1():
+    old, new = (load_task(name, days=1)[0] for name in ("placement", "placement-v1"))
+    seen = np.random.default_rng(0).uniform(-1, 1, (1, *old.observation_space.shape)).astype(np.float32)
+
+    policy = load_policy(SHIPPED / "placement-hybrid-40kw", new)
+
+    before, after = old.to_controls(shipped_policy(old).act(seen)), new.to_controls(policy.act(seen))
+    del before["overbooking"]
+    assert after == pytest.approx(before | {"short_delay_price": 0, "last_minute_price": 0}, abs=1e-9)
+    assert "Placement-v0" in policy.misfits()[0]
 
 
 @pytest.mark.slow

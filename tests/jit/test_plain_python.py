@@ -22,7 +22,7 @@ def figures():
     run = simulate(site, inputs.with_faults(Fault("utility", 3000, 1), Fault("pump:all", 20_000, 30)))
     names = ("facility_kwh", "generator_kwh", "useful_gpu_hours", "jobs_finished", "server_failures", "overheat_c_h")
     found = {name: run.summary[name] for name in names} | {"outages": availability(site, 300)["mains_losses"]}
-    for task in ("cooling", "scheduling", "placement"):
+    for task in ("cooling", "scheduling", "placement", "placement-v1"):
         env = TwinEnv(task, days=1, settings={"racks.servers": 8})
         env.reset(seed=0), env.action_space.seed(0)
         found[task] = sum(env.step(env.action_space.sample())[1] for _ in range(3))

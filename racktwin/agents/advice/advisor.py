@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,12 @@ from racktwin.agents.advice.bookings import Booking, Ledger
 from racktwin.agents.advice.capacity import Calendar, Pool, pool_named, pools_of
 from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
 from racktwin.agents.advice.occupancy import Held, beyond_booking
-from racktwin.agents.advice.options import JobOptions, Snapshot
-from racktwin.agents.advice.policy_prices import ShadowPrices, choose_policy, prices
-from racktwin.agents.advice.site_forecast import CappedRun, SiteForecast
-from racktwin.agents.advice.usage import Usage, used_shares
-from racktwin.envs.multisite.scoring import STARTS, TYPICAL_DEMAND
-from racktwin.envs.placement.task import PlacementTask
+from racktwin.agents.advice.options import Booked, JobOptions, Snapshot
+from racktwin.agents.advice.placement_policy import choose_policy, steer
+from racktwin.agents.advice.site_forecast import NEEDS, CappedRun, SiteForecast, best_cap
+from racktwin.envs.multisite.prices import TYPICAL_DEMAND
+from racktwin.envs.multisite.usage import used_shares
+from racktwin.envs.placement.task import PlacementTaskV1
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.live.feeds import open_live
 from racktwin.telemetry.readers.slurm import mig_share
@@ -33,8 +32,6 @@ from racktwin.twin.inputs import utc
 from racktwin.twin.marginal_energy import MarginalEnergy
 
 _WITHDRAWN = "withdrawn"
-_REPRICE_SHARE = 0.005
-"""The policy acts again once an hour, and whenever bookings have changed by this share of all GPUs."""
 
 
 class Advisor:
@@ -59,12 +56,11 @@ class Advisor:
         folder = None if state is None else Path(state)
         self.ledger, self.lock = Ledger(folder), threading.RLock()
         self.spec, self.folder, self.sites = open_live(source, self.now_s, folder and folder / "inputs")
-        self.task = PlacementTask({live.name: live.site for live in self.sites})
+        self.task = PlacementTaskV1({live.name: live.site for live in self.sites})
         self.policy = choose_policy(self.task, policy)
         self.pools = [pool for at, live in enumerate(self.sites) for pool in pools_of(at, live.site)]
         self._pool_of = {(self.sites[pool.site].name, pool.gpu_type): p for p, pool in enumerate(self.pools)}
-        self._of_site = np.array([[pool.site == s for pool in self.pools] for s in range(len(self.sites))])
-        self.gpus = self._of_site @ np.array([pool.gpus for pool in self.pools], float)
+        self.gpus = np.bincount([pool.site for pool in self.pools], [pool.gpus for pool in self.pools])
         self._footprints = [MarginalEnergy.of(live.site) for live in self.sites]
         self._changes, self._spelled = 0, dict[int, str]()
         self._rebuild()
@@ -82,7 +78,7 @@ class Advisor:
         return names.index(name)
 
     def _versions(self) -> list[int]:
-        return [feed.version for live in self.sites for feed in live.inputs.values()]
+        return [feed.version for live in self.sites for feed in live.feeds if feed is not live.telemetry]
 
     def _rebuild(self) -> None:
         """Make the forecasts and the calendar for the present hour."""
@@ -93,23 +89,32 @@ class Advisor:
         self._recount(int(now_s // 3600))
 
     def _recount(self, hour: int) -> None:
-        now_s, calendar, self._changes = self.now_s, Calendar(self.pools, hour), self._changes + 1
-        booked = [row for row in self.ledger.open_after(now_s) if (row["site"], row["gpu_type"]) in self._pool_of]
-        by_id = {(row["site"], row["id"]): row for row in booked}
-        self._usage = Usage(len(self.pools), hour, used_shares(self.ledger.used_before(calendar.origin_s)))
+        """Make the calendar from what is stored, and let the policy act on it."""
+        now_s, self._changes = self.now_s, self._changes + 1
+        calendar = Calendar(self.pools, hour, used_shares(self.ledger.used_before(3600.0 * hour)))
+        open_now = self.ledger.open_after(calendar.origin_s)
+        booked = [row for row in open_now if (row["site"], row["gpu_type"]) in self._pool_of]
+        by_id = {(row["site"], row["id"]): row for row in booked if row["end_s"] > now_s}
+        calendar.book([self._span(row) for row in booked])
         self.occupancy = self.ledger.occupancy()
-        for (name, gpu_type), p in self._pool_of.items():
-            spans = [
-                (r["start_s"], r["end_s"], r["gpus"]) for r in booked if (r["site"], r["gpu_type"]) == (name, gpu_type)
-            ]
-            self._usage.add(p, spans, now_s)
-            calendar.taken[p] = calendar.steps(spans)
         for s, live in enumerate(self.sites):
             outside = [Held(*one) for one in self.occupancy.get(live.name, (0.0, []))[1]]
             self._add_outside(
                 calendar, s, outside, {key: row for (name, key), row in by_id.items() if name == live.name}
             )
-        self._scene = (self.forecasts, calendar, self._prices(calendar))
+        sums = {objective: np.array([view.sums[objective] for view in self.forecasts]) for objective in NEEDS}
+        schedule, sites = calendar.schedule, range(len(self.sites))
+        schedule.carbon[0] = sums["carbon"]
+        for s in sites:
+            first = next(iter(self.pools_at(s).values()))
+            schedule.sites["job_kw"][0, s] = best_cap(first, 1.0, TYPICAL_DEMAND, 1.0)[2] / 1000.0
+        busy_gpus = np.array([calendar.busy_gpus(s, now_s) for s in sites])
+        steer(self.task, self.policy, schedule, busy_gpus, sum(row["start_s"] > now_s for row in booked))
+        self._scene = (self.forecasts, calendar, sums)
+
+    def _span(self, booking: Any) -> tuple[int, float, float, float]:
+        pool = self._pool_of[booking["site"], booking["gpu_type"]]
+        return pool, booking["start_s"], booking["end_s"], booking["gpus"]
 
     def pools_at(self, site: int) -> dict[int, Pool]:
         """Return a site's pools of GPUs, by their numbers among all sites'."""
@@ -132,32 +137,22 @@ class Advisor:
                 spans[pool_of[one.gpu_type]].append(one[:3])
         for (p, key), jobs in booked.items():
             spans[p] += [part[:3] for part in beyond_booking(jobs, bookings[key])]
-        left = calendar.steps(spans[None])
+        left, minutes = calendar.steps(spans[None]), {p: calendar.steps(spans[p]) for p in own}
         for at, (p, pool) in enumerate(own.items(), 1):
             calendar.gres_types[p] = pool.gres_type or self._spelled.get(p)
-            calendar.taken[p] += calendar.steps(spans[p])
-            room = (pool.gpus * MILLI_PER_GPU - calendar.taken[p]).clip(0)
+            room = (pool.gpus * MILLI_PER_GPU - calendar.taken(p) - minutes[p]).clip(0)
             untyped = left if at == len(own) else np.minimum(left, room)
-            calendar.taken[p] += untyped
+            minutes[p] += untyped
             left = left - untyped
-
-    def _prices(self, calendar: Calendar) -> ShadowPrices:
-        usage = self._usage
-        hourly = calendar.taken[:, : 60 * STARTS : 60] / MILLI_PER_GPU - usage.spare
-        hourly[:, 0] = calendar.taken[:, min(int(self.now_s - calendar.origin_s) // 60, 59)] / MILLI_PER_GPU
-        booked = (self._of_site @ hourly).clip(0.0, self.gpus[:, None])
-        running = (booked - self._of_site @ usage.later).clip(0.0)
-        job_kw = np.array([(one.gpu_w + TYPICAL_DEMAND * one.range_w) / 1000.0 for one in self._footprints])
-        self._unpriced_gpus, grams = 0.0, np.array([view.grams for view in self.forecasts])
-        return prices(self.task, self.policy, grams, self.gpus, job_kw, (running, booked), usage)
+        calendar.occupy(minutes, self.now_s)
 
     def scene(self) -> Snapshot:
         """Return the present state. Reading it needs no lock."""
         if (now_s := self.now_s) // 3600 != self._scene[1].origin_s // 3600:
             with self.lock:
                 self._rebuild()
-        forecasts, calendar, priced = self._scene
-        return Snapshot(self.spec, forecasts, calendar, priced, self.policy.name, max(now_s, calendar.origin_s))
+        forecasts, calendar, sums = self._scene
+        return Snapshot(self.spec, forecasts, calendar, sums, self.policy.name, max(now_s, calendar.origin_s))
 
     def refresh(self, at_once: bool = False) -> None:
         """Read the inputs that are due, and settle the finished bookings whose hours have become known."""
@@ -192,15 +187,10 @@ class Advisor:
                     self._recount(self.forecasts[0].hour)
                 raise
 
-    def _take(self, booking: Booking, sign: float) -> None:
-        if (p := self._pool_of.get((booking["site"], booking["gpu_type"]))) is None:
-            return
-        (forecasts, calendar, _), self._changes = self._scene, self._changes + 1
-        calendar.add(p, booking["start_s"], booking["end_s"], sign * booking["gpus"])
-        self._usage.add(p, (booking["start_s"], booking["end_s"], sign * booking["gpus"]), self.now_s)
-        self._unpriced_gpus += booking["gpus"]
-        if self._unpriced_gpus > _REPRICE_SHARE * self.gpus.sum():
-            self._scene = (forecasts, calendar, self._prices(calendar))
+    def _take(self, booking: Booking, sign: int) -> None:
+        if (booking["site"], booking["gpu_type"]) in self._pool_of:
+            self._changes += 1
+            self._scene[1].book([self._span(booking)], sign)
 
     def _advise(self, job: Job, offer: str | None = None) -> Answer:
         plan = JobOptions(self.scene(), job)
@@ -228,7 +218,7 @@ class Advisor:
         booking["basis"] |= {"it_kw": best.run.it_kw, "moved": plan.moved(best.pool)}
         booking["basis"] |= {key: advice[key] for key in ("sbatch", "gpu_freq_mhz")}
         self.ledger.save(booking)
-        self._take(booking, 1.0)
+        self._take(booking, 1)
 
     def review(self, booking_id: str, *, start_only: bool = False, dry_run: bool = False) -> Answer:
         """Move a booking that has not started to a better place, if there is one now. The answer says if it `moved`.
@@ -247,16 +237,15 @@ class Advisor:
                 home = job.home_among([live.name for live in self.sites])
                 job = job.model_copy(update={"home": home, "sites": [site]})
             # A large job would otherwise flee from its own crowding.
-            self._take(booking, -1.0)
-            plan = JobOptions(replace(snapshot, prices=self._scene[2]), job, booking["made_s"])
+            self._take(booking, -1)
             run = CappedRun(booking["gpu_cap_w"], end_s - start_s, booking["basis"]["it_kw"])
-            moved = plan.improves_on(p, start_s, run, start_only)
-            advice = answer(plan, booking_id)
+            plan = JobOptions(snapshot, job, Booked(booking["made_s"], p, start_s, run, start_only))
+            advice, moved = answer(plan, booking_id), plan.moves
             if moved and not dry_run:
                 booking["basis"].setdefault("earlier", []).append(booking["expected"])
                 self._book(booking, plan, advice)
             else:
-                self._take(booking, 1.0)
+                self._take(booking, 1)
             return advice | {"moved": moved}
 
     def recommend(self, jobs: Sequence[Job], key: str | None = None, offer: str | None = None) -> list[Answer]:
@@ -336,8 +325,8 @@ class Advisor:
             self.ledger.occupy(booking["site"], told_s, [one for one in held if one not in own])
         if own:
             self._recount(self.forecasts[0].hour)
-        elif booking["end_s"] > self.now_s:
-            self._take(booking, -1.0)
+        elif booking["end_s"] > self._scene[1].origin_s:
+            self._take(booking, -1)
 
     def withdraw(self, key: str) -> list[str]:
         """Cancel what a request with this idempotency key booked, and return the ids. One that comes later fails."""

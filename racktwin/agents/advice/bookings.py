@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from racktwin.agents.advice.jobs import NotFoundError
+from racktwin.envs.multisite.usage import REMEMBERED
 from racktwin.errors import ConfigError, RacktwinError
 from racktwin.storage import check_format, check_writable
 
 FORMAT = 1
 Booking = dict[str, Any]
-_REMEMBERED = 5000
 _JSON = ("job", "expected", "run_now", "basis", "achieved")
 _MATCHING = (
     "site = coalesce(:site, site) AND (:search = '' OR "
@@ -113,14 +113,14 @@ class Ledger:
         ).fetchall()
 
     def used_before(self, time_s: float) -> list[sqlite3.Row]:
-        """Return the GPU-seconds of the latest bookings whose time is over, and the share that their jobs used.
+        """Return the GPUs and seconds of the latest bookings whose time is over, and the share that their jobs used.
 
         Those that still have time are left out, finished or not, or short runs would count too much.
         """
         ran = "json_extract(basis, '$.ran_to_s') - json_extract(basis, '$.ran_from_s')"
         return self._db.execute(
-            f"SELECT gpus * (end_s - start_s), coalesce(({ran}) / (end_s - start_s), 1) FROM bookings "
-            f"WHERE state != 'cancelled' AND end_s <= ? ORDER BY number DESC LIMIT {_REMEMBERED}",
+            f"SELECT gpus, end_s - start_s, coalesce(({ran}) / (end_s - start_s), 1) FROM bookings "
+            f"WHERE state != 'cancelled' AND end_s <= ? ORDER BY number DESC LIMIT {REMEMBERED}",
             (time_s,),
         ).fetchall()
 

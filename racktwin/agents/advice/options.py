@@ -1,4 +1,4 @@
-"""One job's options, the choice among them, and the answer in words and flags."""
+"""The ways in which one job could run, and what the placer makes of them."""
 
 import math
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from racktwin.agents.advice.capacity import Calendar
 from racktwin.agents.advice.jobs import LATEST_START_H, Job, iso
-from racktwin.agents.advice.policy_prices import ShadowPrices
-from racktwin.agents.advice.scoring import Terms, caused, two_best
 from racktwin.agents.advice.site_forecast import NEEDS, CappedRun, SiteForecast, best_cap
+from racktwin.envs.multisite import schedule
+from racktwin.envs.multisite.choice import BY_POLICY, LEAST, SOONEST
 from racktwin.errors import ConfigError, suggest
 from racktwin.telemetry.scenarios.schema import ScenarioFile
+from racktwin.twin.codes import MILLI_PER_GPU
 
 _RUNNERS_UP = 3
-_WAIT_SHARE = 1e-4
-"""Without a policy, an hour's wait must gain this share of the objective."""
-_WORTH_MOVING = 0.002
 _CAP_SPREAD = 0.07
 """Single jobs' speeds scatter by up to this about the cap curve."""
+_DESCRIBED = ("pool", "ready_s", "latest_s", "seconds", "it_kw", "moving", "unadvised", "offered")
+_FOUND = (("score", "start_s"), ("second_score", "second_s"))
 FIGURES = {"carbon": "co2e_kg", "cost": "cost", "energy": "energy_kwh"}
 
 
@@ -31,24 +31,34 @@ class Option(NamedTuple):
     run: CappedRun
 
 
+class Booked(NamedTuple):
+    """A booking under review, which was asked for at `asked_s`. With `start_only` it keeps its pool and its cap."""
+
+    asked_s: float
+    pool: int
+    start_s: float
+    run: CappedRun
+    start_only: bool
+
+
 @dataclass(frozen=True)
 class Snapshot:
-    """All that a choice depends on, at one moment."""
+    """All that a choice depends on, at one moment. `sums` has each objective's `SiteForecast.sums`, by site."""
 
     spec: ScenarioFile
     forecasts: list[SiteForecast]
     calendar: Calendar
-    prices: ShadowPrices
+    sums: dict[str, NDArray[np.float64]]
     policy: str
     now_s: float
 
 
 class JobOptions:
-    """A job's options. `best` is None if it fits nowhere in its time, which counts from `asked_s` or else from now."""
+    """A job's options. `best` is None if it fits nowhere in its time. In a review, `moves` says if it is another."""
 
-    def __init__(self, snapshot: Snapshot, job: Job, asked_s: float | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, job: Job, booked: Booked | None = None) -> None:
         self.snapshot, self.job, self.warnings = snapshot, job, list[str]()
-        self.asked_s = snapshot.now_s if asked_s is None else asked_s
+        self.asked_s = booked.asked_s if booked else snapshot.now_s
         self.pools, self.names = snapshot.calendar.pools, [view.live.name for view in snapshot.forecasts]
         self.deadline_s = job.deadline.timestamp() if job.deadline else math.inf
         self._choose_sites()
@@ -70,8 +80,7 @@ class JobOptions:
             "run now" if self.stale else snapshot.policy if job.objective == "carbon" else f"least {job.objective}"
         )
         self.uncapped = {p: self._run_on(p, False) for p in self.usable}
-        self.at_once = self._at_once()
-        self.options = [self.at_once] if self.stale and self.at_once else self._ranked()
+        self._decide(booked)
 
     @property
     def best(self) -> Option | None:
@@ -134,22 +143,12 @@ class JobOptions:
 
     def _run_on(self, p: int, capped: bool) -> CappedRun:
         job, pool = self.job, self.pools[p]
-        seconds = 3600.0 * job.duration_h / self.speed(p)
-        stretch = min(1.0 + job.max_slowdown, (self.deadline_s - self.ready_s(p) - 1.0) / seconds)
+        seconds, unadvised = 3600.0 * job.duration_h / self.speed(p), best_cap(pool, job.gpus, job.gpu_util, 1.0)[1]
+        stretch = min((1.0 + job.max_slowdown) / unadvised, (self.deadline_s - self.ready_s(p) - 1.0) / seconds)
         # A cap holds for the whole GPU, and would slow the jobs that share it.
         slowest = math.ceil(1000.0 / stretch) / 1000.0 if capped and stretch > 1 and job.gpus >= 1 else 1.0
         cap_w, speed, watts = best_cap(pool, job.gpus, job.gpu_util, slowest)
         return CappedRun(cap_w, float(max(math.ceil(seconds / speed - 1e-6), 1)), job.gpus * watts / 1000.0)
-
-    def _at_once(self) -> Option | None:
-        """Return the job as it would run without advice: uncapped, at home if there is room, else elsewhere."""
-        for p in self.large:
-            run, start_s = self.uncapped[p], self.ready_s(p)
-            if start_s + run.seconds <= self.deadline_s and len(
-                self.snapshot.calendar.starts(p, self.job.gpus, start_s, start_s, run.seconds)
-            ):
-                return Option(0.0, p, start_s, run)
-        return None
 
     def latest_s(self, p: int, run: CappedRun) -> float:
         job, rules = self.job, self.snapshot.spec.jobs
@@ -158,58 +157,48 @@ class JobOptions:
         flexible = 60.0 * job.duration_h >= rules.flexible_minutes and job.kind != "inference"
         return max(self.asked_s + 3600.0 * rules.flexible_wait_hours * flexible, self.ready_s(p))
 
-    def _terms(self, p: int, run: CappedRun) -> Terms:
-        snapshot, job, site = self.snapshot, self.job, self.pools[p].site
-        kwh, kg = self.moved(p)
-        moving = 1000.0 * {"energy": kwh, "carbon": kg}.get(job.objective, 0.0)
-        if self.stale:
-            weights = (0.0, 0.0, 1.0, 0.0)
-        elif job.objective == "carbon":
-            per_h = 1.0 / job.duration_h
-            weights = (snapshot.prices.carbon_weight[site] * per_h / job.gpus, per_h, snapshot.prices.delay[site], 0.0)
-        else:
-            weights = (1.0, 0.0, 0.0, _WAIT_SHARE)
-        return (snapshot.calendar.origin_s, snapshot.now_s, run.seconds / 3600.0, run.it_kw, moving, *weights)
-
-    def _options_on(self, p: int, run: CappedRun, most: float) -> list[Option]:
-        calendar, span = self.snapshot.calendar, (self.ready_s(p), self.latest_s(p, run))
-        starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds)
-        if not len(starts_s):
-            starts_s = calendar.starts(p, self.job.gpus, *span, run.seconds, every=1, most=1)
-        return self._best_of(starts_s, p, run, most)
-
-    def _best_of(self, starts_s: NDArray[np.float64], p: int, run: CappedRun, most: float) -> list[Option]:
-        snapshot, site = self.snapshot, self.pools[p].site
-        sums = snapshot.forecasts[site].sums[self.job.objective]
-        found = two_best(starts_s, sums, snapshot.prices.sums[site], snapshot.prices.used, self._terms(p, run), most)
-        return [Option(score, p, start_s, run) for score, start_s in found if score < math.inf]
-
-    def _most(self) -> float:
-        """Return what running now would cause. No option may be expected to do worse."""
-        if (now := self.at_once) is None:
-            return math.inf
-        sums = self.snapshot.forecasts[self.pools[now.pool].site].sums[self.job.objective]
-        most = caused(now.start_s, sums, self._terms(now.pool, now.run))
-        return most + 1e-9 * abs(most)
-
-    def _ranked(self) -> list[Option]:
-        """Return each pool's best start and a second one, best first."""
-        options, most = [], self._most()
+    def _ways(self, booked: Booked | None) -> list[tuple[int, CappedRun, bool, int]]:
+        """Return each pool and cap, whether the job would run so without advice, and when the placer may choose it."""
+        ways, fixed = [], bool(booked and booked.start_only)
         for p in self.large:
-            run, plain = self._run_on(p, not self.stale), self.uncapped[p]
-            found = self._options_on(p, run, most)
-            options += found or (self._options_on(p, plain, most) if plain != run else [])
-        return sorted(options, key=lambda option: round(option.score, 9))
+            run, plain = self._run_on(p, not (self.stale or fixed)), self.uncapped[p]
+            ways += [(p, run, False, schedule.ALWAYS)] * (run != plain)
+            offered = schedule.ALWAYS if run == plain else schedule.OTHERWISE
+            ways.append((p, plain, True, schedule.NEVER if fixed else offered))
+        if booked:
+            ways += [(booked.pool, booked.run, False, schedule.ALWAYS)] * fixed
+            ways.append((booked.pool, booked.run, False, schedule.NEVER))
+        return ways
 
-    def improves_on(self, p: int, start_s: float, run: CappedRun, start_only: bool) -> bool:
-        """Say whether the best option beats the one that is booked. If not, that one becomes the best."""
-        if start_only:
-            self.options = self._options_on(p, run, self._most())
-        (booked,) = self._best_of(np.array([start_s]), p, run, math.inf)
-        if self.best and not self.stale and self.best.score < booked.score - _WORTH_MOVING * abs(booked.score):
-            return True
-        self.options = [booked, *(one for one in self.options if one[1:3] != booked[1:3])]
-        return False
+    def _decide(self, booked: Booked | None) -> None:
+        """Set `at_once`, the job as it would run without advice, and `options`: each pool's two best, best first."""
+        snapshot, job, ways = self.snapshot, self.job, self._ways(booked)
+        self._rows = rows = schedule.Option.array(len(ways))
+        rows["milli_gpus"], rows["gpu_h"] = round(job.gpus * MILLI_PER_GPU), job.gpus * job.duration_h
+        described = []
+        for p, run, unadvised, offered in ways:
+            kwh, kg = self.moved(p)
+            moving = 1000.0 * {"energy": kwh, "carbon": kg}.get(job.objective, 0.0)
+            span = self.ready_s(p), self.latest_s(p, run)
+            described.append((p, *span, run.seconds, run.it_kw, moving, unadvised, offered))
+        for name, values in zip(_DESCRIBED, zip(*described, strict=True), strict=False):
+            rows[name] = values
+        if booked:
+            rows["ready_s"][-1] = booked.start_s
+        goal = SOONEST if self.stale else BY_POLICY if job.objective == "carbon" else LEAST
+        best, now = snapshot.calendar.decide(snapshot.sums[job.objective], rows, snapshot.now_s, goal, bool(booked))
+        self.at_once = Option(0.0, ways[now][0], self.ready_s(ways[now][0]), ways[now][1]) if now >= 0 else None
+        self.moves = bool(booked) and best < len(ways) - 1
+        first, second = (
+            [Option(score, p, start_s, run) for (p, run, *_), score, start_s in zip(ways, *found, strict=True)]
+            for found in ((rows[score].tolist(), rows[start].tolist()) for score, start in _FOUND)
+        )
+        self.options = [first[best]] if best >= 0 else []
+        if self.stale and self.at_once and not booked:
+            self.options = [self.at_once]
+        elif best >= 0:
+            others = [one for one in first[: len(ways) - bool(booked)] + second if one[1:3] != first[best][1:3]]
+            self.options += sorted((one for one in others if one.score < math.inf), key=lambda one: round(one.score, 9))
 
     def described(self, option: Option) -> dict[str, Any]:
         pool, run = self.pools[option.pool], option.run
@@ -229,8 +218,5 @@ class JobOptions:
 
     def earliest(self) -> tuple[float, int] | None:
         """Return the first time and pool with room, whatever the deadline."""
-        calendar, found = self.snapshot.calendar, []
-        for p in self.large:
-            starts_s = calendar.starts(p, self.job.gpus, self.ready_s(p), 1e11, self.uncapped[p].seconds, 1, 1)
-            found += [(start_s, p) for start_s in starts_s.tolist()]
-        return min(found, key=lambda one: one[0], default=None)
+        at = self.snapshot.calendar.earliest(self._rows)
+        return (float(self._rows["start_s"][at]), int(self._rows["pool"][at])) if at >= 0 else None

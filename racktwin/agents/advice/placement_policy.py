@@ -1,24 +1,20 @@
-"""The placement policy behind the advice: which one it is, and the prices that its action puts on GPUs."""
+"""The placement policy behind the advice: which one it is, and its action for the present hour."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.agents.advice.usage import Usage
 from racktwin.agents.policies import Policy
 from racktwin.agents.rl.policy_io import load_policy, shipped_policy
 from racktwin.agents.safety import SafetyShield
 from racktwin.agents.tuning import rival
-from racktwin.envs.multisite import scoring
+from racktwin.envs.multisite import one_world
+from racktwin.envs.multisite.schedule import AHEAD_H, Schedule, expected_gpus
 from racktwin.envs.placement.task import PlacementTask
 from racktwin.errors import ConfigError
 from racktwin.storage import RESULTS_FORMAT, check_format
-from racktwin.telemetry.forecasting.rolling import AHEAD_H
-
-_BLOCKS = np.searchsorted(scoring.PRICE_EDGES_H, np.arange(AHEAD_H), "right") - 1
 
 
 def _winner(task: PlacementTask, path: Path) -> Policy:
@@ -31,7 +27,9 @@ def _winner(task: PlacementTask, path: Path) -> Policy:
         usable = [score for score in summary["policies"] if score["kind"] in ("constant", "rule", "learned")]
         best = min(usable, key=lambda score: score["objective"])
         if best["kind"] != "learned":
-            return rival(task, summary["rivals"], best["kind"])
+            # An evaluation of v0 also tunes how far to overbook, which the service never does.
+            settings = {key: value for key, value in summary["rivals"][best["kind"]].items() if key != "overbooking"}
+            return rival(task, {best["kind"]: settings}, best["kind"])
         return choose_policy(task, summary["folders"].get(best["name"], "shipped"))
     except ConfigError:
         raise
@@ -53,33 +51,11 @@ def choose_policy(task: PlacementTask, name: str | Path) -> Policy:
     )
 
 
-@dataclass(frozen=True)
-class ShadowPrices:
-    """For each site: the weight of carbon, the price of an hour's wait, and running sums of a GPU-hour's price.
-
-    They are charged over `used`: equally likely shares of its time limit that a job runs for.
-    """
-
-    carbon_weight: list[float]
-    delay: list[float]
-    sums: NDArray[np.float64]
-    used: NDArray[np.float64]
-
-
-def prices(
-    task: PlacementTask, policy: Policy, grams: NDArray, gpus: NDArray, job_kw: NDArray, taken: tuple, usage: Usage
-) -> ShadowPrices:
-    """Show the policy what the env would. `grams` and `taken`, running and booked, are by site and hour."""
-    ahead, (running, booked) = grams[:, :AHEAD_H], taken
-    seen = task.observe(
-        ahead[None], gpus, running[None, :, 0], 0.0 * gpus[None], running[None], booked[None], np.array([usage.waiting])
-    )
-    action = task.middle + task.half * SafetyShield(task, policy).act(seen).reshape(len(gpus), -1).clip(-1.0, 1.0)
-    usual, hours = ahead[:, : scoring.USUAL_H], np.arange(grams.shape[1])
-    shares = booked[:, np.minimum(np.arange(AHEAD_H), scoring.STARTS - 1)] / gpus[:, None]
-    each = zip(action, ahead, shares, job_kw, strict=True)
-    price = np.array([scoring.gpu_hour_price(k, _BLOCKS, g, usual.mean(), usual.std(), s, kw) for k, g, s, kw in each])
-    price = price[:, np.where(hours < AHEAD_H, hours, AHEAD_H - 24 + hours % 24)]
-    sums = np.column_stack([np.zeros(len(gpus)), price.cumsum(axis=1)])
-    delay = np.maximum(action[:, scoring.DELAY_PRICE], usage.wait_factor * action[:, scoring.DELAY_PRICE])
-    return ShadowPrices(action[:, scoring.CARBON_WEIGHT].tolist(), delay.tolist(), sums, usage.shares)
+def steer(task: PlacementTask, policy: Policy, schedule: Schedule, busy_gpus: NDArray, waiting: int) -> None:
+    """Show the policy what the env would, and price the schedule's GPUs by its action. Its forecast must be set."""
+    gpus = schedule.sites["gpus"][0]
+    running, booked = (np.minimum(one, gpus[:, None]) for one in expected_gpus(schedule))
+    ahead, busy = np.diff(schedule.carbon[..., : AHEAD_H + 1]), np.minimum(busy_gpus, gpus)[None]
+    seen = task.observe(ahead, gpus, busy, 0.0 * busy, running, booked, np.array([waiting]))
+    task.set_action(schedule.action, SafetyShield(task, policy).act(seen))
+    one_world.set_prices(schedule)

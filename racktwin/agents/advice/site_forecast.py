@@ -31,14 +31,16 @@ class CappedRun(NamedTuple):
 def best_cap(pool: Pool, gpus: float, gpu_util: float, slowest: float) -> tuple[float, float, float]:
     """Return the cap with the least energy and delay for a job's work, its speed, and the watts that a GPU adds.
 
-    The choice counts all that a held GPU draws, since no other job can have it meanwhile.
+    The choice counts all that a held GPU draws, since no other job can have it meanwhile. The site's own cap is the
+    highest, and `slowest` is the least speed that a lower one may leave.
     """
     gpu = pool.gpu
     demand_w = gpu_demand_w(gpu_util, gpu.idle_w, gpu.tdp_w)
-    options = [(gpu.tdp_w, 1.0, demand_w)]
-    for cap_w in range(int(demand_w // _CAP_STEP_W) * _CAP_STEP_W, int(gpu.min_cap_w) - 1, -_CAP_STEP_W):
+    drawn_w = min(demand_w, pool.cap_w)
+    options = [(pool.cap_w, capped_speed(pool.cap_w, demand_w, gpu.cap_stall_w, gpu.cap_exponent), drawn_w)]
+    for cap_w in range(int(drawn_w // _CAP_STEP_W) * _CAP_STEP_W, int(gpu.min_cap_w) - 1, -_CAP_STEP_W):
         if (
-            cap_w < demand_w
+            cap_w < drawn_w
             and slowest < 1
             and (speed := capped_speed(cap_w, demand_w, gpu.cap_stall_w, gpu.cap_exponent)) >= slowest
         ):
@@ -58,7 +60,9 @@ class SiteForecast:
     def __post_init__(self) -> None:
         self.hour = int(self.now_s // 3600)
         series = {name: one for feed in self.live.inputs.values() for name, one in feed.series.items()}
-        self.series, self.ahead = series, {name: one.ahead(self.hour, HORIZON_H) for name, one in series.items()}
+        providers = {"carbon_g_per_kwh": self.live.forecast.issued} if self.live.forecast else {}
+        self.series = series
+        self.ahead = {name: one.ahead(self.now_s, HORIZON_H, providers.get(name)) for name, one in series.items()}
         overhead = self.marginal_energy.overhead(self.ahead["wet_bulb_c"].values)
         self.grams = overhead * self.ahead["carbon_g_per_kwh"].values.clip(0.0)
         rates = {

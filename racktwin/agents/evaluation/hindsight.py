@@ -24,8 +24,9 @@ def _carried_in(jobs: NDArray, places: NDArray, start_s: float, hours: int) -> t
     return there @ gpus, there @ (gpus * (homes["gpu_kw"] + jobs["demand"] * homes["range_kw"])[:, None])
 
 
-def _least_kg(episodes: MultiSiteEpisodes, start_s: float, actual: NDArray) -> float:
-    tables, first_hour = episodes.multisite.tables, int(start_s // 3600)
+def whole_program(episodes: MultiSiteEpisodes, start_s: float) -> tuple[PlacementLp, float]:
+    """Return the program of an episode's true jobs and carbon, and the grams of the jobs that run when it begins."""
+    tables, first_hour, actual = episodes.multisite.tables, int(start_s // 3600), episodes.multisite.tables.actual
     hours = min(int(np.ceil(episodes.length * episodes.step_s / 3600.0)), actual.shape[1] - first_hour)
     carbon, stop_s = actual[:, first_hour : first_hour + hours], start_s + episodes.arrivals_s
     first, end = np.searchsorted(tables.submit_s, [start_s, stop_s])
@@ -40,13 +41,16 @@ def _least_kg(episodes: MultiSiteEpisodes, start_s: float, actual: NDArray) -> f
         for seconds in (jobs["submit_s"], np.minimum(jobs["latest_s"], stop_s + tables.wait_s))
     )
     merged = job_classes(begins, latest, jobs["work_s"] / 3600.0, jobs["gpus"], jobs["demand"], allowed)
-    program = PlacementLp(merged, tables.places, carbon, np.maximum(capacity, 0.0))
-    return (program.value(program.prices(_SMOOTHS, _ITERATIONS))[0] + float((held_kw * carbon).sum())) / 1000.0
+    return PlacementLp(merged, tables.places, carbon, np.maximum(capacity, 0.0)), float((held_kw * carbon).sum())
+
+
+def _least_kg(program: PlacementLp, carried_g: float) -> float:
+    return (program.value(program.prices(_SMOOTHS, _ITERATIONS))[0] + carried_g) / 1000.0
 
 
 def least_job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray) -> NDArray[np.float64]:
     """Return, for each episode, a lower bound on the carbon that its jobs add to their sites."""
-    return np.array([_least_kg(episodes, start_s, episodes.multisite.tables.actual) for start_s in starts_s])
+    return np.array([_least_kg(*whole_program(episodes, start_s)) for start_s in starts_s])
 
 
 def job_carbon_kg(episodes: MultiSiteEpisodes, starts_s: NDArray, readings: NDArray) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.agents.evaluation import hindsight, scores
+from racktwin.agents.evaluation import hindsight, planner, scores
 from racktwin.agents.evaluation.battery_bound import least_cost
 from racktwin.agents.evaluation.foresight import Watched
 from racktwin.agents.policies import KINDS, Policy, default_policy
@@ -93,8 +93,13 @@ def _run(
     return rows, [rollout for rollout, _ in outcomes]
 
 
-def _add_bound(batch: MultiSiteEpisodes, starts_s: NDArray, rows: list[scores.Score], rollouts: list[Rollout]) -> None:
-    """Add the hindsight LP, and each policy's share of its saving: as metered, and in the LP's own linear measure."""
+def _add_bound(
+    batch: MultiSiteEpisodes, starts_s: NDArray, rows: list[scores.Score], rollouts: list[Rollout]
+) -> dict[str, Any]:
+    """Add the hindsight LP, and each policy's share of its saving: as metered, and in the LP's own linear measure.
+
+    Return the figures of the planner that has only the forecast, and add each policy's share of its saving too.
+    """
     linear_kg = [hindsight.job_carbon_kg(batch, starts_s, rollout.steps["readings"]) for rollout in rollouts]
     saved_kg, default = linear_kg[0] - hindsight.least_job_carbon_kg(batch, starts_s), rows[0]
     carbon_kg = rollouts[0].totals["co2e_kg"] - saved_kg
@@ -114,6 +119,14 @@ def _add_bound(batch: MultiSiteEpisodes, starts_s: NDArray, rows: list[scores.Sc
         row["share_of_bound"] = meter.share(default["co2e_kg"] - row["co2e_kg"], most_kg)
         row["linear_share_of_bound"] = meter.share(float((linear_kg[0] - kg).sum()), float(saved_kg.sum()))
         row["job_carbon_saving"] = meter.share(float((linear_kg[0] - kg).sum()), float(linear_kg[0].sum()))
+    planned_kg = float((linear_kg[0] - planner.planned_job_carbon_kg(batch, starts_s)).mean())
+    for row in rows:
+        row["share_of_planner"] = meter.share(default["co2e_kg"] - row["co2e_kg"], planned_kg)
+    return {
+        "carbon_saving": meter.share(planned_kg, default["co2e_kg"]),
+        "share_of_bound": meter.share(planned_kg, most_kg),
+        "relaxes": planner.RELAXES,
+    }
 
 
 def _add_bills(
@@ -215,7 +228,8 @@ def evaluate(
         policies: Those to score beside the default.
         episodes: How many, spread over the inputs without overlap; by default 24, or 12 in a short period.
         shifts: Whether to score all again under conditions that none was tuned for, such as a heat wave.
-        bound: Whether to add the hindsight LP, for placement and for flexibility's battery.
+        bound: Whether to add the hindsight LP, for placement and for flexibility's battery. Placement also gets
+            `planner`: what can be saved by knowing every job, but only the forecast of carbon.
         safety: False takes the safety layer away from all but the default.
         seed: Of the random failures.
         runner: Where the policies run.
@@ -244,8 +258,9 @@ def evaluate(
     for row, rollout in zip(rows, rollouts, strict=True):
         row["mean_controls"] = task.to_controls(rollout.steps["actions"].mean(axis=(0, 1)))
         row["better_than"] = {other["name"]: scores.lead(row, other) for other in rows if other is not row}
+    planned = {}
     if bound and isinstance(batch, MultiSiteEpisodes):
-        _add_bound(batch, starts_s, rows, rollouts)
+        planned["planner"] = _add_bound(batch, starts_s, rows, rollouts)
     if isinstance(task, FlexibilityTask):
         _add_bills(batch, starts_s, rows, rollouts, bound)
     summary = {
@@ -262,6 +277,7 @@ def evaluate(
         "weights": task.weights,
         "safety": how.safety,
         "policies": rows,
+        **planned,
         "verdict": scores.verdict(rows),
         "shifts": _shifted(task, period, everyone, count, how, part_of(progress, main_share, 1.0)) if shifts else [],
         "inputs": period.described(),

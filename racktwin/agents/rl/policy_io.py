@@ -13,8 +13,9 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from racktwin import __version__
-from racktwin.agents.rl.residual_policy import Layers, Network
+from racktwin.agents.rl.residual_policy import Layers, Network, OverbookingNetwork
 from racktwin.agents.tuning import baselines_of
+from racktwin.envs.placement.task import PlacementTask, PlacementTaskV1
 from racktwin.envs.task import Task
 from racktwin.errors import ConfigError
 from racktwin.storage import check_format, staged, to_json
@@ -100,7 +101,9 @@ def load_policy(folder: str | Path, task: Task) -> Network:
         if described["task"] != task.name:
             raise ConfigError(f"{folder}: this policy is for {described['task']}, not for {task.name}.")
         same_env = str(described["env_id"]).rsplit("-v", 1)[0] == str(task.env_id).rsplit("-v", 1)[0]
-        if not same_env or any(described[key] != value for key, value in _interface(task).items() if key != "env_id"):
+        overbooks = type(task) is PlacementTaskV1 and described["env_id"] == PlacementTask.env_id
+        interface = _interface(PlacementTask(task.sites) if overbooks else task)
+        if not same_env or any(described[key] != value for key, value in interface.items() if key != "env_id"):
             raise ConfigError(
                 f"{folder}: this policy is for {described['env_id'] or task.name} as it was scaled then, "
                 f"not for {task.env_id or 'the task as it is now'}. Train it again."
@@ -115,7 +118,8 @@ def load_policy(folder: str | Path, task: Task) -> Network:
             record[key]
         for kind in baselines_of(task):
             dict(record["rivals"][kind])
-        return Network(task, to_layers(safetensors.numpy.load(weights)), record, folder.resolve().name)
+        network: Any = OverbookingNetwork if overbooks else Network
+        return network(task, to_layers(safetensors.numpy.load(weights)), record, folder.resolve().name)
 
 
 def shipped_policy(task: Task) -> Network | None:
@@ -131,7 +135,7 @@ def shipped_policy(task: Task) -> Network | None:
         with suppress(ConfigError):
             networks.append(load_policy(folder, task))
     fitting = [network for network in networks if network.fits_sites]
-    for network in fitting or networks[: int(task.carries_over)]:
-        network.name = "shipped"
-        return network
-    return None
+    usable = fitting or (networks if task.carries_over else [])
+    if (best := min(usable, key=lambda network: len(network.misfits()), default=None)) is not None:
+        best.name = "shipped"
+    return best

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from racktwin.agents.policies import start
 from racktwin.agents.tuning import rival
 from racktwin.envs.episodes import Episodes
+from racktwin.envs.placement.task import PlacementTask, PlacementTaskV1
 from racktwin.envs.task import Task
 from racktwin.twin import Site
 from racktwin.twin.site.schema import on_grid_alone
@@ -101,3 +102,20 @@ class Network:
             "without pausing" if task.pausing else "with pausing": record["pausing"] != task.pausing,
         }
         return [f"{self.name} was trained {how}. Train it here before you trust it." for how in found if found[how]]
+
+
+class OverbookingNetwork(Network):
+    """A policy of `Placement-v0`, in `Placement-v1`. All its actions but `overbooking` take effect."""
+
+    def __init__(self, task: PlacementTaskV1, layers: Layers, record: dict[str, Any], name: str | None = None) -> None:
+        super().__init__(PlacementTask(task.sites, task.weights, task.pausing), layers, record, name)
+        self._later = task
+
+    def act(self, observations: NDArray[np.float32]) -> NDArray:
+        task, known = self.task, {variable.name for variable in self._later.actions}
+        scaled = super().act(observations).clip(-1.0, 1.0).reshape(len(observations), len(task.sites), -1)
+        values = zip(task.actions, np.moveaxis(task.middle + task.half * scaled, 2, 0), strict=True)
+        return self._later.to_action(**{variable.name: value for variable, value in values if variable.name in known})
+
+    def misfits(self) -> list[str]:
+        return [*super().misfits(), f"{self.name} was trained for Placement-v0, which overbooks. Train it for v1."]

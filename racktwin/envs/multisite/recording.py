@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from racktwin.envs.multisite.placer import AnyPlacer
 from racktwin.envs.multisite.simulator import MultiSiteSim
 from racktwin.telemetry import Scenario
 from racktwin.twin import Run, codes
@@ -17,8 +18,10 @@ _INSTANT_S = 0.001
 class RecordingSim(MultiSiteSim):
     """Controllers act before every tick. `readings` hold only the last tick, beside the placer's counts."""
 
-    def __init__(self, scenario: Scenario, tick_s: float, controllers: Sequence[Controller | None]) -> None:
-        super().__init__(scenario, 1, tick_s, pausing=False, record=True)
+    def __init__(
+        self, scenario: Scenario, placer: type[AnyPlacer], tick_s: float, controllers: Sequence[Controller | None]
+    ) -> None:
+        super().__init__(scenario, placer, 1, tick_s, pausing=False, record=True)
         # Jobs are carried in at once, so that no energy is charged to them from before the run.
         self.carry_in_s = _INSTANT_S
         self._scenario, self._controllers = scenario, controllers

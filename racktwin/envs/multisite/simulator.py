@@ -1,17 +1,14 @@
 """A scenario's twins on one clock, with the placer between them."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from racktwin.envs.multisite import placer, scoring, tables
-from racktwin.envs.multisite.site_link import SiteArrays, deliver, survey
-from racktwin.envs.multisite.state import COUNTS, Booking, PlacerClock, PlacerState, Room, Rules, SiteLoad
+from racktwin.envs.multisite.placer import AnyPlacer, largest_jobs
+from racktwin.envs.multisite.state import COUNTS, Rules
+from racktwin.envs.multisite.tables import tables_of
 from racktwin.jit import DirectCall
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
-from racktwin.twin.engine.state.jobs import RemoteJob
 from racktwin.twin.engine.step import STEP, run_worlds
 
 _CHUNK = 16
@@ -20,9 +17,16 @@ _CHUNK = 16
 class MultiSiteSim:
     """Worlds that each hold every site. The placer acts every `tick_s`, and reviews its bookings every step."""
 
-    def __init__(self, scenario: Scenario, worlds: int, tick_s: float, pausing: bool, record: bool = False) -> None:
-        self.tables, self.tick_s, self.carry_in_s = tables.tables_of(scenario), tick_s, tick_s
-        jobs, places, links = self.tables.jobs, self.tables.places, scenario.links
+    def __init__(
+        self,
+        scenario: Scenario,
+        placer: type[AnyPlacer],
+        worlds: int,
+        tick_s: float,
+        pausing: bool,
+        record: bool = False,
+    ) -> None:
+        self.tables, self.tick_s, self.carry_in_s = tables_of(scenario), tick_s, tick_s
         sites = [site for site, _ in scenario.sites.values()]
         self.twins = [
             Twin(site, inputs, worlds, record=record) for site, inputs in zip(sites, self.tables.inputs, strict=True)
@@ -31,30 +35,12 @@ class MultiSiteSim:
             np.zeros(worlds, meter.READING),
             np.zeros((worlds, len(sites)), meter.READING),
         )
-        each, ahead = (worlds, len(sites)), self.tables.forecast.shape[2]
         self._chunks = np.array_split(np.arange(worlds), -(-worlds // _CHUNK))
-        movable = int(places["gpus"].sum()) if pausing else 0
         rules = {"tick_s": tick_s, "wait_s": self.tables.wait_s, "pausing": pausing}
-        inbox = min(twin.state.inbox.shape[1] for twin in self.twins)
-        self.state: Any = PlacerState(
-            rules=Rules.from_rows([rules | {"gb_per_s": links.gb_per_s, "kwh_per_gb": links.kwh_per_gb}]),
-            jobs=jobs,
-            places=places,
-            forecast=self.tables.forecast,
-            clock=PlacerClock.array(worlds),
-            waiting=Booking.array((worlds, self.tables.most_waiting + movable)),
-            movable=Booking.array((worlds, movable)),
-            room=Room.array((*each, places["pools"].max())),
-            load=SiteLoad.array(each),
-            running=np.zeros((*each, ahead)),
-            booked=np.zeros((*each, scoring.STARTS)),
-            action=np.zeros((*each, len(scoring.ACTIONS))),
-            carbon=np.zeros((*each, scoring.CURVE_H + 1)),
-            price=np.zeros((*each, scoring.CURVE_H + 1)),
-            outbox=RemoteJob.array((len(sites), worlds, inbox)),
-        )
+        rules |= {"gb_per_s": scenario.links.gb_per_s, "kwh_per_gb": scenario.links.kwh_per_gb}
+        self.placer = placer(self.tables, self.twins, Rules.from_rows([rules]))
+        self.state = self.placer.state
         self._run_worlds = [DirectCall(run_worlds) for _ in self.twins]
-        self._read = [SiteArrays(*(getattr(twin.state, name) for name in SiteArrays._fields)) for twin in self.twins]
 
     def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, action: NDArray) -> None:
         """Start anew with jobs running where `action` put them. Further jobs arrive for `arrivals_s`."""
@@ -62,12 +48,13 @@ class MultiSiteSim:
         clock.view(np.uint8).fill(0)
         clock["now_s"], clock["stop_s"] = start_s - self.tick_s, start_s + arrivals_s
         clock["next_job"] = np.searchsorted(self.tables.submit_s, clock["now_s"])
-        self.state.action[:] = action
+        self.placer.action[:] = action
+        self.placer.begin()
         for s, twin in enumerate(self.twins):
             twin.reset(
                 start_s=start_s - self.carry_in_s, seeds=np.asarray(seeds, np.uint64) * np.uint64(64) + np.uint64(s)
             )
-            survey(self.state, np.arange(twin.worlds), s, self._read[s], True)
+            self.placer.survey(np.arange(twin.worlds), s, True)
         self.step(1, carry_in=True)
 
     def step(self, ticks: int, carry_in: bool = False) -> None:
@@ -77,11 +64,11 @@ class MultiSiteSim:
         # A few worlds at a time go through all ticks, while their state is in the processor's cache.
         for worlds in self._chunks:
             for tick in range(ticks):
-                placer.place(placer_state, worlds, tick == 0, carry_in)
-                for s, state in enumerate(twin.state for twin in self.twins):
-                    deliver(placer_state, worlds, s, state.sched, state.inbox)
+                self.placer.place(worlds, tick == 0, carry_in)
+                for s in range(len(self.twins)):
+                    self.placer.deliver(worlds, s)
                     self._advance(s, worlds, carry_in)
-                    survey(placer_state, worlds, s, self._read[s], tick == ticks - 1)
+                    self.placer.survey(worlds, s, tick == ticks - 1)
         self.readings = self.together([twin.readings for twin in self.twins])
         for counted, field in COUNTS.items():
             self.readings[field] += placer_state.clock[counted]
@@ -105,10 +92,5 @@ class MultiSiteSim:
 
     def can_run(self, jobs: NDArray) -> NDArray[np.int64]:
         """Return, as bits, the sites that are both allowed and big enough for each of these jobs."""
-        largest = np.array(
-            [
-                (pool["batch_servers"] * pool["gpus"] * (pool["cores"] == 0)).max()
-                for pool in (t.state.pool for t in self.twins)
-            ]
-        )
+        largest = largest_jobs(self.twins)
         return jobs["allowed"] & (jobs["gpus"][:, None] <= largest) @ (1 << np.arange(len(largest)))

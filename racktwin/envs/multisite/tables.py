@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.envs.multisite.state import Place, PlacedJob
+from racktwin.envs.multisite.usage import REMEMBERED, used_shares
 from racktwin.errors import ConfigError, InputError, suggest
 from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import forecast_table
-from racktwin.twin import Inputs
-from racktwin.twin.marginal_energy import MarginalEnergy
+from racktwin.twin import Inputs, Site
+from racktwin.twin.marginal_energy import MarginalEnergy, held_gpu_w
 from racktwin.twin.physics.jobs import USED_SHARE
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout
@@ -52,6 +53,10 @@ def _used_share(jobs: pd.DataFrame, wait_s: NDArray) -> NDArray[np.float64]:
     sums = np.cumsum(np.append(0.0, (jobs["duration_s"] / jobs["limit_s"].clip(lower=1.0)).clip(upper=2.0).iloc[order]))
     known = np.searchsorted(sure_s[order], jobs["submit_s"].to_numpy() // DAY_S * DAY_S)
     return (sums[known] + USED_SHARE * _PRIOR_JOBS) / (known + _PRIOR_JOBS)
+
+
+def _sleeping(site: Site, minutes: float | None) -> Site:
+    return site.model_copy(update={"scheduler": site.scheduler.model_copy(update={"sleep_after_minutes": minutes})})
 
 
 def _padded(inputs: Inputs, extra_s: float) -> NDArray:
@@ -94,7 +99,10 @@ class Tables:
             place = self.places[at]
             place.pools, place.gpus, place.speed = layouts[at].gpu_groups[-1].pool + 1, layouts[at].gpus, speeds[at]
             place.gpu_kw, place.range_kw = marginal_energy.gpu_w / 1000.0, marginal_energy.range_w / 1000.0
-            place.restart_s = 60.0 * site.faults.restart_minutes
+            place.restart_s, group = 60.0 * site.faults.restart_minutes, layouts[at].gpu_groups[0]
+            place.awake_kw, place.sleeping_kw = (held_gpu_w(_sleeping(site, one), group) / 1000.0 for one in (None, 0))
+            place.idle_w, place.cap_stall_w = group.gpu.idle_w, group.gpu.cap_stall_w
+            place.cap_exponent = group.gpu.cap_exponent
             own = replace(inputs, outside=_padded(inputs, self.drain_s), posted=True).with_jobs_of(as_run[speeds[at]])
             self.inputs.append(own)
             forecasts.append(
@@ -106,7 +114,7 @@ class Tables:
 
     def _job_table(self, whole: Inputs, scenario: Scenario) -> NDArray:
         jobs, trace, table = whole.jobs, whole.trace, PlacedJob.array(len(whole.jobs))
-        for name in ("submit_s", "work_s", "milli_gpus", "earlier_longer"):
+        for name in ("submit_s", "work_s", "milli_gpus", "earlier_longer", "kind"):
             table[name] = trace[name]
         table["latest_s"], table["flexible"] = trace["submit_s"] + whole.may_wait_s, whole.may_wait_s > 0
         table["limit_s"] = np.minimum(trace["limit_s"], scenario.longest_job_s)
@@ -122,6 +130,16 @@ class Tables:
         jobs = whole.jobs.assign(duration_s=self.jobs["work_s"] / speed, limit_s=self.jobs["limit_s"] / speed)
         usual_s = jobs["duration_s"] + np.maximum(whole.may_wait_s, PROMPT_S)
         return jobs.assign(slack_s=jobs["slack_s"].fillna(usual_s) if "slack_s" in jobs else usual_s)
+
+    @cached_property
+    def used_shares(self) -> NDArray[np.float64]:
+        """Return, for each hour, the `used_shares` of the last jobs whose time was surely over when its day began."""
+        jobs = self.jobs
+        over_s = np.maximum(jobs["latest_s"], jobs["submit_s"]) + jobs["limit_s"]
+        order, limit_s = np.argsort(over_s, kind="stable"), jobs["limit_s"].clip(1.0)
+        past = np.column_stack([jobs["gpus"], limit_s, jobs["work_s"] / limit_s])[order]
+        known = np.searchsorted(over_s[order], DAY_S * np.arange(len(self.forecast) // 24 + 1))
+        return np.array([used_shares(past[max(end - REMEMBERED, 0) : end]) for end in known]).repeat(24, axis=0)
 
     @cached_property
     def actual(self) -> NDArray[np.float64]:

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.envs.episodes import Episodes, run_out
 from racktwin.envs.multisite.recording import RecordingSim
-from racktwin.envs.multisite.scoring import ACTIONS
 from racktwin.envs.multisite.simulator import MultiSiteSim
 from racktwin.envs.render import rack_picture
 from racktwin.envs.snapshots import restore_arrays, save_arrays, save_twin
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from racktwin.envs.placement.task import PlacementTask
 
 TICK_S = 300.0
-_PLACER_INPUTS = ("rules", "jobs", "places", "forecast")
-"""The placer's arrays that no step changes."""
 
 
 class MultiSiteEpisodes(Episodes):
@@ -53,9 +50,9 @@ class MultiSiteEpisodes(Episodes):
         self.ticks = math.ceil(self.step_s / tick_s)
         tick_s = self.step_s / self.ticks
         self.multisite = (
-            RecordingSim(scenario, tick_s, controllers)
+            RecordingSim(scenario, task.placer, tick_s, controllers)
             if controllers
-            else MultiSiteSim(scenario, worlds, tick_s, task.pausing)
+            else MultiSiteSim(scenario, task.placer, worlds, tick_s, task.pausing)
         )
         drain_s = self.multisite.tables.drain_s
         self.length += math.ceil(drain_s / self.step_s)
@@ -88,7 +85,8 @@ class MultiSiteEpisodes(Episodes):
 
     def _begin(self, seeds: ArrayLike) -> None:
         usual = self.task.default_controls()
-        self.multisite.reset(self.starts_s, seeds, self.arrivals_s, np.array([usual[name] for name in ACTIONS]))
+        action = np.array([usual[name] for name in self.task.placer.actions])
+        self.multisite.reset(self.starts_s, seeds, self.arrivals_s, action)
 
     def _advance(self, actions: ArrayLike) -> NDArray[np.float64]:
         self.task.apply(self.multisite, actions)
@@ -100,8 +98,7 @@ class MultiSiteEpisodes(Episodes):
         load = (
             placer_state.load["busy_gpus"],
             placer_state.load["queued_gpus"],
-            placer_state.running,
-            placer_state.booked,
+            *self.multisite.placer.expected_gpus(),
             placer_state.clock["waiting"],
         )
         return self.task.observe(placer_state.forecast[self.hours], placer_state.places["gpus"], *load)
@@ -115,22 +112,16 @@ class MultiSiteEpisodes(Episodes):
         return left
 
     def _save(self) -> tuple[Any, ...]:
-        multisite, placer = self.multisite, self.multisite.state
-        in_use = {
-            "waiting": np.s_[:, : placer.clock["waiting"].max()],
-            "movable": np.s_[:, : placer.clock["movable"].max()],
-            "outbox": np.s_[:, :, : placer.load["posted"].max()],
-        }
-        names = [name for name in placer._fields if name not in _PLACER_INPUTS]
+        multisite = self.multisite
         return (
-            save_arrays(placer, names, in_use),
+            multisite.placer.save(),
             save_arrays(multisite, ("readings", "site_readings"), {}),
             [save_twin(twin) for twin in multisite.twins],
         )
 
     def _restore(self, saved: tuple[Any, ...]) -> None:
         placer, readings, twins = saved
-        restore_arrays(self.multisite.state, placer)
+        self.multisite.placer.restore(placer)
         restore_arrays(self.multisite, readings)
         for twin, arrays in zip(self.multisite.twins, twins, strict=True):
             restore_arrays(twin.state, arrays)

@@ -68,10 +68,14 @@ def _dual(
     smooth: float,
     costs: Array,
     starts: Array,
+    early: Array,
 ) -> float:
-    """Return what all jobs pay at their cheapest starts, and note in `starts` how the GPUs in use then change."""
+    """Return what all jobs pay at their cheapest starts, and note in `starts` how the GPUs in use then change.
+
+    `early` gets the GPUs that start, by class, site and hour, for as many hours as it has.
+    """
     total, horizon = 0.0, carbon.shape[1] - 1
-    for job_class in job_classes:
+    for number, job_class in enumerate(job_classes):
         least, last = math.inf, min(job_class.last, horizon - 1)
         for s in range(len(places)):
             kw, hours = places[s].gpu_kw + job_class.demand * places[s].range_kw, job_class.hours / places[s].speed
@@ -94,6 +98,8 @@ def _dual(
                     gpus, end = job_class.gpus * costs[s, t] / weights, t + job_class.hours / places[s].speed
                     at = min(int(end), horizon - 1)
                     starts[s, t] += gpus
+                    if t < early.shape[2]:
+                        early[number, s, t] = gpus
                     starts[s, at] -= gpus * (1.0 - (end - at))
                     starts[s, at + 1] -= gpus * (end - at)
     return total
@@ -114,11 +120,20 @@ class PlacementLp:
     carbon: NDArray
     capacity: NDArray
 
+    def _at(self, prices: NDArray, smooth: float, early_h: int) -> tuple[float, NDArray, NDArray]:
+        starts, costs = np.zeros((len(self.places), self.carbon.shape[1] + 1)), np.empty(self.carbon.shape)
+        early = np.zeros((len(self.job_classes), len(self.places), early_h))
+        paid = _dual(self.job_classes, self.places, _sums(self.carbon), _sums(prices), smooth, costs, starts, early)
+        return paid, starts, early
+
     def value(self, prices: NDArray, smooth: float = 0.0) -> tuple[float, NDArray[np.float64]]:
         """Return the dual's grams at these prices, which no schedule can beat, and the GPUs then in use."""
-        starts, costs = np.zeros((len(self.places), self.carbon.shape[1] + 1)), np.empty(self.carbon.shape)
-        paid = _dual(self.job_classes, self.places, _sums(self.carbon), _sums(prices), smooth, costs, starts)
+        paid, starts, _ = self._at(prices, smooth, 0)
         return paid - float((prices * self.capacity).sum()), np.cumsum(starts, axis=1)[:, :-1]
+
+    def first_starts(self, prices: NDArray, smooth: float, hours: int) -> NDArray[np.float64]:
+        """Return the GPUs that start in the first so many hours at these prices, by class, site and hour."""
+        return self._at(prices, smooth, hours)[2]
 
     def prices(self, smooths: tuple[float, ...], iterations: int, guess: NDArray | None = None) -> NDArray[np.float64]:
         """Return the price of a GPU-hour, in grams by site and hour."""

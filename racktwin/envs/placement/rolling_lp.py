@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.envs.multisite.scoring import PRICE_EDGES_H, SPAN_PRICES
+from racktwin.envs.multisite.schedule import PRICE_EDGES_H, SPAN_PRICES
 from racktwin.envs.placement.episodes import MultiSiteEpisodes
 from racktwin.envs.placement.linear_program import JobClass, PlacementLp
 from racktwin.envs.task import Task
@@ -81,7 +81,7 @@ class RollingLp:
         coming["last"] += coming["first"]
         return coming
 
-    def _solve(self, world: int) -> None:
+    def _solve(self, world: int, running_gpus: NDArray) -> None:
         placer_state = self._episodes.multisite.state
         clock = placer_state.clock[world]
         if self._episodes.steps % (self._every * _DAY_SLOTS) == 0:
@@ -90,9 +90,7 @@ class RollingLp:
         known = self._classes_of(
             placer_state.jobs[waiting["job"]], waiting["expected_s"], waiting["latest_s"] - clock.now_s
         )
-        capacity = self.settings["usable_share"] * placer_state.places["gpus"][:, None] - _in_slots(
-            placer_state.running[world]
-        )
+        capacity = self.settings["usable_share"] * placer_state.places["gpus"][:, None] - _in_slots(running_gpus)
         carbon = _extended(_in_slots(placer_state.forecast[self._hours[world]]))
         program = PlacementLp(
             np.concatenate([self._usual[world], known]), placer_state.places, carbon, _extended(capacity.clip(0.0))
@@ -106,8 +104,20 @@ class RollingLp:
             self._prices[..., :-1] = self._prices[..., 1:]
         self._hours = hours
         if episodes.steps % self._every == 0:
+            running_gpus = episodes.multisite.placer.expected_gpus()[0]
             for world in np.flatnonzero(episodes.multisite.state.clock["waiting"] + (episodes.steps == 0)):
-                self._solve(int(world))
+                self._solve(int(world), running_gpus[world])
         spans = zip(SPAN_PRICES, pairwise(PRICE_EDGES_H), strict=True)
         prices = {name: self._prices[..., first:end].mean(axis=2) for name, (first, end) in spans}
-        return self.task.to_action(carbon_weight=1.0, delay_price=self.settings["delay_price"], **prices)
+        own = {name: value for name, value in self.settings.items() if name != "usable_share"}
+        return self.task.to_action(carbon_weight=1.0, **own, **prices)
+
+
+class RollingLpV1(RollingLp):
+    """The same, for a placer whose bookings cannot fill every GPU, and that can price a start at the last minute."""
+
+    trials: ClassVar = [
+        {"usable_share": share, "delay_price": price, "last_minute_price": 20.0}
+        for share in (0.94, 0.98)
+        for price in (0.3, 1.0)
+    ]

@@ -15,3 +15,9 @@ class Greedy(Rule):
 
     def decide(self, seen: Observed) -> NDArray:
         return self._action(carbon_weight=1.0, **vars(self.settings))
+
+
+class GreedyV1(Greedy):
+    """The same, for a placer that never overbooks."""
+
+    ranges: ClassVar = {"delay_price": (-1, 1, 3), "last_minute_price": (0, 20, 60)}

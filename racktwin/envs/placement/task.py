@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from racktwin.config import read_toml
 from racktwin.envs.episodes import TaskInputs, with_flexibility
-from racktwin.envs.multisite.scoring import ACTIONS, FIRST_PRICE, SPAN_PRICES
+from racktwin.envs.multisite.placer import AnyPlacer, Placer
+from racktwin.envs.multisite.schedule import SPAN_PRICES
 from racktwin.envs.multisite.simulator import MultiSiteSim
+from racktwin.envs.multisite.v0.placer import OverbookingPlacer
 from racktwin.envs.placement.episodes import MultiSiteEpisodes
-from racktwin.envs.placement.rolling_lp import RollingLp
-from racktwin.envs.placement.rule import Greedy
+from racktwin.envs.placement.rolling_lp import RollingLp, RollingLpV1
+from racktwin.envs.placement.rule import Greedy, GreedyV1
 from racktwin.envs.rule import Observed
 from racktwin.envs.shifts import FAILED_CHILLER, HEAT_WAVE, OTHER_GRID, WORSE_FORECAST
 from racktwin.envs.task import Task, Variable, positions
@@ -89,7 +91,8 @@ class PlacementTask(Task):
     }
     constraints = ("over_limit_kwh", "overheat_c_h", "unserved_gpu_h", "jobs_late", "delay_job_h")
     default_name = "round-robin"
-    main_actions = FIRST_PRICE
+    main_actions = len(actions) - len(SPAN_PRICES)
+    placer: ClassVar[type[AnyPlacer]] = OverbookingPlacer
     step_s = 3600.0
     episode_days = 14.0
     unit = "kg CO2e"
@@ -106,6 +109,7 @@ class PlacementTask(Task):
     score_columns: ClassVar = {
         "Carbon saved": ("carbon_saving", ".2%"),
         "Of the LP's": ("share_of_bound", ".0%"),
+        "Of the planner's": ("share_of_planner", ".0%"),
         "Completion time": ("completion_change", "+.0%"),
         "Late": ("late_share", ".2%"),
     }
@@ -132,7 +136,7 @@ class PlacementTask(Task):
 
     def default_controls(self) -> dict[str, float]:
         """With no weight on carbon, a job starts at once on its own site, or on another if that is full."""
-        return dict.fromkeys(ACTIONS, 0.0) | {"delay_price": 1.0, "overbooking": 0.7}
+        return dict.fromkeys(self.placer.actions, 0.0) | {"delay_price": 1.0, "overbooking": 0.7}
 
     def credits(self) -> dict[str, tuple[str, float]]:
         return {"carbon": ("work_kwh", self.per_kwh)}
@@ -143,7 +147,7 @@ class PlacementTask(Task):
 
     @cached_property
     def _action_columns(self) -> NDArray[np.int64]:
-        return positions(self.actions, ACTIONS, "`apply` and `default_controls`")
+        return positions(self.actions, self.placer.actions, "`apply` and `default_controls`")
 
     @cached_property
     def _observed_columns(self) -> NDArray[np.int64]:
@@ -151,7 +155,11 @@ class PlacementTask(Task):
 
     def apply(self, sites: MultiSiteSim, actions: ArrayLike) -> None:
         """Give the placer each world's row of scaled actions. Values beyond -1 and +1 are clipped."""
-        self._unscale(actions, self._action_columns, sites.state.action.reshape(-1, len(ACTIONS)))
+        self.set_action(sites.placer.action, actions)
+
+    def set_action(self, own_units: NDArray[np.float64], actions: ArrayLike) -> None:
+        """Write scaled actions to a placer's array of them, which is by world, site and `placer.actions`."""
+        self._unscale(actions, self._action_columns, own_units.reshape(-1, len(self.placer.actions)))
 
     def to_action(self, **controls: ArrayLike) -> NDArray[np.float64]:
         """Return the scaled action for these controls. Each is one value, or an array by world or by world and site."""
@@ -207,8 +215,33 @@ class PlacementTask(Task):
 
 
 class PlacementTaskV1(PlacementTask):
-    """The same task, in which no job's true duration shows and the last reward is that of one step."""
+    """The same task on the placer that `simulate` and the service use, which never overbooks.
+
+    A booking reserves a job's whole time limit. In place of `overbooking`, a site's 26 actions have a further price on
+    a short job's wait, and one on a start at the last minute. No job's true duration shows, and the last reward is that
+    of one step.
+    """
 
     env_id = "racktwin/Placement-v1"
     drain_in_reward = False
     flexible_by_limit = True
+    actions = (
+        Variable("carbon_weight", 0, 2),
+        Variable("delay_price", -1, 3),
+        Variable("short_delay_price", -2, 4),
+        Variable("last_minute_price", 0, 60),
+        Variable("scarcity", -0.5, 1.5),
+        Variable("scarce_below", -2, 2),
+        Variable("crowding_price", -40, 100),
+        Variable("price", -60, 60),
+        *(Variable(name, -400, 400) for name in SPAN_PRICES),
+    )
+    main_actions = len(actions) - len(SPAN_PRICES)
+    placer = Placer
+    rule = GreedyV1
+    optimiser = RollingLpV1
+    settings = read_toml(Path(__file__).with_name("settings_v1.toml"))
+
+    def default_controls(self) -> dict[str, float]:
+        """With no weight on carbon, a job starts at once on its own site, or on another if that is full."""
+        return dict.fromkeys(self.placer.actions, 0.0) | {"delay_price": 1.0}

@@ -25,7 +25,7 @@ from racktwin.twin.planning.building import server_with
 from racktwin.twin.planning.prices import Prices
 
 _FLAGS = ("jobs", "load", "it_load", "weather", "carbon", "price", "telemetry", "start", "days", "tz")
-_FILES = (*SERIES, "telemetry", "solar")
+_FILES = (*SERIES, "carbon_forecast", "telemetry", "solar")
 _IN_FOLDERS = ("policy.json", "weights.safetensors", "series.parquet")
 _YEAR_DAYS = 365.0
 

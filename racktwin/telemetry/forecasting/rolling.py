@@ -17,6 +17,7 @@ from racktwin.telemetry.forecasting.day_ahead import (
     Forecaster,
     features_of,
 )
+from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.twin import Inputs, Tariff
 
 SERIES = ("carbon_g_per_kwh", "price_per_mwh", "wet_bulb_c", "inference_gpus")
@@ -92,6 +93,10 @@ def rolling_forecasts(hourly: pd.Series, first: int, present: float, own: Any = 
     table = _yesterday(hourly.to_numpy(), first, present)
     if own is None:
         _refitted(hourly, first, table)
+    elif isinstance(own, IssuedForecasts):
+        _refitted(hourly, first, table)
+        for row, ahead in enumerate(table, first):
+            own.overwrite(ahead, hourly.index[0].timestamp() + 3600.0 * row)
     elif not isinstance(own, str):
         _from_user(own, hourly, first, table)
     return table.astype(np.float32)
@@ -116,9 +121,8 @@ def forecast_table(inputs: Inputs, name: str, spikes_from: float = 0.0) -> NDArr
     made = _made.setdefault(inputs, {})
     if (name, spikes_from) not in made:
         hourly, own = inputs.hourly(name), inputs.forecasts.get(name)
-        if not (
-            own is None or isinstance(own, Forecaster) or callable(own) or (isinstance(own, str) and own == "yesterday")
-        ):
+        known = own is None or isinstance(own, Forecaster | IssuedForecasts) or callable(own)
+        if not (known or (isinstance(own, str) and own == "yesterday")):
             raise ConfigError(f"The forecast of {name} is 'yesterday', a Forecaster or a function, not {own!r}.")
         first, present = int(hourly.index.searchsorted(inputs.start)), inputs.outside[name][0]
         if spikes_from and own is None:

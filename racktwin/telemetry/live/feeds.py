@@ -13,6 +13,8 @@ import pandas as pd
 from racktwin.config import validated
 from racktwin.errors import ConfigError, InputError, RacktwinError
 from racktwin.storage import staged
+from racktwin.telemetry.forecasting.issued import IssuedForecasts
+from racktwin.telemetry.forecasting.rolling import AHEAD_H
 from racktwin.telemetry.live.series import HOUR_S, Series
 from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.mapping import Map
@@ -21,6 +23,7 @@ from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios import synthetic
 from racktwin.telemetry.scenarios.align import repeated_each_year
+from racktwin.telemetry.scenarios.carbon_forecast import read_archive, read_present
 from racktwin.telemetry.scenarios.remote import read_input, shown
 from racktwin.telemetry.scenarios.resolve import SERIES, scenario_table
 from racktwin.telemetry.scenarios.schema import Files, ScenarioFile, Service, SiteEntry
@@ -149,6 +152,29 @@ class SeriesFeed(Feed):
         return min(((one.latest_h(int(now_s // HOUR_S)) + 1) * HOUR_S for one in self.series.values()), default=None)
 
 
+class ForecastFeed(Feed):
+    """A provider's forecast of the carbon that `measured` gives. It is stale once it does not reach past now."""
+
+    issued: IssuedForecasts | None = None
+
+    def __init__(self, files: Files, folder: Path, settings: Service, measured: SeriesFeed) -> None:
+        super().__init__("carbon_forecast", files, folder, settings)
+        self._measured = measured
+
+    def _read(self, now_s: float) -> None:
+        files, ahead = self.files, moment(now_s + HOUR_S * AHEAD_H)
+        remote = {"end": ahead, "days": AHEAD_H / 24 + 1, "timeout_s": self.settings.timeout_s}
+        self.issued = read_archive(files, self.folder) or read_present(
+            files, self.folder, self._measured.unit, **remote
+        )
+
+    def latest_s(self, now_s: float) -> float | None:
+        return self.issued.until_s(now_s) if self.issued else None
+
+    def is_stale(self, now_s: float) -> bool:
+        return (self.latest_s(now_s) or now_s) <= now_s
+
+
 class TelemetryFeed(Feed):
     """A site's measurements. `hosts` says in which server each device sits."""
 
@@ -189,10 +215,11 @@ class LiveSite:
     entry: SiteEntry
     inputs: dict[str, SeriesFeed]
     telemetry: TelemetryFeed | None
+    forecast: ForecastFeed | None
 
     @property
     def feeds(self) -> list[Feed]:
-        return [*self.inputs.values(), *([self.telemetry] if self.telemetry else [])]
+        return [*self.inputs.values(), *filter(None, (self.forecast, self.telemetry))]
 
 
 def open_live(source: str | Path, now_s: float, cache: Path | None = None) -> tuple[ScenarioFile, Path, list[LiveSite]]:
@@ -203,14 +230,15 @@ def open_live(source: str | Path, now_s: float, cache: Path | None = None) -> tu
         site = load_site(locate(entry.site, folder), entry.set)
         inputs = {kind: SeriesFeed(kind, getattr(entry, kind), folder, spec.service, cache) for kind in SERIES}
         telemetry = TelemetryFeed("telemetry", entry.telemetry, folder, spec.service) if entry.telemetry.file else None
-        sites.append(
-            LiveSite(entry.name or (site.name if len(spec.sites) == 1 else entry.site), site, entry, inputs, telemetry)
-        )
+        provider = entry.carbon_forecast
+        forecast = ForecastFeed(provider, folder, spec.service, inputs["carbon"]) if provider.file else None
+        name = entry.name or (site.name if len(spec.sites) == 1 else entry.site)
+        sites.append(LiveSite(name, site, entry, inputs, telemetry, forecast))
         for feed in inputs.values():
             feed.restore(now_s)
         for one in sites[-1].feeds:
             one.refresh(now_s)
-            if one.error and not (one.remote and (one is telemetry or one.latest_s(now_s))):
+            if one.error and not (one.remote and (one in (telemetry, forecast) or one.latest_s(now_s))):
                 raise InputError(one.error)
     if len(bases := {site.inputs["carbon"].unit for site in sites} - {"unstated"}) > 1:
         raise ConfigError(

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.telemetry.forecasting.rolling import AHEAD_H, rolling_forecasts
 from racktwin.twin.physics.curves import area_over
 
@@ -47,12 +48,18 @@ class Series:
             mean = (HOUR_S * sum(values) - outside) / (end_s - start_s)
         return None if math.isnan(mean) else mean
 
-    def ahead(self, now_h: int, hours: int) -> "Ahead":
-        """Return the forecast from the start of an hour. Beyond 96 hours from the last value, its last day repeats."""
+    def ahead(self, now_s: float, hours: int, provider: IssuedForecasts | None = None) -> "Ahead":
+        """Return the forecast from the start of this hour. Beyond 96 hours from the last value, its last day repeats.
+
+        A provider's forecast takes its place for the hours that it covers.
+        """
+        now_h = int(now_s // HOUR_S)
         made = self.latest_h(now_h) + 1 - self.first_h
         lag, row = max(now_h - self.first_h - made, 0), max(made - self._from, 0)
         at = lag + np.arange(hours)
         values = self._forecasts[row][np.where(at < AHEAD_H, at, AHEAD_H - 24 + at % 24)]
+        if provider:
+            provider.overwrite(values, now_s)
         judged = range(max(row - AHEAD_H - _JUDGED_H, 0), max(row - AHEAD_H + 1, 0))
         errors = np.zeros((0, AHEAD_H))
         if len(judged):

@@ -17,8 +17,10 @@ from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading, check_map
 from racktwin.telemetry.scenarios import synthetic, workload
 from racktwin.telemetry.scenarios.align import hours_before, on_grid
+from racktwin.telemetry.scenarios.carbon_forecast import read_archive
 from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
 from racktwin.telemetry.scenarios.grid_terms import with_limits, with_solar, with_tariff
+from racktwin.telemetry.scenarios.remote import shown
 from racktwin.telemetry.scenarios.resolve import SERIES, Paths, ResolvedScenario, resolve_scenario
 from racktwin.telemetry.scenarios.schema import Files, Links, ScenarioFile
 from racktwin.telemetry.scenarios.site_workload import Work, share_out
@@ -304,6 +306,8 @@ def read_inputs(
             origins.pop("inference", None)
         past = [own[kind].past(begin, seed) for kind in SERIES if own[kind].readings or origins[kind].synthetic]
         past.append(work.inference_gpus * hours_before(shape, begin).rename(columns={"demand": "inference_gpus"}))
+        if archive := read_archive(entry.carbon_forecast, folder):
+            origins["carbon forecast"] = Origin(", ".join(map(shown, entry.carbon_forecast.file)), False)
         inputs = Inputs.build(
             length,
             start=begin,
@@ -317,6 +321,7 @@ def read_inputs(
             currency=next((r.currency for r in own["price"].readings), synthetic.region(own["price"].region).currency),
             carbon_basis=next((r.carbon_basis for r in own["carbon"].readings), "life-cycle average"),
             origins=origins,
+            forecasts={"carbon_g_per_kwh": archive} if archive else {},
             flexible_from_s=60.0 * spec.jobs.flexible_minutes,
             flexible_wait_s=3600.0 * spec.jobs.flexible_wait_hours,
             repeats_every_s=work.repeats_every_s,

@@ -1,5 +1,7 @@
 """One input of a scenario, from a file, a URL or a database. A token goes to its own address, and no further."""
 
+import base64
+import json
 import os
 import tempfile
 import time
@@ -36,20 +38,35 @@ def shown(name: str) -> str:
     return f"{scheme}://{rest.split('?')[0].split('#')[0].rpartition('@')[2]}"
 
 
-def _token(files: Files) -> str | None:
+def _token(files: Files, timeout_s: float) -> str | None:
     if files.token_env is None:
         return None
     token = os.environ.get(files.token_env, "").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise ConfigError(f"The scenario takes a token from {files.token_env}, which is not set to one.")
-    return token
+    return _logged_in(files.token_url, token, timeout_s) if files.token_url else token
+
+
+def _logged_in(url: str, credentials: str, timeout_s: float) -> str:
+    """Return the token that a login gives. It is used at once and not kept, so it cannot expire."""
+    body = _get(url, {"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"}, timeout_s)
+    with suppress(ValueError, AttributeError, RecursionError):
+        reply = json.loads(body)
+        if (token := reply.get("token") or reply.get("access_token")).isascii() and token.isprintable():
+            return str(token)
+    raise InputError(f"{shown(url)}: the answer to the login is not JSON with a `token` or an `access_token`.")
 
 
 def _download(url: str, files: Files, timeout_s: float) -> bytes:
+    token = _token(files, timeout_s)
+    headers = {files.token_header: "Bearer " * (files.token_header == "Authorization") + token} if token else {}
+    return _get(url, headers, timeout_s)
+
+
+def _get(url: str, headers: dict[str, str], timeout_s: float) -> bytes:
     import urllib3
 
-    token, until, body = _token(files), time.monotonic() + timeout_s, bytearray()
-    headers = {files.token_header: "Bearer " * (files.token_header == "Authorization") + token} if token else {}
+    until, body = time.monotonic() + timeout_s, bytearray()
     try:
         if urlsplit(url).scheme not in ("http", "https"):
             raise InputError(f"{shown(url)}: only http and https can be read.")
@@ -121,7 +138,8 @@ def read_input(
     def from_server() -> Reading:
         from racktwin.telemetry.servers import connect
 
-        server, until = connect(name, files.bucket, _token(files), timeout_s), end or pd.Timestamp.now("UTC")
+        server = connect(name, files.bucket, _token(files, timeout_s), timeout_s)
+        until = end or pd.Timestamp.now("UTC")
         return _from_server(server, kind, names or Map(read_map(mapping)), until, days)
 
     if files.bucket and kind != "jobs":

@@ -43,8 +43,16 @@ class Files(Strict):
     """With this, a URL is an InfluxDB server. Without it, a URL is Prometheus or a file."""
     token_env: str | None = None
     """The environment variable that holds the URL's token."""
+    token_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    """Where to log in for a fresh token before each read. `token_env` then holds USER:PASSWORD."""
     token_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
     """The header that carries it; `Authorization` gets "Bearer" before it."""
+
+    @model_validator(mode="after")
+    def _can_log_in(self) -> Self:
+        if self.token_url and not self.token_env:
+            raise ValueError("token_url needs token_env: the variable that holds USER:PASSWORD.")
+        return self
 
     def map_from(self, folder: Path) -> list[str] | dict[str, str]:
         """Return the map, with the files that it names found from a folder."""
@@ -166,6 +174,8 @@ class SiteEntry(Strict):
     """Changes to it, by dotted key, as for `--set`."""
     weather: Input = Files()
     carbon: Input = Files()
+    carbon_forecast: Input = Files()
+    """A provider's forecast for the service; or an archive of them, which simulations use too."""
     price: Input = Files()
     tariff: Tariff | None = None
     solar: Solar | None = None

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from racktwin.envs.multisite.scoring import (
+from racktwin.envs.multisite.state import PlacedJob
+from racktwin.envs.multisite.v0.scoring import (
     DELAY_PRICE,
     OVERBOOKING,
     STARTS,
@@ -18,7 +19,7 @@ from racktwin.envs.multisite.scoring import (
     score_rates,
     set_curves,
 )
-from racktwin.envs.multisite.state import Booking, PlacedJob, PlacerState
+from racktwin.envs.multisite.v0.state import Booking, PlacerState
 from racktwin.jit import by_reference, inlined, jit_entry, kernel
 from racktwin.jit.records import Array
 from racktwin.twin.engine.jobs.occupancy import shape

@@ -1,4 +1,4 @@
-"""What it costs to start a job on a site at some hour. The service's advice puts the same prices on GPUs.
+"""What it costs to start a job on a site at some hour.
 
 A score is grams for each GPU-hour of the job: its forecast carbon, plus the prices that the action puts on GPUs and on
 waiting.
@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from racktwin.envs.multisite.state import Booking, PlacerClock, PlacerState
+from racktwin.envs.multisite.state import PlacerClock
+from racktwin.envs.multisite.v0.state import Booking, PlacerState
 from racktwin.jit import formula, inlined, kernel
 from racktwin.jit.records import Array
 from racktwin.twin.physics.curves import area_over

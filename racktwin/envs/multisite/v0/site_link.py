@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from racktwin.envs.multisite.placer import LEAD_S, REVIEWED_GPU_S
-from racktwin.envs.multisite.scoring import hour_start_s
-from racktwin.envs.multisite.state import PlacerState
+from racktwin.envs.multisite.v0.placing import LEAD_S, REVIEWED_GPU_S
+from racktwin.envs.multisite.v0.scoring import hour_start_s
+from racktwin.envs.multisite.v0.state import PlacerState
 from racktwin.jit import by_reference, inlined, jit_entry
 from racktwin.jit.records import Array, Records
 from racktwin.twin.codes import MAX_GPUS

@@ -1,0 +1,1 @@
+"""The placer of `Placement-v0`, which overbooks. It is kept as released, and nothing else uses it."""
