@@ -3,8 +3,8 @@
     RACKTWIN_DATA=... python benchmarks/fortnight.py [START ...]
 
 Each job is booked as it is submitted, uncapped, and finished when it ends. The twins then meter what was advised.
-Both sides know the same of a job: a time limit of 1 to 3 times its true duration, or that duration. Waiting bookings are
-reviewed each hour, as in `evaluate`, in all cases but one. Each site has SERVERS servers, 32 by default.
+Both sides know the same of a job: a time limit of 1 to 3 times its true duration, or that duration. Waiting bookings
+are reviewed each hour, as in `evaluate`, in all cases but one. Each site has SERVERS servers, 32 by default.
 """
 
 import math

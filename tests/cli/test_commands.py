@@ -113,8 +113,9 @@ def test_train_evaluate_and_simulate_a_policy(racktwin, tmp_path):
 
 
 @pytest.mark.slow
-def test_evaluate_placement_has_every_kind_of_rival(racktwin):
-    result = racktwin("evaluate placement --days 4 --episodes 2 --no-shifts --json")
+@pytest.mark.parametrize("task", ["placement", "placement-v1"])
+def test_evaluate_placement_has_every_kind_of_rival(racktwin, task):
+    result = racktwin(f"evaluate {task} --days 4 --episodes 2 --no-shifts --json")
 
     assert [p["kind"] for p in result["policies"]] == ["default", "constant", "rule", "optimiser", "learned", "bound"]
     assert all(set(POLICY_KEYS.split()) <= set(policy) for policy in result["policies"])
