@@ -22,7 +22,7 @@ from racktwin.envs import (
     Variable,
     load_task,
 )
-from racktwin.envs.factory import TASKS
+from racktwin.envs.factory import LATER_VERSIONS, TASKS
 from racktwin.envs.settings import settings_of
 from racktwin.errors import ConfigError
 from racktwin.report import evaluation_report
@@ -176,7 +176,8 @@ def test_an_instance_is_not_a_class():
 def test_a_built_in_task_has_the_settings_that_its_shipped_policy_was_trained_with(folder):
     described = json.loads((folder / "policy.json").read_text())
 
-    settings = settings_of(TASKS[described["task"]])
+    (kind,) = (kind for kind in (TASKS | LATER_VERSIONS).values() if kind.env_id == described["env_id"])
+    settings = settings_of(kind)
 
     unused = {"ppo", "sac", "es"} - {described["training"]["algorithm"]}
     assert described["training"]["settings"] == {key: value for key, value in settings.items() if key not in unused}
