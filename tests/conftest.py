@@ -82,3 +82,12 @@ def browser():
     quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+@pytest.fixture
+def threads():
+    """Set the number of threads that step a batch, for one test."""
+    from racktwin.twin import set_threads
+
+    yield set_threads
+    set_threads(None)

@@ -97,18 +97,26 @@ class BatchParts:
     def whole(self, state: Batch) -> Part:
         """Return all worlds as one part."""
         if self._whole is None or self._whole.state is not state:
-            self._whole, self._parts = Part(state, slice(None)), []
+            self._whole, self._parts = Part(state, slice(0, len(state.clock))), []
             self._most = min(max(state.server.size // _SERVERS_A_THREAD, 1), len(state.clock), _MOST_THREADS)
         return self._whole
 
-    def each(self, state: Batch, work: Callable[[Part], object]) -> None:
-        """Call `work` for parts that together hold every world."""
+    def threads(self, state: Batch) -> int:
+        """Return how many threads these worlds are worth."""
+        self.whole(state)
+        return 1 if self._most == 1 else min(self._most, _chosen or _default_threads())
+
+    def split(self, state: Batch, count: int) -> list[Part]:
+        """Return so many parts, which together hold every world."""
         whole = self.whole(state)
-        count = 1 if self._most == 1 else min(self._most, _chosen or _default_threads())
-        if count == 1:
-            work(whole)
-            return
-        if len(self._parts) != count:
+        if count > 1 and len(self._parts) != count:
             edges = pairwise(len(state.clock) * at // count for at in range(count + 1))
             self._parts = [Part(part_of(state, slice(*edge)), slice(*edge)) for edge in edges]
-        side_by_side(work, self._parts)
+        return self._parts if count > 1 else [whole]
+
+    def each(self, state: Batch, work: Callable[[Part], object]) -> None:
+        """Call `work` for each part, side by side."""
+        if (count := self.threads(state)) == 1:
+            work(self.whole(state))
+        else:
+            side_by_side(work, self.split(state, count))

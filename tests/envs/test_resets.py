@@ -111,3 +111,13 @@ def test_options_hold_for_the_next_reset_as_in_sb3(options):
     both[0].set_options({"begin": 0})
     with pytest.raises(ConfigError, match="'begin' is not an option"):
         both[0].reset()
+
+
+@pytest.mark.parametrize("name", ["Placement-v0", "Placement-v1"])
+def test_placement_gives_the_same_on_any_number_of_threads(name, threads):
+    batch, results = gymnasium.make_vec(f"racktwin/{name}", 70, days=20), []
+    for count in (1, 2):
+        threads(count)
+        batch.reset(seed=0), batch.action_space.seed(0)
+        results.append([one.tobytes() for _ in range(6) for one in batch.step(batch.action_space.sample())[:2]])
+    assert results[0] == results[1]

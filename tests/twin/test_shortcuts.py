@@ -9,7 +9,7 @@ import pytest
 
 from racktwin.errors import ConfigError
 from racktwin.telemetry import load_scenario
-from racktwin.twin import Fault, Inputs, Twin, meter, set_threads
+from racktwin.twin import Fault, Inputs, Twin, meter
 from racktwin.twin.engine.constants import DYNAMIC_W
 from tests.helpers import job_table, preset
 
@@ -67,12 +67,6 @@ def test_classes_change_no_reading(case):
     for name in ("done_s", "speed", "draw"):
         assert classed.active_jobs()[name] == pytest.approx(alone.active_jobs()[name], rel=1e-4, abs=1e-2)
     assert classed.drain()["work_kwh"] == pytest.approx(alone.drain()["work_kwh"])
-
-
-@pytest.fixture
-def threads():
-    yield set_threads
-    set_threads(None)
 
 
 def test_results_do_not_depend_on_the_number_of_threads(threads):

@@ -10,6 +10,7 @@ from racktwin.envs.multisite.placer import AnyPlacer
 from racktwin.envs.multisite.simulator import MultiSiteSim
 from racktwin.telemetry import Scenario
 from racktwin.twin import Run, codes
+from racktwin.twin.batch_parts import Part
 from racktwin.twin.simulation import Controller, collect
 
 _INSTANT_S = 0.001
@@ -31,7 +32,7 @@ class RecordingSim(MultiSiteSim):
     def _clear_meters(self) -> None:
         """Controllers read the last tick's, and `Twin.step` clears them."""
 
-    def _advance(self, s: int, worlds: NDArray, carry_in: bool) -> None:
+    def _advance(self, s: int, part: Part, worlds: NDArray, carry_in: bool) -> None:
         twin = self.twins[s]
         if carry_in:
             twin.step(self.carry_in_s)

@@ -6,10 +6,10 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.envs.multisite.placer import AnyPlacer, largest_jobs
 from racktwin.envs.multisite.state import COUNTS, Rules
 from racktwin.envs.multisite.tables import tables_of
-from racktwin.jit import DirectCall
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
-from racktwin.twin.engine.step import STEP, run_worlds
+from racktwin.twin.batch_parts import BatchParts, Part, side_by_side
+from racktwin.twin.engine.step import STEP
 
 _CHUNK = 16
 
@@ -35,12 +35,11 @@ class MultiSiteSim:
             np.zeros(worlds, meter.READING),
             np.zeros((worlds, len(sites)), meter.READING),
         )
-        self._chunks = np.array_split(np.arange(worlds), -(-worlds // _CHUNK))
         rules = {"tick_s": tick_s, "wait_s": self.tables.wait_s, "pausing": pausing}
         rules |= {"gb_per_s": scenario.links.gb_per_s, "kwh_per_gb": scenario.links.kwh_per_gb}
         self.placer = placer(self.tables, self.twins, Rules.from_rows([rules]))
         self.state = self.placer.state
-        self._run_worlds = [DirectCall(run_worlds) for _ in self.twins]
+        self._parts = [BatchParts() for _ in self.twins]
 
     def reset(self, start_s: NDArray, seeds: ArrayLike, arrivals_s: float, action: NDArray) -> None:
         """Start anew with jobs running where `action` put them. Further jobs arrive for `arrivals_s`."""
@@ -61,26 +60,33 @@ class MultiSiteSim:
         """Advance by so many ticks under the present action, and leave the sums in `readings`."""
         placer_state = self.state
         self._clear_meters()
-        # A few worlds at a time go through all ticks, while their state is in the processor's cache.
-        for worlds in self._chunks:
-            for tick in range(ticks):
-                self.placer.place(worlds, tick == 0, carry_in)
-                for s in range(len(self.twins)):
-                    self.placer.deliver(worlds, s)
-                    self._advance(s, worlds, carry_in)
-                    self.placer.survey(worlds, s, tick == ticks - 1)
+        threads = self._parts[0].threads(self.twins[0].state)
+        by_site = [parts.split(twin.state, threads) for parts, twin in zip(self._parts, self.twins, strict=True)]
+        side_by_side(lambda parts: self._step_parts(parts, ticks, carry_in), list(zip(*by_site, strict=True)))
         self.readings = self.together([twin.readings for twin in self.twins])
         for counted, field in COUNTS.items():
             self.readings[field] += placer_state.clock[counted]
             placer_state.clock[counted] = 0.0
         self.readings["jobs_queued"] += placer_state.clock["waiting"]
 
+    def _step_parts(self, parts: tuple[Part, ...], ticks: int, carry_in: bool) -> None:
+        """A few worlds at a time go through all ticks, while their state is in the processor's cache."""
+        for first in range(0, len(parts[0].worlds), _CHUNK):
+            own = parts[0].worlds[first : first + _CHUNK]
+            worlds = own + parts[0].rows.start
+            for tick in range(ticks):
+                self.placer.place(worlds, tick == 0, carry_in)
+                for s, part in enumerate(parts):
+                    self.placer.deliver(worlds, s)
+                    self._advance(s, part, own, carry_in)
+                    self.placer.survey(worlds, s, tick == ticks - 1)
+
     def _clear_meters(self) -> None:
         for twin in self.twins:
             twin.state.meter.view(np.float64).fill(0.0)
 
-    def _advance(self, s: int, worlds: NDArray, carry_in: bool) -> None:
-        self._run_worlds[s](self.twins[s].state, worlds, STEP, float(self.carry_in_s if carry_in else self.tick_s))
+    def _advance(self, s: int, part: Part, worlds: NDArray, carry_in: bool) -> None:
+        part.run_worlds(part.state, worlds, STEP, float(self.carry_in_s if carry_in else self.tick_s))
 
     def together(self, each: list[NDArray]) -> NDArray:
         """Keep the sites' readings, and return theirs as one. A late job's carbon gets its site's overhead here."""
