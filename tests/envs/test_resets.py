@@ -121,3 +121,4 @@ def test_placement_gives_the_same_on_any_number_of_threads(name, threads):
         batch.reset(seed=0), batch.action_space.seed(0)
         results.append([one.tobytes() for _ in range(6) for one in batch.step(batch.action_space.sample())[:2]])
     assert results[0] == results[1]
+    assert len(batch.episodes.multisite._parts[0]._parts) == 2

@@ -84,7 +84,8 @@ class _Plant:
 
     def with_servers(self, servers: int) -> Site:
         """Return the site with so many GPU servers, shared among its groups of racks as they are now."""
-        table, done, given = self.site.model_dump() | {"network": resizable_network(self.site)}, 0, 0
+        table, done, given = self.site.model_dump(), 0, 0
+        table["network"] = resizable_network(self.site)
         for racks in table["racks"]:
             if self.site.find("servers", racks["server"]).gpus:
                 done, count = done + racks["servers"], math.ceil(racks["servers"] / racks["per_rack"])
