@@ -66,7 +66,7 @@ def warn_of_compiling() -> None:
     from racktwin.twin.twin import engine_is_compiled
 
     if not engine_is_compiled():
-        print("Compiling the engine. This takes about a minute, once.", file=sys.stderr)
+        print("Compiling the engine. This takes up to a minute, once.", file=sys.stderr)
 
 
 @contextmanager
