@@ -22,6 +22,7 @@ from racktwin.envs.multisite.v0.scoring import (
 from racktwin.envs.multisite.v0.state import Booking, PlacerState
 from racktwin.jit import by_reference, inlined, jit_entry, kernel
 from racktwin.jit.records import Array
+from racktwin.twin.engine.jobs.arrivals import last_unfinished
 from racktwin.twin.engine.jobs.occupancy import shape
 from racktwin.twin.physics.jobs import expected_left_s
 
@@ -286,14 +287,12 @@ def place(state: PlacerState, worlds: Array, review: bool, carry_in: bool) -> No
             _review(state, w, review)
         if review and state.rules[0].pausing:
             _consider_pausing(state, w)
-        earlier = clock.next_job - 1 if carry_in else -1
+        earlier = last_unfinished(state.jobs, clock.next_job, clock.now_s) if carry_in else -1
         while clock.waiting < state.waiting.shape[1]:
             j, done_s = clock.next_job, 0.0
             if earlier >= 0:
                 j, done_s = earlier, clock.now_s - state.jobs[earlier].submit_s
-                earlier = j - 1 if done_s < state.jobs[j].work_s else state.jobs[j].earlier_longer
-                if done_s >= state.jobs[j].work_s:
-                    continue
+                earlier = last_unfinished(state.jobs, j, clock.now_s)
             elif (
                 j < len(state.jobs) and state.jobs[j].submit_s <= clock.now_s and state.jobs[j].submit_s < clock.stop_s
             ):

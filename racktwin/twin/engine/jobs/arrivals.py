@@ -7,6 +7,7 @@ it needs no list: it holds the flexible jobs of the trace from `next_gated` up t
 import math
 
 from racktwin.jit import inlined, kernel
+from racktwin.jit.records import Array
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.jobs.queue import enqueue
 from racktwin.twin.engine.jobs.scheduler import submit
@@ -86,6 +87,15 @@ def open_inbox(w: World) -> None:
     sched.inbox_length = 0
 
 
+@inlined
+def last_unfinished(trace: Array, end: int, time_s: float) -> int:
+    """Return the last job before row `end` that would still run at a time had it not waited, or -1."""
+    job = end - 1
+    while job >= 0 and time_s - trace[job].submit_s >= trace[job].work_s:
+        job = trace[job].earlier_longer
+    return job
+
+
 @kernel
 def carry_in_jobs(w: World) -> None:
     """Queue, with their remaining work, the jobs that would be running now had none of them waited."""
@@ -93,11 +103,7 @@ def carry_in_jobs(w: World) -> None:
     trace_s = clock.now_s - sched.job_shift_s
     sched.next_job = first_job_from(w, clock.now_s)
     sched.recent_jobs = sched.next_job - first_job_from(w, clock.now_s - 3600.0)
-    job = sched.next_job - 1
+    job = last_unfinished(w.trace, sched.next_job, trace_s)
     while job >= 0:
-        done_s = trace_s - w.trace[job].submit_s
-        if done_s < w.trace[job].work_s:
-            submit(w, job, clock.now_s, done_s, True)
-            job -= 1
-        else:
-            job = w.trace[job].earlier_longer
+        submit(w, job, clock.now_s, trace_s - w.trace[job].submit_s, True)
+        job = last_unfinished(w.trace, job, trace_s)
