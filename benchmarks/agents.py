@@ -92,17 +92,19 @@ def kept(path, make):
 
 def tuned(case):
     def make():
-        began = time.monotonic()
-        return {"rivals": tune(*load(case, "train")), "seconds": time.monotonic() - began}
+        began = time.process_time()
+        return {"rivals": tune(*load(case, "train")), "seconds": time.process_time() - began}
 
     return kept(RUNS / case / "rivals.json", make)
 
 
 def trained(case, seed):
-    folder = RUNS / case / f"seed {seed}"
-    if not (folder / "policy.json").exists():
-        task, period = load(case, "train")
-        save_policy(train(task, period, seed=seed, rivals=tuned(case)["rivals"], checkpoint=folder / "state"), folder)
+    def make():
+        rivals, began = tuned(case)["rivals"], time.process_time()
+        save_policy(train(*load(case, "train"), seed=seed, rivals=rivals), RUNS / case / f"seed {seed}")
+        return {"seconds": time.process_time() - began}
+
+    return kept(RUNS / case / f"seed {seed}.json", make)
 
 
 def scored(case, pausing=False):
@@ -112,8 +114,7 @@ def scored(case, pausing=False):
         networks = [load_policy(RUNS / case / f"seed {seed}", task) for seed in SEEDS]
         return evaluate(task, period, rivals + networks).summary
 
-    records = (json.loads(path.read_text())["training"] for path in (RUNS / case).glob("*/policy.json"))
-    minutes = [(tuned(case)["seconds"] + record["seconds"]) / 60 for record in records]
+    minutes = [(tuned(case)["seconds"] + trained(case, seed)["seconds"]) / 60 for seed in SEEDS]
     return kept(RUNS / case / f"scores{'-pausing' * pausing}.json", make) | {"minutes": minutes}
 
 
