@@ -84,7 +84,7 @@ def test_results_do_not_depend_on_the_number_of_threads(threads):
             twin.step()
             twin = copy.deepcopy(twin) if step == 5 else twin
         results.append([one.tobytes() for one in (twin.readings.copy(), twin.active_jobs(), twin.run(3), twin.drain())])
-        assert len(twin._parts._parts) == count * (count > 1)
+        assert len(twin._parts._parts) == count
     assert results[0] == results[1] == results[2]
     with pytest.raises(ConfigError, match="whole number from 1"):
         threads(0)
@@ -107,3 +107,20 @@ def test_a_large_site_finds_servers_as_cool_as_a_search_of_all_does(name):
 
     assert len(twin.state.coolest_c) == 10 and twin.readings["gpus_busy"] > 3500
     assert np.array(loads[0]) == pytest.approx(np.array(loads[1]), abs=0.2)
+
+
+@pytest.mark.parametrize("placement", ["spread", "coolest"])
+def test_a_large_site_reserves_as_a_search_of_all_servers_does(placement):
+    rng = np.random.default_rng(1)
+    sizes, seconds = rng.choice([1, 1, 1, 1, 1, 1, 2, 4, 8, 40], 6000), rng.exponential(5000, 6000)
+    rows = list(zip(np.sort(rng.uniform(0, 30_000, 6000)), seconds, sizes, strict=True))
+    jobs = job_table(*rows).assign(limit_s=seconds * rng.uniform(1, 4, 6000))
+    site = preset("hybrid-40kw", racks__servers=600, scheduler__placement=placement, scheduler__sleep_after_minutes=5)
+    twin = Twin(site, Inputs.build(1, jobs=jobs), record=True)
+    whole = copy.deepcopy(twin)
+    whole.state = whole.state._replace(all_free_s=whole.state.all_free_s[:, :0])
+
+    queued = [one.run(100)["jobs_queued"] for one in (twin, whole)]
+
+    assert queued[0].max() > 50 and twin.state.all_free_s.any()
+    np.testing.assert_array_equal(twin.state.ledger["start_s"], whole.state.ledger["start_s"])

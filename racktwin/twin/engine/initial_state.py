@@ -269,7 +269,7 @@ def array_sizes(
     return queues.sizes | {
         "servers": layout.servers,
         "index_words": -(-layout.servers // 64),
-        "coolest_words": -(-layout.servers // 64) * (layout.servers > SEARCHED_WHOLE),
+        "large_site_words": -(-layout.servers // 64) * (layout.servers > SEARCHED_WHOLE),
         "pools": len(layout.pools),
         "fabrics": len(fabric_rows(design)),
         "switches": len(switches(design)),

@@ -244,6 +244,13 @@ def capped(jobs: Jobs, pool: Pool, kind: int, power_share: float) -> tuple[float
 
 
 @inlined
+def forget_all_free(w: World, s: int) -> None:
+    """Have the next reservation look at every server in the word of this one."""
+    if len(w.all_free_s):
+        w.all_free_s[s >> 6] = 0.0
+
+
+@inlined
 def set_state(w: World, s: int, state: int) -> None:
     """Change what a server is doing; its jobs must have left already."""
     cluster = w.cluster
@@ -267,6 +274,7 @@ def set_state(w: World, s: int, state: int) -> None:
     server.serving_gpus = 0.0
     if w.jobs.classed:
         w.class_gpus[s] = 0
+    forget_all_free(w, s)
     queue = queue_at(w, server)
     queue.reserved_pool, queue.tested, w.sched.changed = -1, 0, 1
     refresh(w, s)

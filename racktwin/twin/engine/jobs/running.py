@@ -186,7 +186,7 @@ def start(w: World, queue: Queue, entry: QueuedJob, p: int, servers: int, shared
         overstaying = hold(w, r, c, s, wanted, shared_gpu, units, queue.shadow_s)
         if past_shadow:
             queue.reserved_spare -= spoils_reservation(queue, w.server[s], overstaying)
-            w.server[s].free_at_shadow -= overstaying
+            w.server[s].free_at_shadow = max(w.server[s].free_at_shadow - overstaying, 0)
     if left:
         count_missing(jobs, run, left)
     if len(w.user):
@@ -247,7 +247,7 @@ def release(w: World, r: int) -> None:
             count_class_gpus(w, allocation.server, c, -gpus)
         queue = queue_at(w, server)
         queue.tested = 0
-        note_release(queue, pool, server)
+        note_release(w, queue, pool, allocation.server)
         refresh(w, allocation.server)
         following, allocation.next, jobs.free_allocation = allocation.next, jobs.free_allocation, at
         at, allocation.server = following, -1

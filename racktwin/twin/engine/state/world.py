@@ -106,6 +106,8 @@ class World(NamedTuple):
     server: Annotated[Records[Server], Kept(RESTORED, ("servers",))]
     free_index: Annotated[Array, Kept(RESTORED, (INDEX_ROWS, "index_words"), np.int64)]
     """A bit for each server, in the rows that match its free GPUs."""
+    all_free_s: Annotated[Array, Kept(RESTORED, ("large_site_words",))]
+    """At a large site, no server in each word of `free_index` is sure to be wholly free before this; 0 if unknown."""
     load: Annotated[Array, Kept(RESTORED, (POWER_W + 1, "servers"), np.float32)]
     """Each server's mean load in the step; rows ON to POWER_W."""
     ranked: Annotated[Records[RankedServer], Kept(SCRATCH, ("servers",))]
@@ -113,7 +115,7 @@ class World(NamedTuple):
     """A bit for each server whose GPUs' draw has changed, until `refresh_marked`."""
     marked_runs: Annotated[Array, Kept(SCRATCH, ("run_words",), np.int64)]
     """A bit for each run that is about to be stopped."""
-    coolest_c: Annotated[Array, Kept(SCRATCH, ("coolest_words",))]
+    coolest_c: Annotated[Array, Kept(SCRATCH, ("large_site_words",))]
     """At a large site, the coolest server with a free GPU in each word of `free_index`; minus infinity if unknown."""
     holder: Annotated[Array, Kept(SCRATCH, ("servers", MAX_GPUS), np.int32)]
     """While jobs are pre-empted, the run that holds each GPU."""
