@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.jit import by_reference, inlined, jit_entry
+from racktwin.jit import by_reference, inlined, jit_entry, prefetch
 from racktwin.jit.records import Array, Float32, Int8, Int32, Record, Records, scratch
 from racktwin.twin.codes import MILLI_PER_GPU
 from racktwin.twin.engine.fabric.placement import most_idle
@@ -26,6 +26,8 @@ from racktwin.twin.engine.state.world import Batch, World, world_of
 from racktwin.twin.run_times import SCRIPT, USER, RunTimeHistory, group_evidence, site_used_share
 
 _GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
+_AHEAD = 8
+"""A job's data is requested so many rows before it is read."""
 
 
 class ActiveJob(Record):
@@ -65,11 +67,14 @@ def _list_slots(w: World, slots: Array) -> int:
     moves on with the clock. Return the rows that are used.
     """
     running = waiting = used = 0
-    for r in range(w.jobs.runs_used):
-        running += w.running[r].job >= 0 and not w.running[r].cores
     for q in range(len(w.queues)):
         # A queue is for GPU jobs or for CPU jobs.
         waiting += w.queues[q].length * (not queued(w, w.queues[q], 0).cores)
+    if w.jobs.runs_used + waiting <= len(slots):
+        running = w.jobs.runs_used  # All fit, so an upper bound will do.
+    else:
+        for r in range(w.jobs.runs_used):
+            running += w.running[r].job >= 0 and not w.running[r].cores
     shown = min(running, len(slots) - min(waiting, len(slots) // 4))
     turn = (w.clock.now_s / 300.0 * _GOLDEN) % 1.0
     at = int(turn * running) if shown < running else 0
@@ -87,6 +92,18 @@ def _list_slots(w: World, slots: Array) -> int:
                 slots[used], used = -1 - queue.first - ((queue.head + position) & queue.mask), used + 1
             at = at + 1 if at + 1 < waiting else 0
     return used
+
+
+@inlined
+def _fetch_job(w: World, history: RunTimeHistory, slot: int) -> None:
+    """Request a job's entries in the arrays that are as long as the trace, and so are seldom in the cache."""
+    job = w.running[slot].job if slot >= 0 else w.queue[-1 - slot].job
+    prefetch(w.trace, job * w.trace.itemsize)
+    prefetch(w.trace, (job + 1) * w.trace.itemsize - 1)
+    prefetch(w.cap_response, job * w.cap_response.itemsize)
+    for level in (USER, SCRIPT):
+        prefetch(history.group[level], job * history.group.itemsize)
+        prefetch(history.earlier[level], job * history.earlier.itemsize)
 
 
 @inlined
@@ -171,7 +188,11 @@ def read_jobs(
     for i in range(len(table)):
         w = by_reference(world_of(b, i, 0))
         used = _list_slots(w, slots)
+        for at in range(min(used, _AHEAD)):
+            _fetch_job(w, history, slots[at])
         for at in range(used):
+            if at + _AHEAD < used:
+                _fetch_job(w, history, slots[at + _AHEAD])
             row = table[i, at]
             if slots[at] >= 0:
                 catch_up_member(w, slots[at])
@@ -181,6 +202,7 @@ def read_jobs(
             asked = w.trace[row.job]
             row.kind, row.user, row.gpus = asked.kind, asked.user, asked.milli_gpus / MILLI_PER_GPU
             row.limit_s = asked.limit_s
+            prefetch(groups, history.group[SCRIPT, row.job] * groups.strides[0])
             if len(w.cap_response):
                 row.cap_slope, row.cap_knee = w.cap_response[row.job].slope, w.cap_response[row.job].knee
         if len(w.fabric):

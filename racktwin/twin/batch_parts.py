@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,6 +52,9 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def side_by_side(work: Callable[[Any], object], parts: list[Any]) -> None:
     """Call `work` with each part: the first in this thread, and the others in threads of their own."""
+    if len(parts) == 1:
+        work(parts[0])
+        return
     others = [_pool(os.getpid()).submit(work, part) for part in parts[1:]]
     try:
         work(parts[0])
@@ -60,6 +62,14 @@ def side_by_side(work: Callable[[Any], object], parts: list[Any]) -> None:
         wait(others)
     for other in others:
         other.result()
+
+
+def worlds_by_thread(state: Batch) -> list[slice]:
+    """Return the worlds of each thread that a batch is worth."""
+    worlds = len(state.clock)
+    most = min(max(state.server.size // _SERVERS_A_THREAD, 1), worlds, _MOST_THREADS)
+    count = 1 if most == 1 else min(most, _chosen or _default_threads())
+    return [slice(worlds * at // count, worlds * (at + 1) // count) for at in range(count)]
 
 
 class Part:
@@ -89,7 +99,7 @@ class BatchParts:
     def __init__(self) -> None:
         self._whole: Part | None = None
         self._parts: list[Part] = []
-        self._most = 1
+        self._threads = _chosen
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchParts, ()
@@ -98,25 +108,16 @@ class BatchParts:
         """Return all worlds as one part."""
         if self._whole is None or self._whole.state is not state:
             self._whole, self._parts = Part(state, slice(0, len(state.clock))), []
-            self._most = min(max(state.server.size // _SERVERS_A_THREAD, 1), len(state.clock), _MOST_THREADS)
         return self._whole
 
-    def threads(self, state: Batch) -> int:
-        """Return how many threads these worlds are worth."""
-        self.whole(state)
-        return 1 if self._most == 1 else min(self._most, _chosen or _default_threads())
-
-    def split(self, state: Batch, count: int) -> list[Part]:
-        """Return so many parts, which together hold every world."""
+    def split(self, state: Batch, rows: list[slice] | None = None) -> list[Part]:
+        """Return a part for each of these `rows` of worlds, or else for each thread."""
         whole = self.whole(state)
-        if count > 1 and len(self._parts) != count:
-            edges = pairwise(len(state.clock) * at // count for at in range(count + 1))
-            self._parts = [Part(part_of(state, slice(*edge)), slice(*edge)) for edge in edges]
-        return self._parts if count > 1 else [whole]
+        if not self._parts or self._threads != _chosen:
+            rows, self._threads = rows or worlds_by_thread(state), _chosen
+            self._parts = [Part(part_of(state, one), one) for one in rows] if len(rows) > 1 else [whole]
+        return self._parts
 
     def each(self, state: Batch, work: Callable[[Part], object]) -> None:
         """Call `work` for each part, side by side."""
-        if (count := self.threads(state)) == 1:
-            work(self.whole(state))
-        else:
-            side_by_side(work, self.split(state, count))
+        side_by_side(work, self.split(state))

@@ -85,9 +85,9 @@ class QueuePlan:
         twin.dispatch(cap=self._ceilings(twin.active_jobs(self.task.rows)))
 
     def _caps(self, actions: NDArray, jobs: NDArray) -> NDArray[np.float64]:
-        decided = np.empty((3, *jobs.shape), np.float32)
-        read_job_actions(actions, decided)
-        return np.minimum(decided[1], self._ceilings(jobs))
+        decided = np.empty((len(jobs), 3, jobs.shape[1]), np.float32)
+        read_job_actions(actions, len(self.task.actions), decided)
+        return np.minimum(decided[:, 1], self._ceilings(jobs))
 
     def _decide(self, twin: Twin, preempt: bool, stopped: tuple[int, ...]) -> tuple[NDArray, NDArray, NDArray]:
         """Let the policy act. Return its observations, and the jobs with their caps."""

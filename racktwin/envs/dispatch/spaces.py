@@ -104,14 +104,14 @@ def _log2_h(seconds: float) -> float:
 
 
 @jit_entry
-def write_job_rows(table: Array, tdp_w: float, out: Array) -> None:
-    """Write `Twin.active_jobs` as scaled `JOB_OBSERVATIONS` to each world's zeroed observations."""
+def write_job_rows(table: Array, tdp_w: float, out: Array, first: int) -> None:
+    """Write `Twin.active_jobs` as scaled `JOB_OBSERVATIONS` to each world's zeroed observations, from `first` on."""
     for world in range(len(table)):
         for at in range(table.shape[1]):
             job = table[world, at]
             if not (job.waiting or job.running):
                 break
-            values = out[world][_SEEN + at * _SEEN_EACH : _SEEN + (at + 1) * _SEEN_EACH]
+            values = out[world][first + at * _SEEN_EACH : first + (at + 1) * _SEEN_EACH]
             row, limit_left_s = values.view(SEEN_JOB)[0], job.limit_s - job.done_s
             # A job that outlives its prediction is taken to run as long again, but at most half way to its limit.
             left_s = max(job.predicted_s - job.done_s, min(job.done_s, 0.5 * abs(limit_left_s)))
@@ -152,12 +152,12 @@ def set_cap(actions: Array, at: int, cap: float, hold: bool) -> None:
 
 
 @jit_entry
-def read_job_actions(actions: Array, out: Array) -> None:
-    """Turn scaled actions into priorities, caps and holds, each by world and row."""
+def read_job_actions(actions: Array, first: int, out: Array) -> None:
+    """Turn scaled actions, from `first` on, into priorities, caps and holds: by world, by those three, and by row."""
     for world in range(len(actions)):
         for at in range(out.shape[2]):
-            first = _SET + _SET_EACH * at
-            priority, cap, hold = actions[world, first], actions[world, first + 1], actions[world, first + 2]
-            out[0, world, at] = _TOP_PRIORITY * min(max(priority, -1.0), 1.0)
-            out[1, world, at] = min(_CAP_MIDDLE + _CAP_HALF * max(cap, -1.0), 1.0)
-            out[2, world, at] = hold > HOLD_ABOVE
+            own = first + _SET_EACH * at
+            priority, cap, hold = actions[world, own], actions[world, own + 1], actions[world, own + 2]
+            out[world, 0, at] = _TOP_PRIORITY * min(max(priority, -1.0), 1.0)
+            out[world, 1, at] = min(_CAP_MIDDLE + _CAP_HALF * max(cap, -1.0), 1.0)
+            out[world, 2, at] = hold > HOLD_ABOVE

@@ -28,6 +28,7 @@ from racktwin.envs.shifts import FAILED_CHILLER, GRID_REQUEST, HEAT_WAVE
 from racktwin.envs.task import OBSERVATION_LIMIT, SiteTask, Variable
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Site, Twin, meter
+from racktwin.twin.batch_parts import side_by_side, worlds_by_thread
 from racktwin.twin.marginal_energy import MarginalEnergy
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout
@@ -195,30 +196,35 @@ class DispatchTask(SiteTask):
         return min(max(int((twin.state.jobs["runs_used"] + twin.state.sched["queue_length"]).max()), 1), self.rows)
 
     def observe(self, twin: Twin) -> NDArray[np.float32]:
-        out = np.zeros((twin.worlds, *self.observation_space.shape), np.float32)
-        out[:, : len(OBSERVATIONS)] = self.scaled(read_site(twin, self.nameplate_kw, self.tdp_w))
-        write_job_rows(twin.active_jobs(self._rows_needed(twin)), self.tdp_w, out)
+        out, first = np.zeros((twin.worlds, *self.observation_space.shape), np.float32), len(self.observations)
+        out[:, :first], table = self.scaled(self._read_site(twin)), twin.active_jobs(self._rows_needed(twin))
+        side_by_side(lambda own: write_job_rows(table[own], self.tdp_w, out[own], first), worlds_by_thread(twin.state))
         return out
 
+    def _read_site(self, twin: Twin) -> NDArray[np.float64]:
+        return read_site(twin, self.nameplate_kw, self.tdp_w)
+
     def apply(self, twin: Twin, actions: ArrayLike) -> None:
-        given, jobs = (
-            np.asarray(actions, np.float64, order="C"),
-            np.empty((3, twin.worlds, self._rows_needed(twin)), np.float32),
-        )
+        given, first = np.ascontiguousarray(actions), len(self.actions)
+        given = given if given.dtype == np.float32 else given.astype(np.float64, copy=False)
         if given.shape != (twin.worlds, *self.action_space.shape) or math.isnan(given.max()):
             raise self.refusal(given)
-        read_job_actions(given, jobs)
-        cap, cap_inference, sleep_minutes, spare_share, margin = (
-            self.middle + self.half * given[:, : len(ACTIONS)].clip(-1.0, 1.0)
-        ).T
+        site = (self.middle + self.half * given[:, :first].clip(-1.0, 1.0)).T
+        jobs = np.empty((twin.worlds, len(JOB_ACTIONS), self._rows_needed(twin)), np.float32)
+        side_by_side(lambda own: read_job_actions(given[own], first, jobs[own]), worlds_by_thread(twin.state))
+        self._carry_out(twin, site, jobs)
+
+    def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
+        """`site` has a row for each of `actions`, and `jobs` is from `read_job_actions`."""
+        cap, cap_inference, sleep_minutes, spare_share, margin = site
         control = twin.state.control
         control["cap_pretrain"], control["cap_finetune"], control["cap_inference"] = cap, cap, cap_inference
         control["sleep_after_s"] = np.where(sleep_minutes < NEVER_MINUTES - 1e-4, 60.0 * sleep_minutes, math.inf)
         control["spare_servers"], control["hold_limit"] = np.floor(spare_share * self.servers + 0.5), self.safety
         twin.dispatch(
-            priority=jobs[0],
-            cap=jobs[1],
-            hold=jobs[2],
+            priority=jobs[:, 0],
+            cap=jobs[:, 1],
+            hold=jobs[:, 2],
             preempt_margin=np.where(margin < NEVER_MARGIN - 1e-4, margin, math.inf),
             max_wait_s=3600.0 * self.max_wait_hours,
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from racktwin.config import read_toml
 from racktwin.envs.dispatch.task import DispatchTask
@@ -15,11 +15,9 @@ from racktwin.envs.flexibility.price_mpc import PriceMpc
 from racktwin.envs.flexibility.rule import ThresholdRule
 from racktwin.envs.flexibility.spaces import ACTIONS, NO_PEAK_SHARE, OBSERVATIONS, GridView
 from racktwin.envs.shifts import HEAT_WAVE, OTHER_GRID, WORSE_FORECAST
-from racktwin.envs.task import OBSERVATION_LIMIT
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Site, Twin, meter
 
-_SEEN, _SET = len(OBSERVATIONS), len(ACTIONS)
 _IN_KWH = ("delay", "gpu_delay", "late", "unserved", "over_limit")
 
 
@@ -100,21 +98,16 @@ class FlexibilityTask(DispatchTask):
         """Prices make each month another, even where the jobs repeat."""
         return period.duration_s
 
-    def observe(self, twin: Twin) -> NDArray[np.float32]:
+    def _read_site(self, twin: Twin) -> NDArray[np.float64]:
         if self._view is None or self._view.inputs is not twin.inputs:
             self._view = GridView(twin.inputs)
-        own = (self._view.read(twin, self.nameplate_kw) - self.seen_middle[:_SEEN]) / self.seen_half[:_SEEN]
-        own = own.clip(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
-        return np.concatenate([own, self.dispatch.observe(twin)], axis=1, dtype=np.float32)
+        return np.hstack([self._view.read(twin, self.nameplate_kw), super()._read_site(twin)])
 
-    def apply(self, twin: Twin, actions: ArrayLike) -> None:
-        given = np.asarray(actions, np.float64)
-        if given.shape != (twin.worlds, *self.action_space.shape) or math.isnan(given.max()):
-            raise self.refusal(given)
-        self.dispatch.apply(twin, given[:, _SET:])
-        battery, peak_share = (self.middle[:_SET] + self.half[:_SET] * given[:, :_SET].clip(-1.0, 1.0)).T
+    def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
+        super()._carry_out(twin, site[len(ACTIONS) :], jobs)
+        battery, peak_share = site[: len(ACTIONS)]
         control = twin.state.control
-        control["battery"], control["battery_rule"], control["hold_limit"] = battery, 0.0, self.safety
+        control["battery"], control["battery_rule"] = battery, 0.0
         control["peak_kw"] = np.where(peak_share < NO_PEAK_SHARE - 1e-4, peak_share * self.nameplate_kw, math.inf)
 
     def plotted_inputs(self, readings: NDArray) -> dict[str, dict[str, NDArray]]:

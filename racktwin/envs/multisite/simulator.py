@@ -8,7 +8,7 @@ from racktwin.envs.multisite.state import COUNTS, Rules
 from racktwin.envs.multisite.tables import tables_of
 from racktwin.telemetry import Scenario
 from racktwin.twin import Twin, meter
-from racktwin.twin.batch_parts import BatchParts, Part, side_by_side
+from racktwin.twin.batch_parts import BatchParts, Part, side_by_side, worlds_by_thread
 from racktwin.twin.engine.step import STEP
 
 _CHUNK = 16
@@ -60,8 +60,8 @@ class MultiSiteSim:
         """Advance by so many ticks under the present action, and leave the sums in `readings`."""
         placer_state = self.state
         self._clear_meters()
-        threads = self._parts[0].threads(self.twins[0].state)
-        by_site = [parts.split(twin.state, threads) for parts, twin in zip(self._parts, self.twins, strict=True)]
+        rows = worlds_by_thread(self.twins[0].state)
+        by_site = [parts.split(twin.state, rows) for parts, twin in zip(self._parts, self.twins, strict=True)]
         side_by_side(lambda parts: self._step_parts(parts, ticks, carry_in), list(zip(*by_site, strict=True)))
         self.readings = self.together([twin.readings for twin in self.twins])
         for counted, field in COUNTS.items():
