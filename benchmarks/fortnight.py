@@ -23,7 +23,7 @@ from racktwin.agents.policies import default_policy
 from racktwin.agents.rollouts import roll_out
 from racktwin.envs import load_task
 from racktwin.envs.episodes import run_out
-from racktwin.envs.multisite.placing import REVIEWED_GPU_S
+from racktwin.envs.multisite.booking import REVIEWED_GPU_S
 from racktwin.twin import Twin, meter
 
 sys.path.insert(0, str(Path(__file__).parent.parent))

@@ -10,7 +10,7 @@ from racktwin.agents import rival
 from racktwin.agents.advice import Job
 from racktwin.envs import load_task
 from racktwin.envs.multisite import one_world
-from racktwin.envs.multisite.placing import LEAD_S
+from racktwin.envs.multisite.booking import LEAD_S
 from racktwin.envs.multisite.schedule import Option, Reservation, empty_schedule
 from tests.api.test_live_inputs import NOW, advisor, grid
 

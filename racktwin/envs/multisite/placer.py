@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from racktwin.envs.multisite import site_link
+from racktwin.envs.multisite.booking import place
 from racktwin.envs.multisite.booking_state import Booking, BookingState, HeldRun, SiteLoad
-from racktwin.envs.multisite.placing import place
 from racktwin.envs.multisite.schedule import ACTIONS, AHEAD_H, Option, Reservation, empty_schedule, expected_gpus
 from racktwin.envs.multisite.state import PlacerClock
 from racktwin.envs.multisite.tables import Tables

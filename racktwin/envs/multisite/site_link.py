@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from racktwin.envs.multisite.booking import LEAD_S, REVIEWED_GPU_S, longest_s, under_cap
 from racktwin.envs.multisite.booking_state import BookingState
 from racktwin.envs.multisite.calendar import turn_hour
-from racktwin.envs.multisite.placing import LEAD_S, REVIEWED_GPU_S, longest_s, under_cap
 from racktwin.envs.multisite.prices import book, expect
 from racktwin.envs.multisite.schedule import Reservation, Schedule
 from racktwin.jit import by_reference, inlined, jit_entry, kernel

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from racktwin.envs.multisite.placer import INPUTS, AnyPlacer
 from racktwin.envs.multisite.state import PlacerClock
 from racktwin.envs.multisite.tables import Tables
-from racktwin.envs.multisite.v0 import placing, scoring, site_link
+from racktwin.envs.multisite.v0 import booking, scoring, site_link
 from racktwin.envs.multisite.v0.state import Booking, PlacerState, Room, SiteLoad
 from racktwin.envs.snapshots import SavedArrays, restore_arrays, save_arrays
 from racktwin.twin import Twin
@@ -48,7 +48,7 @@ class OverbookingPlacer(AnyPlacer):
         """A survey and a review overwrite all that it knows."""
 
     def place(self, worlds: NDArray, reviewing: bool, carry_in: bool) -> None:
-        placing.place(self.state, worlds, reviewing, carry_in)
+        booking.place(self.state, worlds, reviewing, carry_in)
 
     def deliver(self, worlds: NDArray, s: int) -> None:
         site_link.deliver(self.state, worlds, s, self._twins[s].state.sched, self._twins[s].state.inbox)

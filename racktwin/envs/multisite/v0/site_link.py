@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from racktwin.envs.multisite.v0.placing import LEAD_S, REVIEWED_GPU_S
+from racktwin.envs.multisite.v0.booking import LEAD_S, REVIEWED_GPU_S
 from racktwin.envs.multisite.v0.scoring import hour_start_s
 from racktwin.envs.multisite.v0.state import PlacerState
 from racktwin.jit import by_reference, inlined, jit_entry
