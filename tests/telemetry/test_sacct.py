@@ -129,6 +129,8 @@ def test_slices_are_shares_of_a_gpu_and_shards_are_asked_about(write):
 
     assert unsettled.frame["gpus"].tolist() == pytest.approx([3 / 7, 0.5])
     assert "shards_per_gpu" in str(unsettled.skipped) and "mps_per_gpu" in str(unsettled.skipped)
+    settled = read(path, map=["shards_per_gpu=8", "mps_per_gpu=200"])
+    assert settled.frame["gpus"].tolist() == pytest.approx([3 / 7, 0.5, 3 / 8, 0.25]) and not settled.skipped
 
 
 def test_an_export_without_any_gpu_names_the_setting(write):

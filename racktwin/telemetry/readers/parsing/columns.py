@@ -53,6 +53,8 @@ NAMES: dict[str, str] = {
     "allowed_sites": "allowed_sites",
     "data_gb": "data_gb",
     "max_latency_ms": "max_latency_ms",
+    "shards_per_gpu": "",
+    "mps_per_gpu": "",
     "prompt_tokens": "prompt_tokens contexttokens context_tokens input_tokens request_tokens",
     "output_tokens": "output_tokens generatedtokens generated_tokens completion_tokens response_tokens",
     "dry_bulb_c": "dry_bulb drybulb temperature_2m temperature_2m_mean dry_bulb_temperature air_temperature "
