@@ -5,12 +5,14 @@ import gzip
 import json
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pvlib.iotools import read_epw
 
-from racktwin.errors import InputError
+from racktwin.errors import ConfigError, InputError
 from racktwin.telemetry import read
 
 SACCT = """JobID|JobName|State|Submit|Start|End|Timelimit|AllocTRES|Account
@@ -161,3 +163,13 @@ def test_epw_matches_pvlib(data, write):
     assert ours["dry_bulb_c"].tolist() == theirs["temp_air"].tolist()
     # pvlib labels each row with the start of its hour.
     assert ours["time"].tolist() == (theirs.index + pd.Timedelta(hours=1)).tolist()
+
+
+def test_pulled_telemetry_of_a_newer_format_is_refused(tmp_path):
+    table = pa.table({"time": pd.date_range("2024-05-01", periods=2, tz="UTC"), "it_kw": [5.0, 6.0]})
+    for number in "12":
+        pq.write_table(table.replace_schema_metadata({"racktwin_format": number}), tmp_path / number)
+
+    assert read(tmp_path / "1").frame["it_kw"].tolist() == [5, 6]
+    with pytest.raises(ConfigError, match="written in format 2"):
+        read(tmp_path / "2")

@@ -78,7 +78,7 @@ class Tenancy:
         return {_KEY: json.dumps({"hosts": self.hosts, "spans": self.spans})} if self.hosts or self.spans else {}
 
     @classmethod
-    def from_metadata(cls, metadata: Mapping[bytes, bytes] | None) -> "Tenancy":
-        stored = json.loads((metadata or {}).get(_KEY.encode(), '{"hosts": {}, "spans": []}'))
+    def from_metadata(cls, metadata: Mapping[bytes, bytes]) -> "Tenancy":
+        stored = json.loads(metadata.get(_KEY.encode(), '{"hosts": {}, "spans": []}'))
         spans = [(str(device), str(job), int(first), int(last)) for device, job, first, last in stored["spans"]]
         return cls({str(device): str(host) for device, host in dict(stored["hosts"]).items()}, spans)

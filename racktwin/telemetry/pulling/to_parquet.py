@@ -11,8 +11,7 @@ from racktwin.progress import Progress
 from racktwin.storage import staged
 from racktwin.telemetry.measured.coverage import Coverage
 from racktwin.telemetry.pulling.puller import Puller, period
-
-FORMAT = 1
+from racktwin.telemetry.readers.parsing.parquet import FORMAT_KEY, PULLED_FORMAT
 
 
 def to_parquet(puller: Puller, out: Path, start: Any, days: float | None, progress: Progress | None) -> dict[str, Any]:
@@ -28,7 +27,7 @@ def to_parquet(puller: Puller, out: Path, start: Any, days: float | None, progre
         account = coverage.summary()
         names = ["time", *["device"] * bool(account["devices"]), *sorted(coverage.readings)]
         types = {"time": pa.timestamp("us", "UTC"), "device": pa.large_string()}
-        about = {"racktwin_format": str(FORMAT)} | gatherer.mapping.tenancy.as_metadata()
+        about = {FORMAT_KEY: str(PULLED_FORMAT)} | gatherer.mapping.tenancy.as_metadata()
         schema = pa.schema([(name, types.get(name, pa.float64())) for name in names], about)
         with pq.ParquetWriter(scratch / out.name, schema, use_dictionary=["device"]) as writer:
             for part in parts:

@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from racktwin.errors import InputError
+from racktwin.errors import InputError, RacktwinError
 from racktwin.storage import RESULTS_FORMAT, check_format
 from racktwin.telemetry.measured.tenancy import Tenancy
 from racktwin.telemetry.readers.parsing.files import MAX_BYTES, check_size
 from racktwin.telemetry.readers.parsing.tables import Table, from_frame
 
+PULLED_FORMAT, FORMAT_KEY = 1, b"racktwin_format"
+"""Of the files that `telemetry pull` writes, and its key in their metadata."""
 _USUAL_PACKING = 100
 """Real readings seldom pack better than this, so a file may unpack to that many times its size beyond the limit."""
 
@@ -51,8 +53,10 @@ def from_parquet(raw: bytes, path: Path, tenancy: Tenancy) -> Table:
     try:
         _check_unpacked(raw, path)
         frame = pd.read_parquet(io.BytesIO(raw))
-        tenancy.add(Tenancy.from_metadata(pq.read_schema(pa.BufferReader(raw)).metadata))
-    except InputError:
+        about = pq.read_schema(pa.BufferReader(raw)).metadata or {}
+        check_format(int(about.get(FORMAT_KEY, PULLED_FORMAT)), PULLED_FORMAT, path)
+        tenancy.add(Tenancy.from_metadata(about))
+    except RacktwinError:
         raise
     except (ValueError, OSError, LookupError, TypeError, pa.ArrowException) as error:
         raise InputError(f"{path}: not readable Parquet ({error}).") from None
