@@ -140,6 +140,7 @@ def read_mapped(
     start: Any = None,
     days: float | None = None,
     tz: str | None = None,
+    token: str | None = None,
     progress: Progress | None = None,
 ) -> Reading:
     readings = []
@@ -151,7 +152,7 @@ def read_mapped(
         if is_url(source):
             from racktwin.telemetry.servers import connect, puller
 
-            readings.append(puller(connect(str(source), bucket), mapping).read(start, days, progress))
+            readings.append(puller(connect(str(source), bucket, token), mapping).read(start, days, progress))
         else:
             readings.append(_from_file(source, mapping, tz))
     if not readings:

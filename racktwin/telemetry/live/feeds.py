@@ -16,7 +16,7 @@ from racktwin.storage import staged
 from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 from racktwin.telemetry.live.series import HOUR_S, Series
-from racktwin.telemetry.loader import is_url, read_mapped
+from racktwin.telemetry.loader import is_url
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.pulling.retries import ServerError
 from racktwin.telemetry.readers.parsing.columns import read_map
@@ -24,7 +24,7 @@ from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios import synthetic
 from racktwin.telemetry.scenarios.align import repeated_each_year
 from racktwin.telemetry.scenarios.carbon_forecast import read_archive, read_present
-from racktwin.telemetry.scenarios.remote import read_input, shown
+from racktwin.telemetry.scenarios.remote import read_input, read_measurements, shown
 from racktwin.telemetry.scenarios.resolve import SERIES, scenario_table
 from racktwin.telemetry.scenarios.schema import Files, ScenarioFile, Service, SiteEntry
 from racktwin.telemetry.scenarios.sources import GENERATORS, Source
@@ -195,7 +195,7 @@ class TelemetryFeed(Feed):
                 mapping,
             )
         else:
-            reading = read_mapped([self.folder / Path(name).expanduser() for name in files.file], mapping, tz=files.tz)
+            reading = read_measurements(files, self.folder, mapping)
         self.reading, self.hosts = reading, mapping.tenancy.hosts
 
     def until(self, now_s: float) -> pd.DataFrame:

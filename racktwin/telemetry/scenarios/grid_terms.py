@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError, InputError
-from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.scenarios.align import on_grid
+from racktwin.telemetry.scenarios.remote import read_measurements
 from racktwin.telemetry.scenarios.schema import PowerLimit, SiteEntry, Solar
 from racktwin.twin import Inputs, Site, Twin, meter
 from racktwin.twin.inputs import Origin, utc
@@ -55,10 +55,8 @@ def with_solar(site: Site, inputs: Inputs, solar: Solar | None, folder: Path) ->
         if site.solar_kw:
             raise ConfigError(f"{site.name} has solar_kw, but no output. Give it `solar` in a scenario file.")
         return site, inputs
-    sources = [name if is_url(name) else folder / Path(name).expanduser() for name in solar.file]
     mapping = Map(read_map(solar.map_from(folder)), metered={})
-    period = {"start": inputs.start, "days": inputs.duration_s / 86_400}
-    reading = read_mapped(sources, mapping, bucket=solar.bucket, tz=solar.tz, **period)
+    reading = read_measurements(solar, folder, mapping, inputs.start, inputs.duration_s / 86_400)
     if "onsite_kw" not in reading.frame:
         raise InputError(f'{reading.title}: it has no solar power. Name its column, as map = "onsite_kw=COLUMN:kW".')
     rows = reading.frame.dropna(subset="onsite_kw")

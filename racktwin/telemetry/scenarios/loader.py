@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import ConfigError, suggest
-from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading, check_map
@@ -20,7 +19,7 @@ from racktwin.telemetry.scenarios.align import hours_before, on_grid
 from racktwin.telemetry.scenarios.carbon_forecast import read_archive
 from racktwin.telemetry.scenarios.from_telemetry import MeasuredPeriod
 from racktwin.telemetry.scenarios.grid_terms import with_limits, with_solar, with_tariff
-from racktwin.telemetry.scenarios.remote import shown
+from racktwin.telemetry.scenarios.remote import read_measurements, shown
 from racktwin.telemetry.scenarios.resolve import SERIES, Paths, ResolvedScenario, resolve_scenario
 from racktwin.telemetry.scenarios.schema import Files, Links, ScenarioFile
 from racktwin.telemetry.scenarios.site_workload import Work, share_out
@@ -138,9 +137,7 @@ def _faults(spec: ScenarioFile, name: str, start: pd.Timestamp) -> tuple[Fault, 
 def _measured(files: Files, site: Site, spec: ScenarioFile, folder: Path) -> MeasuredPeriod | None:
     if not files.file:
         return None
-    sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
-    mapping = Map(read_map(files.map_from(folder)))
-    reading = read_mapped(sources, mapping, bucket=files.bucket, start=spec.start, days=spec.days, tz=files.tz)
+    reading = read_measurements(files, folder, Map(read_map(files.map_from(folder))), spec.start, spec.days)
     if reading.relative:
         raise ConfigError(f"{reading.title}: its times count from an unknown start. Give that with --start.")
     return MeasuredPeriod.of(site, reading)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pandas as pd
 
 from racktwin.errors import ConfigError, InputError
-from racktwin.telemetry.loader import is_url
+from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.cleaning import clean
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.prometheus.client import NotPrometheusError
@@ -26,7 +26,7 @@ from racktwin.telemetry.scenarios.schema import Files
 if TYPE_CHECKING:
     from racktwin.telemetry.servers import AnyServer
 
-MAX_DOWNLOAD = 64 << 20
+MAX_DOWNLOAD, _TIMEOUT_S = 64 << 20, 20.0
 _GRID_COLUMNS = {"carbon": "carbon_g_per_kwh", "price": "price_per_mwh"}
 
 
@@ -123,7 +123,7 @@ def read_input(
     folder: Path,
     end: pd.Timestamp | None = None,
     days: float = 90.0,
-    timeout_s: float = 20.0,
+    timeout_s: float = _TIMEOUT_S,
     names: Map | None = None,
     cpu_jobs: bool = False,
 ) -> Reading:
@@ -158,3 +158,12 @@ def read_input(
             raise InputError(str(error).replace(str(path), shown(name))) from None
     reading.path = Path(shown(name).partition("://")[2].rstrip("/").replace("/", " "))
     return reading
+
+
+def read_measurements(
+    files: Files, folder: Path, mapping: Map, start: Any = None, days: float | None = None
+) -> Reading:
+    """Read an entry of telemetry or solar power, from all of its files and databases."""
+    sources = [name if is_url(name) else folder / Path(name).expanduser() for name in files.file]
+    token = _token(files, _TIMEOUT_S) if any(map(is_url, sources)) else None
+    return read_mapped(sources, mapping, bucket=files.bucket, start=start, days=days, tz=files.tz, token=token)
