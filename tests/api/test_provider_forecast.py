@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import ConfigError, InputError
+from racktwin.provenance import record, recording
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.forecasting.rolling import forecast_table
 from tests.api.test_live_inputs import NOW, advisor, grid, start_hour
@@ -44,7 +45,9 @@ def test_an_archive_shows_the_service_and_the_envs_only_what_had_been_issued(wri
     write(pd.concat(issues).to_csv(index=False), "archive.csv")
 
     live = advisor(write, 'carbon = "grid.csv"\ncarbon_forecast = "archive.csv"')
-    inputs = load_scenario(tmp_path / "live.toml", start=hour - pd.Timedelta(hours=1), days=1).only()[1]
+    with recording([]):
+        inputs = load_scenario(tmp_path / "live.toml", start=hour - pd.Timedelta(hours=1), days=1).only()[1]
+        assert any(one["file"].endswith("archive.csv") for one in record()["inputs"])
 
     assert start_hour(live) in (20, 21)
     clean_hours = [

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
+from racktwin.provenance import note_input
 from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.telemetry.loader import is_url
 from racktwin.telemetry.scenarios.schema import Files
@@ -25,6 +26,7 @@ def _archive_rows(path: Path, tz: str | None) -> pd.DataFrame | None:
         return None
     if "issued" not in table:
         return None
+    note_input(path)
     if missing := [name for name in _ARCHIVE if name not in table]:
         raise InputError(f"{path}: an archive of forecasts has the columns {', '.join(_ARCHIVE)}. Add {missing[0]}.")
     try:
