@@ -97,6 +97,11 @@ class Controls:
         """Return the twin's controls in each step so far."""
         return pd.DataFrame(np.concatenate(self._set) if self._set else None)
 
+    @property
+    def heeds_limits(self) -> bool:
+        """Say whether one of the policies acts on the site's power limit."""
+        return any(controller.task.name in ("dispatch", "flexibility") for controller in self.controllers)
+
     def warnings(self) -> list[str]:
         """Say where a policy does not fit, and how often it was overruled."""
         warnings = []

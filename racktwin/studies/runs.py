@@ -17,6 +17,7 @@ from racktwin.twin.simulation import recorded_waits, service_figures
 BASELINE = "the same site and inputs, simulated with no policy: design setpoints, and the site file's scheduler"
 UNSTEERED = "placement:default"
 PLACED_BASELINE = f"{BASELINE}. Each job starts at once at its own site, or at another if that is full"
+_LIMIT_HINT = "Only a battery or a policy holds a limit: try --policy dispatch:shipped, or scheduler.gpu_cap_w."
 _COMPARED = (
     *("facility_kwh", "it_kwh", "peak_kw", "co2e_kg", "cost", "water_l"),
     *("jobs_finished", "useful_gpu_hours", "core_hours", "wait_mean_s", "wait_p95_s"),
@@ -89,6 +90,8 @@ def run_scenario(
         summary = runs[name].summary
         summary.update(site=name, policy=", ".join(wanted) or "default", step_s=step_s, seed=seed)
         summary["warnings"] = (controls.warnings() if controls else []) + summary["warnings"]
+        if summary["over_limit_kwh"] > 0 and not (controls and controls.heeds_limits):
+            summary["warnings"].append(_LIMIT_HINT)
         if inputs.telemetry:
             from racktwin.studies import what_if
 

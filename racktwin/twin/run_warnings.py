@@ -46,7 +46,7 @@ def _over_limit(readings: NDArray) -> list[str]:
     return [
         f"The site drew {over['over_limit_kwh'].sum():,.1f} kWh above its power limit, in steps that last "
         f"{over['seconds'].sum() / 3600.0:,.1f} hours and by up to {meter.per_hour(over, 'over_limit_kwh').max():,.1f} "
-        "kW. Only a battery or a policy holds a limit: try --policy dispatch:shipped, or scheduler.gpu_cap_w."
+        "kW."
     ]
 
 

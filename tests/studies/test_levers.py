@@ -75,3 +75,13 @@ def test_the_command_says_what_each_adds(racktwin, tmp_path):
 def test_two_placement_policies_are_refused(scenario):
     with pytest.raises(ConfigError, match="at most one policy for each task"):
         run_scenario(scenario, policy=["placement:rule", "placement:shipped"])
+
+
+@pytest.mark.parametrize("policy", [[], ["dispatch:shipped"]])
+def test_a_run_above_its_limit_suggests_no_policy_that_it_has(write, policy):
+    text = 'sites = [{ site = "hybrid-40kw" }]\npower_limits = [{ kw = 10, at = "1970-01-01" }]'
+
+    (run,) = run_scenario(load_scenario(write(text, "tight.toml"), days=0.05), policy=policy).values()
+
+    said = " ".join(run.summary["warnings"])
+    assert "above its power limit" in said and ("try --policy dispatch:shipped" in said) == (not policy)
