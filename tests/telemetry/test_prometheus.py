@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from racktwin.errors import InputError
-from racktwin.telemetry import read, read_telemetry
+from racktwin.telemetry import load_scenario, read, read_telemetry
 from racktwin.telemetry.pulling import retries
 from racktwin.telemetry.scenarios.remote import read_input
 from racktwin.telemetry.scenarios.schema import Files
@@ -162,3 +162,16 @@ def test_what_is_not_whole_is_an_error(answering, monkeypatch, answer, words):
         read_telemetry(address, start=START, days=1)
 
     assert "s3cret" not in str(error.value) and state["tokens"] == {"Bearer s3cret"}
+
+
+@pytest.mark.parametrize("entry", ["[sites.telemetry]", "[sites.solar]\nrated_kw = 100"])
+def test_a_simulation_sends_the_token_that_its_scenario_names(answering, monkeypatch, write, entry):
+    address, state = answering
+    state["answer"] = (401, "no")
+    monkeypatch.setenv("METERS_TOKEN", "s3cret")
+    text = f'[[sites]]\nsite = "air-12kw"\n{entry}\nfile = "{address}"\ntoken_env = "METERS_TOKEN"'
+
+    with pytest.raises(InputError, match="token was refused"):
+        load_scenario(write(text, "metered.toml"), start=START, days=1, it_load=0.5)
+
+    assert state["tokens"] == {"Bearer s3cret"}
