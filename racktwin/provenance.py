@@ -51,8 +51,9 @@ def note_input(path: Path, content: bytes = b"") -> None:
         current.files[path.resolve()] = hashlib.sha256(content).hexdigest()
 
 
-def _without_secrets(argument: str) -> str:
-    start, url, rest = argument.partition("://")
+def without_secrets(text: str) -> str:
+    """Return text without those parts of a URL in it that can hold a secret."""
+    start, url, rest = text.partition("://")
     return start + url + rest.split("?")[0].split("#")[0].rpartition("@")[2]
 
 
@@ -63,7 +64,7 @@ def _command(arguments: Sequence[str]) -> list[str]:
         if argument == "--out":
             next(rest, None)
         elif argument != "--json" and not argument.startswith("--out="):
-            kept.append(_without_secrets(argument))
+            kept.append(without_secrets(argument))
     return kept
 
 

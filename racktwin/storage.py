@@ -9,11 +9,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
 from racktwin.errors import ConfigError, RacktwinError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RESULTS_FORMAT = 1
 """Of the summaries and tables that commands write."""
@@ -41,6 +44,11 @@ def check_format(found: object, newest: int, where: object) -> None:
 def to_json(value: Any) -> str:
     """Serialise strictly: NaN is an error, never a token that other parsers reject."""
     return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+
+
+def to_records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Return a table's rows for JSON, with None for what is missing."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def _is_utf8(raw: bytes) -> bool:

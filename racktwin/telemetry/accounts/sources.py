@@ -21,7 +21,6 @@ from racktwin.telemetry.readers.result import Reading, check_map
 from racktwin.telemetry.scenarios.schema import Files
 from racktwin.telemetry.scenarios.sources import Source
 
-_COLUMNS = {"carbon": "carbon_g_per_kwh", "price": "price_per_mwh"}
 _FLAT = re.compile(r"(-?\d+(?:\.\d+)?)\s*([^\d\s./,_-][^.]*)?")
 _ALWAYS = ["1970-01-01T00:00Z", "2085-01-01T00:00Z"]
 
@@ -92,9 +91,9 @@ class Sources:
                 f"{source.name}: this is marginal carbon, which says what a change would save. An account of "
                 "emissions needs the grid's average."
             )
-        self.meters.add_series(_COLUMNS[kind], source.frame, source.name)
+        self.meters.add_series(grid.COLUMNS[kind], source.frame, source.name)
         self.note(kind, source.name, source.account)
         return source.readings[0]
 
     def check_map(self) -> None:
-        check_map(self.readings, only=("time", "keep", "device", *_COLUMNS.values()))
+        check_map(self.readings, only=("time", "keep", "device", *grid.COLUMNS.values()))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError
+from racktwin.storage import to_records
 from racktwin.telemetry.accounts.steps import HOUR_US, Times, micros
 from racktwin.twin.job_table import numbers, texts
 
@@ -53,10 +54,6 @@ def by_team(ledger: pd.DataFrame, jobs: pd.DataFrame, starts_us: Times, ends_us:
     table, whole_kwh = pd.concat(months, names=["month", "team"]), ledger["facility_kwh"].sum()
     totals = table.groupby("team").sum(min_count=1).sort_values("facility_kwh", ascending=False)
     totals["share"] = totals["facility_kwh"].fillna(0.0) / whole_kwh if whole_kwh else np.nan
-
-    def plain(rows: pd.DataFrame) -> list[dict[str, Any]]:
-        return rows.reset_index().astype(object).where(rows.reset_index().notna(), None).to_dict("records")
-
-    own_months = {team: plain(rows.droplevel("team")) for team, rows in table.groupby("team")}
-    teams = [row | {"months": own_months[row["team"]]} for row in plain(totals)]
+    own_months = {team: to_records(rows.droplevel("team").reset_index()) for team, rows in table.groupby("team")}
+    teams = [row | {"months": own_months[row["team"]]} for row in to_records(totals.reset_index())]
     return sorted(teams, key=lambda row: row["team"] == UNALLOCATED)

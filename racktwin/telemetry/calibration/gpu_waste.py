@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from racktwin.storage import to_records
+
 IDLE_UTIL, HOT_MARGIN_K = 0.02, 5.0
 _SLOWDOWNS = 0x08 | 0x20 | 0x40 | 0x80
 """NVML's reasons for a hardware, thermal or power-brake slowdown. An ordinary power cap is none."""
@@ -46,8 +48,7 @@ def waste(frame: pd.DataFrame, throttle_c: float, idle_w: float, site_gpus: int)
     }
 
     def worst(column: str) -> list[dict[str, Any]]:
-        top = each[(each[column] > 0) & (each.index != "")].nlargest(_LISTED, column).reset_index()
-        return top.astype(object).where(top.notna(), None).to_dict("records")
+        return to_records(each[(each[column] > 0) & (each.index != "")].nlargest(_LISTED, column).reset_index())
 
     totals = {
         name: float(each[name].sum()) if known.get(name.partition("_")[0], True) else None for name in each.columns[:-1]

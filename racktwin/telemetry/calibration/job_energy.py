@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from racktwin.storage import to_records
 from racktwin.telemetry.calibration.gpu_waste import IDLE_UTIL
 from racktwin.telemetry.measured.tenancy import short_name
 from racktwin.telemetry.readers.result import Reading
@@ -149,10 +150,6 @@ def measured_jobs(telemetry: Reading, jobs: pd.DataFrame | None = None) -> pd.Da
 
 def summary_of(table: pd.DataFrame, jobs: int | None) -> dict[str, Any]:
     """Return the totals of `measured_jobs`, in all and by team, and the jobs that left most GPU-hours idle."""
-
-    def plain(rows: pd.DataFrame) -> list[dict[str, Any]]:
-        return rows.astype(object).where(rows.notna(), None).to_dict("records")
-
     counted = table.assign(jobs=1, team=table["team"].replace("", "(no team)"))
     teams = (
         counted.groupby("team")[["jobs", *SUMS]]
@@ -163,7 +160,7 @@ def summary_of(table: pd.DataFrame, jobs: int | None) -> dict[str, Any]:
         "jobs": len(table),
         "jobs_unmatched": 0 if jobs is None else jobs - len(table),
         "matched_by": table["matched_by"].value_counts().to_dict(),
-        **plain(table[SUMS].astype(float).sum(min_count=1).to_frame().T)[0],
-        "teams": plain(teams.reset_index()),
-        "most_idle": plain(table[table["idle_gpu_hours"] > 0].nlargest(10, "idle_gpu_hours")),
+        **to_records(table[SUMS].astype(float).sum(min_count=1).to_frame().T)[0],
+        "teams": to_records(teams.reset_index()),
+        "most_idle": to_records(table[table["idle_gpu_hours"] > 0].nlargest(10, "idle_gpu_hours")),
     }

@@ -15,6 +15,7 @@ from racktwin.telemetry.readers.parsing.units import plain
 from racktwin.telemetry.readers.parsing.values import as_text
 from racktwin.telemetry.readers.result import Reading, finish_series
 
+COLUMNS = {"carbon": "carbon_g_per_kwh", "price": "price_per_mwh"}
 UNSTATED = "unstated"
 _GRAMS = {"g": 1.0, "gram": 1.0, "kg": 1e3, "t": 1e6, "tonne": 1e6, "lb": 453.59237, "pound": 453.59237}
 _KWH = {"wh": 1e-3, "kwh": 1.0, "mwh": 1e3, "gwh": 1e6, "mj": 1 / 3.6, "gj": 1e3 / 3.6}

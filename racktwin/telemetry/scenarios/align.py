@@ -32,6 +32,14 @@ def _span(first: pd.Timestamp, last: pd.Timestamp) -> str:
     return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"
 
 
+def held_means(seconds: NDArray, values: NDArray, cells: int, cell_s: float) -> NDArray[np.float64]:
+    """Return each cell's mean of values that hold until the next. The first and the last reach to the run's ends."""
+    edges = np.arange(cells + 1) * cell_s
+    bounds = np.concatenate([[min(seconds[0], 0.0) - 1.0], seconds[1:], [max(seconds[-1], edges[-1]) + 1.0]])
+    area = np.concatenate([[0.0], np.cumsum(values * np.diff(bounds))])
+    return np.diff(np.interp(edges, bounds, area)) / cell_s
+
+
 def on_grid(
     frame: pd.DataFrame, column: str, start: pd.Timestamp, run_s: float, cell_s: float, *, smooth: bool, where: str
 ) -> tuple[NDArray[np.float64], list[str]]:
@@ -68,10 +76,9 @@ def on_grid(
     }
     notes = [f"filled {length_s / 3600:.3g} h {place}" for place, length_s in filled.items() if length_s > 0]
 
-    edges = np.arange(int(np.ceil(run_s / cell_s - 1e-9)) + 1) * cell_s
+    cells = int(np.ceil(run_s / cell_s - 1e-9))
     if smooth and step_s >= cell_s:
         # A daily value describes its whole day, so it belongs at midday.
-        return np.interp(edges[:-1] + 0.5 * cell_s, seconds + (0.5 * step_s if step_s >= DAY_S else 0.0), values), notes
-    bounds = np.concatenate([[min(seconds[0], 0.0) - 1.0], seconds[1:], [max(seconds[-1], edges[-1]) + 1.0]])
-    area = np.concatenate([[0.0], np.cumsum(values * np.diff(bounds))])
-    return np.diff(np.interp(edges, bounds, area)) / cell_s, notes
+        middles_s = np.arange(cells) * cell_s + 0.5 * cell_s
+        return np.interp(middles_s, seconds + (0.5 * step_s if step_s >= DAY_S else 0.0), values), notes
+    return held_means(seconds, values, cells, cell_s), notes

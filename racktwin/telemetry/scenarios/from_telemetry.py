@@ -10,6 +10,7 @@ from racktwin.telemetry.calibration import predictions
 from racktwin.telemetry.calibration.observations import WEATHER, Observations
 from racktwin.telemetry.calibration.replay import fitting_size
 from racktwin.telemetry.readers.result import Reading
+from racktwin.telemetry.scenarios.align import held_means
 from racktwin.twin import Site
 from racktwin.twin.inputs import Origin
 
@@ -35,12 +36,7 @@ class MeasuredPeriod:
 
     def _on_grid(self, values: NDArray, start: pd.Timestamp, cells: int, cell_s: float) -> NDArray[np.float64]:
         """Each row holds until the next, across gaps too."""
-        seconds, edges = (
-            (self.observations.site.index - start).total_seconds().to_numpy(),
-            np.arange(cells + 1) * cell_s,
-        )
-        bounds = np.concatenate([[min(seconds[0], 0.0) - 1.0], seconds[1:], [max(seconds[-1], edges[-1]) + 1.0]])
-        return np.diff(np.interp(edges, bounds, np.cumsum(np.append(0.0, values * np.diff(bounds))))) / cell_s
+        return held_means((self.observations.site.index - start).total_seconds().to_numpy(), values, cells, cell_s)
 
     def weather(self, start: pd.Timestamp, cells: int, cell_s: float) -> tuple[dict[str, NDArray], Origin] | None:
         """Return the measured weather, if there is any."""

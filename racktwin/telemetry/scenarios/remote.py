@@ -13,11 +13,13 @@ from urllib.parse import urlsplit
 import pandas as pd
 
 from racktwin.errors import ConfigError, InputError
+from racktwin.provenance import without_secrets
 from racktwin.telemetry.loader import is_url, read_mapped
 from racktwin.telemetry.measured.cleaning import clean
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.prometheus.client import NotPrometheusError
 from racktwin.telemetry.pulling.retries import PassingError, ServerError, retried, retry_after_s
+from racktwin.telemetry.readers import grid
 from racktwin.telemetry.readers.detect import read_shared
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
@@ -27,15 +29,11 @@ if TYPE_CHECKING:
     from racktwin.telemetry.servers import AnyServer
 
 MAX_DOWNLOAD, _TIMEOUT_S = 64 << 20, 20.0
-_GRID_COLUMNS = {"carbon": "carbon_g_per_kwh", "price": "price_per_mwh"}
 
 
 def shown(name: str) -> str:
     """Return a source's name without the parts of a URL that can hold a secret."""
-    if not is_url(name):
-        return Path(name).name
-    scheme, _, rest = name.partition("://")
-    return f"{scheme}://{rest.split('?')[0].split('#')[0].rpartition('@')[2]}"
+    return without_secrets(name) if is_url(name) else Path(name).name
 
 
 def _token(files: Files, timeout_s: float) -> str | None:
@@ -95,12 +93,12 @@ def _from_server(server: "AnyServer", kind: str, mapping: Map, end: pd.Timestamp
     from racktwin.telemetry import servers
 
     start = end - pd.Timedelta(days=days)
-    if column := _GRID_COLUMNS.get(kind):
+    if column := grid.COLUMNS.get(kind):
         means = servers.hourly_means(server, column, mapping, start, end)
         if means.empty:
             raise InputError(f"{server}: no {means.name} in {days:g} days. Name the series in the map, as {column}.")
         frame = pd.DataFrame({"time": means.index, column: means.to_numpy()})
-        unstated: dict[str, Any] = {"currency" if kind == "price" else "carbon_basis": "unstated"}
+        unstated: dict[str, Any] = {"currency" if kind == "price" else "carbon_basis": grid.UNSTATED}
         return Reading(Path(str(means.name)), kind, "hourly means", frame, name=str(server), **unstated)
     reading = clean(servers.puller(server, mapping).read(start, days), mapping.setting("repeats"))
     if kind == "weather":
