@@ -2,7 +2,7 @@
 
 from racktwin.report.page import Page
 from racktwin.report.plots import columns
-from racktwin.report.tables import Summary, Table, energy, inputs_table, money, number
+from racktwin.report.tables import Summary, Table, currency_suffix, energy, inputs_table, money, number, to_minute
 
 _COLUMNS = {
     "facility_kwh": ("Facility MWh", 1e-3, ",.1f"),
@@ -33,13 +33,11 @@ def _cell(row: Summary, key: str) -> str:
 
 
 def _titles(s: Summary, keys: list[str]) -> list[str]:
-    currency = "" if s["currency"] in (None, "unstated") else f" {s['currency']}"
-    return [_COLUMNS[key][0] + currency * (key == "cost") for key in keys]
+    return [_COLUMNS[key][0] + currency_suffix(s) * (key == "cost") for key in keys]
 
 
 def heading(s: Summary) -> str:
-    start, end = (s[key][:16].replace("T", " ") for key in ("start", "end"))
-    return f"Measured from {start} to {end}, {s['zone']}."
+    return f"Measured from {to_minute(s['start'])} to {to_minute(s['end'])}, {s['zone']}."
 
 
 def cards(s: Summary) -> list[list[str]]:
@@ -166,9 +164,7 @@ def account_report(s: Summary, record: Summary | None) -> str:
     if s["teams"]:
         page.section("By team", TEAMS_NOTE, table=teams_table(s, 200))
     if gaps := sorted(s["gaps"], key=lambda gap: -gap["hours"])[:_MOST_ROWS]:
-        rows = [
-            [g["input"], *(g[k][:16].replace("T", " ") for k in ("start", "end")), f"{g['hours']:,.2f}"] for g in gaps
-        ]
+        rows = [[g["input"], to_minute(g["start"]), to_minute(g["end"]), f"{g['hours']:,.2f}"] for g in gaps]
         text = f"The longest of {len(s['gaps']):,}. gaps.csv has them all."
         page.section("Gaps", text, table=Table(["Input", "From", "To", "Hours"], rows))
     year = max(reversed(s["years"]), key=lambda year: round(year["hours"] / 730.0))["year"]

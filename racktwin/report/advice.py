@@ -1,6 +1,6 @@
 """The service's advice for a reader: a recommendation as a table, and a what-if as a verdict."""
 
-from racktwin.report.tables import Summary, Table, duration, number
+from racktwin.report.tables import Summary, Table, duration, number, to_minute
 
 _NOTICED = 0.0005
 
@@ -11,7 +11,7 @@ def options_table(answer: Summary) -> Table:
         [
             what,
             one["site"],
-            *(one[key][:16].replace("T", " ") for key in ("start", "finish")),
+            *(to_minute(one[key]) for key in ("start", "finish")),
             number(one["gpu_cap_w"]),
             number(one["energy_kwh"], ",.1f"),
             "{:,.1f} ({:,.1f} to {:,.1f})".format(one["co2e_kg"], *one["co2e_kg_interval"]),

@@ -1,6 +1,6 @@
 """Telemetry, replays and calibrations as tables and sentences, shared by the pages and the terminal."""
 
-from racktwin.report.tables import Summary, Table, duration, energy, number
+from racktwin.report.tables import Summary, Table, duration, energy, number, to_minute
 
 _MODELS = {
     "before": "Before",
@@ -10,6 +10,7 @@ _MODELS = {
     "after": "Fitted twin",
     "with_residual": "With residual",
 }
+_MOST_TEAMS = 20
 _USED = ["GPU-hours", "Of which idle", "GPU kWh", "Server kWh"]
 _UNTOLD = {
     "not told apart": "The data cannot tell these from others, so trust only their joint effect",
@@ -67,7 +68,7 @@ def errors_table(s: Summary) -> Table:
 
 def drift_warnings(s: Summary) -> list[str]:
     return [
-        f"Drift: since {d['since'][:16].replace('T', ' ').removesuffix(' 00:00')}, {d['channel']} has "
+        f"Drift: since {to_minute(d['since']).removesuffix(' 00:00')}, {d['channel']} has "
         f"{'stepped' if d['shape'] == 'step' else 'crept'} {abs(d['change']):,.3g} {unit(d['channel'])} "
         f"{'up' if d['change'] > 0 else 'down'} against the twin."
         for d in s["drift"]
@@ -76,7 +77,7 @@ def drift_warnings(s: Summary) -> list[str]:
 
 def replay_headlines(s: Summary) -> list[list[str]]:
     rows = [
-        [f"Twin's {name.replace('it', 'IT') if name == 'it' else name} energy", energy(kwh), "simulated, over the rows"]
+        [f"Twin's {'IT' if name == 'it' else name} energy", energy(kwh), "simulated, over the rows"]
         for name, kwh in s["twin_kwh"].items()
     ]
     waste = s["waste"] or {}
@@ -116,8 +117,8 @@ def _used(row: Summary) -> list[str]:
     return [number(row[key], ",.1f") for key in ("gpu_hours", "idle_gpu_hours", "gpu_kwh", "server_kwh")]
 
 
-def measured_teams_table(s: Summary, most: int = 20) -> Table:
-    rows = [[team["team"], number(team["jobs"]), *_used(team)] for team in s["teams"][:most]]
+def measured_teams_table(s: Summary) -> Table:
+    rows = [[team["team"], number(team["jobs"]), *_used(team)] for team in s["teams"][:_MOST_TEAMS]]
     return Table(["Team", "Jobs", *_USED], [*rows, [f"All {len(s['teams']):,} teams", number(s["jobs"]), *_used(s)]])
 
 
@@ -127,9 +128,8 @@ def idle_jobs_table(s: Summary) -> Table:
 
 def split_sentence(s: Summary) -> str:
     return (
-        f"Fitted from {s['start'][:10]} and scored from {s['split'][:16].replace('T', ' ')} to {s['end'][:10]}: "
-        "CV(RMSE), "
-        "or MAE for a temperature. The site file was then fitted to all of the data."
+        f"Fitted from {s['start'][:10]} and scored from {to_minute(s['split'])} to {s['end'][:10]}: "
+        "CV(RMSE), or MAE for a temperature. The site file was then fitted to all of the data."
     )
 
 

@@ -24,7 +24,7 @@ def _kwh(kwh: float) -> str:
 
 
 def _figures(s: Summary) -> dict[str, tuple[str, Shown]]:
-    currency = "" if s["currency"] in (None, "unstated") else f" {s['currency']}"
+    currency = tables.currency_suffix(s)
     cores: dict[str, tuple[str, Shown]] = {"core_hours": ("Core-hours", number)} if s["cores"] else {}
     bill: dict[str, tuple[str, Shown]] = {"bill": ("The whole bill", lambda cost: number(cost, unit=currency))}
     return {

@@ -12,7 +12,7 @@ from racktwin.twin.reliability.availability_study import COMPARED_IT_LOAD
 def when(s: dict[str, Any]) -> str:
     """Describe a drill's time and weather."""
     return (
-        f"Simulated for {s['minutes']:g} minutes from {s['at'][:16].replace('T', ' ')} UTC, "
+        f"Simulated for {s['minutes']:g} minutes from {tables.to_minute(s['at'])} UTC, "
         f"at {s['dry_bulb_c']:.1f} °C (wet bulb {s['wet_bulb_c']:.1f} °C)."
     )
 

@@ -50,9 +50,16 @@ def currency(summary: Summary) -> str:
     return "no stated currency" if summary["currency"] in (None, "unstated") else str(summary["currency"])
 
 
+def currency_suffix(summary: Summary) -> str:
+    return "" if summary["currency"] in (None, "unstated") else f" {summary['currency']}"
+
+
 def money(summary: Summary, key: str = "cost") -> str:
-    unit = "" if summary["currency"] in (None, "unstated") else f" {summary['currency']}"
-    return number(summary[key], unit=unit)
+    return number(summary[key], unit=currency_suffix(summary))
+
+
+def to_minute(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")
 
 
 def units_table(s: Summary) -> Table:
