@@ -27,7 +27,7 @@ def command(
     ] = None,
     maximise: Annotated[list[str] | None, typer.Option(help="A figure for the front, of which more is better.")] = None,
     policy: Annotated[list[str] | None, typer.Option(help="As for simulate, in cases that set none.")] = None,
-    step: Annotated[float, typer.Option(help="Seconds between readings and between a policy's actions.")] = 300.0,
+    step: options.Step = 300.0,
     prices: options.Prices = None,
     years: options.Years = 5.0,
     out: options.Out = Path("runs/sweep"),

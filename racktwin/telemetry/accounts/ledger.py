@@ -9,18 +9,9 @@ from racktwin.telemetry.accounts.meters import RATES, Meters
 from racktwin.telemetry.accounts.steps import HOUR_US, Times, micros, stamps
 
 AMOUNTS = (
-    *(
-        "facility_kwh",
-        "it_kwh",
-        "grid_kwh",
-        "onsite_kwh",
-        "generator_kwh",
-        "reused_kwh",
-        "water_m3",
-        "potable_water_m3",
-    ),
-    *("renewable_kwh", "ppa_kwh", "certificates_kwh", "co2e_kg", "market_co2e_kg", "cost"),
-)
+    "facility_kwh", "it_kwh", "grid_kwh", "onsite_kwh", "generator_kwh", "reused_kwh", "water_m3", "potable_water_m3",
+    "renewable_kwh", "ppa_kwh", "certificates_kwh", "co2e_kg", "market_co2e_kg", "cost",
+)  # fmt: skip
 _RATIOS = {
     "pue": ("facility_kwh", "it_kwh", 1.0),
     "wue": ("water_m3", "it_kwh", 1000.0),

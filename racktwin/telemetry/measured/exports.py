@@ -11,7 +11,8 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import Gatherer
-from racktwin.telemetry.readers.parsing.times import parse_times, ticks_per_second
+from racktwin.telemetry.readers.parsing.times import read_times, ticks_per_second
+from racktwin.telemetry.readers.parsing.zones import Clock
 from racktwin.telemetry.readers.result import MOST_UNREADABLE, Reading
 
 Key = tuple[str, str, tuple[tuple[str, str], ...]]
@@ -114,7 +115,7 @@ def _annotated(text: str, path: Path, gatherer: Gatherer) -> None:
         table = table.fillna("").loc[lambda rows: rows["_time"] != "_time"]
         if table.empty:
             continue
-        times = parse_times(table["_time"], str(path), "UTC", events=True).utc
+        times = read_times(table["_time"], str(path)).placed(Clock(str(path), "UTC", events=True)).utc
         if times.isna().any():
             raise InputError(
                 f"{path}: {table['_time'][times.isna().idxmax()]!r} is not a time. Was the export cut short?"

@@ -153,13 +153,3 @@ def read_times(cells: pd.Series, where: str, unit: str | None = None) -> Written
     text, notes = _year_first(text.rename(cells.name), unit, where)
     parsed, exact = _parse(text), text.str.contains(rf"{_CLOCK}(?: \d{{4}})?\s*(?:{_OFFSET})$")
     return Written(parsed.where(exact), parsed.mask(exact).dt.tz_localize(None), labels, notes)
-
-
-def parse_times(
-    cells: pd.Series, where: str, tz: str | None, *, unit: str | None = None, events: bool = False
-) -> Times:
-    """Parse a column of times. `tz` places those that state no zone; without it they are refused.
-
-    `events` are independent times, not a regular series.
-    """
-    return read_times(cells, where, unit).placed(Clock(where, tz, events=events))
