@@ -217,7 +217,7 @@ def cost(
     as_json: options.Json = False,
 ) -> None:
     """Cost a site on premises, in colocation and in a cloud, with its carbon and a retrofit's payback."""
-    from racktwin.report import plans
+    from racktwin.report import costs
     from racktwin.report.retrofit import retrofit_tables
     from racktwin.studies import cost_of_ownership
     from racktwin.studies.outputs import save
@@ -230,15 +230,15 @@ def cost(
     files = {
         f"phase-{at}.toml" if len(phases) > 1 else "retrofit.toml": p["site_file"] for at, p in enumerate(phases, 1)
     }
-    result = save(out, summary, plans.cost_report(summary), texts=files)
+    result = save(out, summary, costs.cost_report(summary), texts=files)
     if as_json:
         return output.show_json(result)
     print(f"{result['site']}: {result['gpus']:,} GPUs at {result['utilisation']:.0%} utilisation, simulated.\n")
-    output.show_table(plans.options_table(result))
+    output.show_table(costs.options_table(result))
     for title, table in retrofit_tables(result) if retrofit else ():
         print(title)
         output.show_table(table)
-    output.show_notes(plans.cost_notes(result))
+    output.show_notes(costs.cost_notes(result))
     if files:
         print(f"The site as it would be built: {', '.join(str(out / name) for name in files)}")
     output.show_inputs(result["inputs"])
