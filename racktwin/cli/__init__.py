@@ -31,7 +31,7 @@ from racktwin.cli import (
     train,
     watch,
 )
-from racktwin.cli.recorded import Recorded
+from racktwin.cli.provenance import WithProvenance
 from racktwin.errors import RacktwinError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -56,7 +56,7 @@ for module in (
     watch,
     sweep,
 ):
-    kind = Recorded if module in (simulate, compare, account) else None
+    kind = WithProvenance if module in (simulate, compare, account) else None
     app.command(module.__name__.rpartition(".")[2], cls=kind)(module.command)
 app.add_typer(plan.app, name="plan")
 app.add_typer(telemetry.app, name="telemetry")

@@ -41,7 +41,7 @@ def command(
     print(f"{calibration.split_sentence(result)}\n")
     output.show_table(calibration.scores_table(result))
     output.show_table(calibration.parameters_table(result))
-    print(calibration.untold(result))
+    print(calibration.unidentified(result))
     output.show_notes(result["notes"])
     print(f"Site file: {out}")
     output.show_ending(result)

@@ -61,7 +61,7 @@ def command(
         f"{result['episode_days']:.3g} days. Lower objective is better.\n"
     )
     output.show_table(scores.policies_table(result, problem))
-    print(result["verdict"], *scores.service(result), f"The baselines were tuned on {result['tuned_on']}.\n", sep="\n")
+    print(result["verdict"], *scores.remarks(result), f"The baselines were tuned on {result['tuned_on']}.\n", sep="\n")
     if result["shifts"]:
         output.show_table(scores.shifts_table(result))
     output.show_inputs(result["inputs"])

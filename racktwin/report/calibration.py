@@ -12,7 +12,7 @@ _MODELS = {
 }
 _MOST_TEAMS = 20
 _USED = ["GPU-hours", "Of which idle", "GPU kWh", "Server kWh"]
-_UNTOLD = {
+_UNIDENTIFIED = {
     "not told apart": "The data cannot tell these from others, so trust only their joint effect",
     "not seen": "It says nothing of these",
 }
@@ -160,13 +160,13 @@ def parameters_table(s: Summary) -> Table:
     return Table(["Parameter", "Before", "After", "±", "Status"], rows)
 
 
-def untold(s: Summary) -> str:
+def unidentified(s: Summary) -> str:
     """Say which parameters the data could not identify."""
-    keys = {status: [p["key"] for p in s["parameters"] if p["status"] == status] for status in _UNTOLD}
+    keys = {status: [p["key"] for p in s["parameters"] if p["status"] == status] for status in _UNIDENTIFIED}
     learned = [f"A replay adds a learned residual to {' and '.join(s['learned_residuals'])}."] * bool(
         s["learned_residuals"]
     )
-    return " ".join([*(f"{_UNTOLD[status]}: {'; '.join(own)}." for status, own in keys.items() if own), *learned])
+    return " ".join([*(f"{_UNIDENTIFIED[status]}: {'; '.join(own)}." for status, own in keys.items() if own), *learned])
 
 
 def what_if(s: Summary) -> list[str]:

@@ -51,7 +51,7 @@ def add_evaluation(page: Page, evaluation: Evaluation) -> None:
         f"policy. The objective is {evaluation.task.objective_text}; lower is better. ± is a paired 95% interval. "
         + " ".join(policy["relaxes"] for policy in s["policies"] if policy["kind"] == "bound")
     )
-    text += "".join(f" {line}" for line in scores.service(s))
+    text += "".join(f" {line}" for line in scores.remarks(s))
     text += " ".join(["", *calibration.what_if(s["what_if"])]) if "what_if" in s else ""
     page.section("Scores", text, table=scores.policies_table(s, evaluation.task))
     for shift in s["shifts"]:

@@ -49,7 +49,7 @@ def shifts_table(summary: Summary) -> Table:
     return Table(["Objective under", *(shift["name"] for shift in shifts)], rows)
 
 
-def service(summary: Summary) -> list[str]:
+def remarks(summary: Summary) -> list[str]:
     """Say which team the best dispatch policy served worst, what the planner saves, and if the safety layer was off."""
     best = min(summary["policies"], key=lambda policy: policy["objective"])
     lines = [] if summary["safety"] else ["Only the default had the safety layer."]

@@ -73,7 +73,7 @@ def calibration_report(calibrated: Calibrated) -> str:
     page.section(
         "Errors on later data", "The simple models were fitted to the same rows.", table=calibration.scores_table(s)
     )
-    page.section("Parameters", calibration.untold(s), table=calibration.parameters_table(s))
+    page.section("Parameters", calibration.unidentified(s), table=calibration.parameters_table(s))
     for name, frame in calibrated.channels.items():
         plot = time_plot(
             _by_time(frame),

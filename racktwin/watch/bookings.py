@@ -8,8 +8,8 @@ from typing import Any
 
 from racktwin.agents.advice.jobs import iso
 from racktwin.agents.advice.squeue import SlurmJob
+from racktwin.watch.client import RefusedError, ServiceClient, seconds
 from racktwin.watch.record import Change
-from racktwin.watch.service import RefusedError, Service, seconds
 
 _REVIEW_S, _PAGE = 3600.0, 10_000
 _SAME_START_S = 300.0
@@ -24,7 +24,7 @@ def _begins_at(job: SlurmJob, time: str) -> bool:
 class Bookings:
     """Without `apply` a review moves nothing, since the job could not follow its booking."""
 
-    def __init__(self, service: Service, site: str, apply: bool) -> None:
+    def __init__(self, service: ServiceClient, site: str, apply: bool) -> None:
         self._service, self._site, self._apply = service, site, apply
         self._reviewed_s: dict[str, float] = {}
         self._began_s: dict[str, float] = {}

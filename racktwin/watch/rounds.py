@@ -10,15 +10,15 @@ from racktwin.client import NoAnswerError
 from racktwin.watch import slurm
 from racktwin.watch.bookings import Bookings
 from racktwin.watch.changes import LiveJob, changes
+from racktwin.watch.client import RefusedError, ServiceClient
 from racktwin.watch.record import Change, Record
-from racktwin.watch.service import RefusedError, Service
 
 log = logging.getLogger("racktwin.watch")
 
 
 class Watch:
     def __init__(self, url: str, site: str, record: Record, apply: bool, first_jobs: int) -> None:
-        self._service, self._site = Service(url), f"/v1/sites/{quote(site, safe='')}"
+        self._service, self._site = ServiceClient(url), f"/v1/sites/{quote(site, safe='')}"
         self._record, self._apply, self._bookings = record, apply, Bookings(self._service, site, apply)
         self._first_jobs = first_jobs
         self._warned: list[str] = []

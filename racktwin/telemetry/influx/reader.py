@@ -15,7 +15,7 @@ from racktwin.telemetry.influx.client import Server, between, identifier
 from racktwin.telemetry.measured.devices import TENANTS
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.measured.points import OWN_MEASUREMENT
-from racktwin.telemetry.pulling.puller import USUAL_EVERY_S, Points, Puller, Summary, Window
+from racktwin.telemetry.pulling.puller import USUAL_EVERY_S, Aggregation, Points, Puller, Window
 from racktwin.telemetry.pulling.retries import retried
 from racktwin.telemetry.pulling.to_parquet import to_parquet
 from racktwin.telemetry.readers.parsing.columns import read_map
@@ -77,7 +77,7 @@ class InfluxPuller(Puller):
             self.reads.append(_Read(measurement, tuple(kinds), ", ".join(map(identifier, kinds)), by))
         for name, kind in kinds.items() if every_s else ():
             field, by = identifier(name), f"GROUP BY {', '.join([f'time({int(every_s)}s)', *tags])} fill(none)"
-            how, low, high = Summary("last") if kind == ["boolean"] else self._summary(measurement, name)
+            how, low, high = Aggregation("last") if kind == ["boolean"] else self._aggregation(measurement, name)
             if how == "mean":
                 within = f"AND {field} >= {low:.6f} AND {field} <= {high:.6f} {by}"
                 beyond = f"AND ({field} < {low:.6f} OR {field} > {high:.6f})"

@@ -121,7 +121,7 @@ def _widened(table: Table, mapping: Map) -> tuple[Table, pd.Series | None]:
     return reshaping.by_gpu(replace(table, cells=table.cells.copy(deep=False))), None
 
 
-def read_table(table: Table, mapping: Map, tz: str | None) -> Reading:
+def read_telemetry_table(table: Table, mapping: Map, tz: str | None) -> Reading:
     """Return a table's channels as they stand, with only blank markers and flagged readings taken out."""
     table, metrics = _widened(table, mapping)
     settings = [(name, text) for name, text in mapping.pairs if name in ("time", "keep")]

@@ -10,7 +10,7 @@ from racktwin.errors import InputError
 from racktwin.telemetry.measured.labelled import split_labels
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.prometheus.client import Prometheus, selector
-from racktwin.telemetry.pulling.puller import USUAL_EVERY_S, Points, Puller, Summary, Window
+from racktwin.telemetry.pulling.puller import USUAL_EVERY_S, Aggregation, Points, Puller, Window
 from racktwin.telemetry.pulling.retries import retried
 
 _MOST_STEPS = 10_000
@@ -18,11 +18,11 @@ _MOST_STEPS = 10_000
 _FUNCTIONS = {"mean": "avg_over_time", "last": "last_over_time", "max": "max_over_time"}
 
 
-def _stepped(one: Points, summary: Summary, step_us: int) -> Points:
+def _stepped(one: Points, aggregation: Aggregation, step_us: int) -> Points:
     """Do here what the server does for a step's readings."""
-    possible = (one.values >= summary.low) & (one.values <= summary.high)
+    possible = (one.values >= aggregation.low) & (one.values <= aggregation.high)
     steps = pd.Series(one.values[possible]).groupby(one.times_us[possible] // step_us * step_us)
-    values = steps.agg(summary.how)
+    values = steps.agg(aggregation.how)
     return one._replace(times_us=values.index.to_numpy(), values=values.to_numpy(), counts=steps.size().to_numpy())
 
 
@@ -36,7 +36,9 @@ class PrometheusPuller(Puller):
         # VictoriaMetrics lists only recent names unless it is given a start.
         names = retried(lambda: server.get("label/__name__/values", start="1"))
         self.server = server
-        self.metrics = {name: self._summary(name, "value") for name in names if self.gatherer.candidates(name, "value")}
+        self.metrics = {
+            name: self._aggregation(name, "value") for name in names if self.gatherer.candidates(name, "value")
+        }
         self.gatherer.ignored.update(name for name in names if name not in self.metrics)
         if not self.metrics:
             raise self._nothing_known("METRIC") if names else InputError(f"{server}: the server holds no series.")
@@ -49,7 +51,9 @@ class PrometheusPuller(Puller):
             labels.pop("__name__", None)
             yield Points(name, "value", labels, 1000 * times_ms[kept].astype(np.int64), rows[kept, 1])
 
-    def _by_server(self, name: str, summary: Summary, start_ms: int, stop_ms: int, step_s: int) -> list[Points] | None:
+    def _by_server(
+        self, name: str, aggregation: Aggregation, start_ms: int, stop_ms: int, step_s: int
+    ) -> list[Points] | None:
         """Return the server's value for each step, or None if one is spoilt by a reading that is not possible."""
         ranged, steps = f"{selector(name)}[{step_s}s]", (stop_ms - start_ms) // (1000 * step_s)
 
@@ -57,10 +61,10 @@ class PrometheusPuller(Puller):
             found = self.server.series(query, stop_ms - 1, steps, step_s)
             return {frozenset(item for item in labels.items() if item[0] != "__name__"): rows for labels, rows in found}
 
-        outside = f"max_over_time({ranged}) > {summary.high:f} or min_over_time({ranged}) < {summary.low:f}"
-        if summary.how == "mean" and ask(outside):
+        outside = f"max_over_time({ranged}) > {aggregation.high:f} or min_over_time({ranged}) < {aggregation.low:f}"
+        if aggregation.how == "mean" and ask(outside):
             return None
-        values, counts = ask(f"{_FUNCTIONS[summary.how]}({ranged})"), ask(f"count_over_time({ranged}) > 0")
+        values, counts = ask(f"{_FUNCTIONS[aggregation.how]}({ranged})"), ask(f"count_over_time({ranged}) > 0")
         found = []
         for labels, rows in values.items():
             counted = counts.get(labels, rows[:0])
@@ -77,12 +81,12 @@ class PrometheusPuller(Puller):
         start_ms, stop_ms = math.ceil(start_us / 1000), math.ceil(stop_us / 1000)
         whole_steps = step_s and not (start_ms % (1000 * step_s) or stop_ms % (1000 * step_s))
         by_server = whole_steps and stop_ms - start_ms <= 1000 * step_s * _MOST_STEPS
-        for name, summary in self.metrics.items():
-            found = self._by_server(name, summary, start_ms, stop_ms, step_s) if by_server else None
+        for name, aggregation in self.metrics.items():
+            found = self._by_server(name, aggregation, start_ms, stop_ms, step_s) if by_server else None
             if found is None:
                 found = samples = list(self._samples(name, start_ms, stop_ms))
                 if step_s:
-                    found = [_stepped(one, summary, 10**6 * step_s) for one in samples]
+                    found = [_stepped(one, aggregation, 10**6 * step_s) for one in samples]
                     kept = sum(np.sum(one.counts) for one in found if one.counts is not None)
                     window.rejected[name] = sum(len(one.values) for one in samples) - int(kept)
             window.series += found

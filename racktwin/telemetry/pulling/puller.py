@@ -45,7 +45,7 @@ class Window:
     rejected: dict[str, int] = field(default_factory=dict)
 
 
-class Summary(NamedTuple):
+class Aggregation(NamedTuple):
     """How the readings of a step become one value: their "mean" from `low` to `high`, their "last" or their "max"."""
 
     how: str
@@ -85,18 +85,18 @@ class Puller(ABC):
             f"--map it_kw={example}:W. It has: {self.offered}."
         )
 
-    def _summary(self, measurement: str, name: str) -> Summary:
+    def _aggregation(self, measurement: str, name: str) -> Aggregation:
         """One blank marker would swamp a mean, so a mean is of the readings that are possible."""
         layouts = self.gatherer.candidates(measurement, name)
         found = [(layout, *one[:2]) for layout in layouts if (one := layout.found(measurement, name, {}))]
         if (kinds := {channel.kind for _, channel, _ in found}) != {"gauge"}:
-            return Summary("last" if "counter" in kinds else "max")
+            return Aggregation("last" if "counter" in kinds else "max")
         ends = []
         for layout, channel, implied in found:
             unit = layout.unit or implied
             scale, offset = channel.conversion(unit or "percent" * (channel.unit == "share"), self.where)
             ends += [(end - offset) / scale for end in channel.range]
-        return Summary("mean", max(min(ends), -_BELOW_BLANK), min(max(ends), _BELOW_BLANK))
+        return Aggregation("mean", max(min(ends), -_BELOW_BLANK), min(max(ends), _BELOW_BLANK))
 
     @abstractmethod
     def _window(self, start_us: int, stop_us: int) -> Window:

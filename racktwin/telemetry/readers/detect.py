@@ -78,7 +78,7 @@ def _read_table(table: tables.Table, kind: str | None, mapping: Map, tz: str | N
     kind = kind or _kind_of(replace(columns, taken=set()))
     if kind == "telemetry":
         by_label = labelled.has_labelled_columns(table) and not wide.names_columns(table, mapping)
-        return (labelled.read_labelled_columns if by_label else wide.read_table)(table, mapping, tz)
+        return (labelled.read_labelled_columns if by_label else wide.read_telemetry_table)(table, mapping, tz)
     columns = rows.chosen(columns, heed_flags=kind != "jobs")
     if columns.table.cells.empty:
         raise InputError(f"{table.path}: no rows are left ({'; '.join(columns.table.skipped)}).")

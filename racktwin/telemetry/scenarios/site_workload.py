@@ -64,7 +64,7 @@ def _synthetic(
         return Work(None, inference, Origin("synthetic", True, tuple(notes)))
     trace = synthetic.jobs(seed, max(max(pools) // 8, 1))
     trace = workload.with_defaults(trace, seed, bool(jobs_spec.infer_workloads))[0]
-    trace = workload.cut_at(workload.part_of(trace, part)[0], jobs_spec.longest_hours)[0]
+    trace = workload.cut_at(workload.half_of(trace, part)[0], jobs_spec.longest_hours)[0]
     if (surplus := workload.jobs_needed(trace, run_s, batch_gpus) / MAX_SYNTHETIC_JOBS) > 1:
         factor = 2 ** math.ceil(math.log2(surplus))
         trace = trace.assign(gpus=(trace["gpus"] * float(factor)).clip(upper=max(pools)))
@@ -146,7 +146,7 @@ def share_out(
         if batch_gpus <= 0:
             raise InputError("Inference alone exceeds the load, which leaves no room for the jobs. Raise the load.")
         trace, dropped = workload.without_lead_in(trace)
-        trace, halved = workload.part_of(trace, part)
+        trace, halved = workload.half_of(trace, part)
         jobs, placed = workload.looped(
             trace, start, run_s, batch_gpus, max(max(_pool_gpus(layout)) for layout in layouts), seed
         )

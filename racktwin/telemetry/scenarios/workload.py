@@ -132,7 +132,7 @@ def without_lead_in(jobs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     ]
 
 
-def part_of(jobs: pd.DataFrame, part: str) -> tuple[pd.DataFrame, list[str]]:
+def half_of(jobs: pd.DataFrame, part: str) -> tuple[pd.DataFrame, list[str]]:
     """Return the earlier half of a trace for `train` and the rest for `test`, cut at a whole week where it can be."""
     if part == "all":
         return jobs, []

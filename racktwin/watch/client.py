@@ -18,7 +18,7 @@ def seconds(time: str) -> float:
     return datetime.fromisoformat(time).timestamp()
 
 
-class Service:
+class ServiceClient:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
 

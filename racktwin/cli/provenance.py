@@ -10,7 +10,7 @@ from racktwin.provenance import note_input, recording
 _POLICY_FILES = ("policy.json", "weights.safetensors")
 
 
-class Recorded(TyperCommand):
+class WithProvenance(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["arguments"] = [ctx.info_name, *args]
         return super().parse_args(ctx, args)
