@@ -6,6 +6,7 @@ import pytest
 
 from racktwin.errors import InputError
 from racktwin.telemetry.failures import Fleet, evaluate_model, evaluate_training, load_model, read_fleet, train_model
+from racktwin.telemetry.failures.fleet import signal_values
 from racktwin.telemetry.failures.leaks import find_leaks
 from racktwin.telemetry.failures.scoring import Scored
 from tests.helpers import ROOT
@@ -117,7 +118,7 @@ def test_an_error_log_is_read_from_each_devices_first_error(write):
         *(["b/1", day, 0, 0] for day in (3, 4, 5)),
     ]
     assert fleet.fails_s.tolist() == [pd.Timestamp("2024-01-04 12:00Z").timestamp(), np.inf]
-    assert fleet.values(fleet.signals[-2]).tolist() == [0, 0, 0, 1, 1, 1, 1]
+    assert signal_values(fleet, fleet.signals[-2]).tolist() == [0, 0, 0, 1, 1, 1, 1]
     with pytest.raises(InputError, match="line 5: 'odd' is no type of error"):
         read_fleet(write(LOG.replace("UEO", "odd")))
 

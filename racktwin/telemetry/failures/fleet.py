@@ -128,7 +128,7 @@ class Fleet:
         return pd.factorize(self.host_names)[0]
 
     @cached_property
-    def fail_together(self) -> bool:
+    def _fail_together(self) -> bool:
         """Say whether a host's devices ever fail at one time. One of them would then give away the others' failures."""
         failed = pd.DataFrame({"host": self._host_codes[self.spells.device], "time_s": self.spells.fails_s})
         return bool(failed[np.isfinite(failed["time_s"])].duplicated().any())
@@ -168,11 +168,6 @@ class Fleet:
     def _history(self) -> dict[str, NDArray]:
         return history(self.code, self.time_s, self._failures)
 
-    def values(self, signal: Signal) -> NDArray:
-        """Return a signal's value in each reading."""
-        derived = signal.name in HISTORY and signal.name not in self.frame
-        return self._history[signal.name] if derived else by_reading(signal, self.frame)
-
     @property
     def signals(self) -> list[Signal]:
         if not (signals := signals_of(dict.fromkeys([*self.channels, *HISTORY * self._has_history]))):
@@ -196,7 +191,7 @@ class Fleet:
         usable = np.flatnonzero(spells.of_reading >= 0)
         usable = usable[np.argsort(self.time_s[usable], kind="stable")]
         number = np.floor(self.time_s[usable] / period_s)
-        readings = {signal: self.values(signal) for signal in inputs_of(signals)}
+        readings = {signal: signal_values(self, signal) for signal in inputs_of(signals)}
         watch, before = FeatureWindow(signals, self._host_codes), None
         nobody = {signal.name: np.zeros(0) for signal in readings}
         for part in np.split(usable, np.flatnonzero(np.diff(number)) + 1) if len(usable) else ():
@@ -232,13 +227,19 @@ class Fleet:
                 at, end = slice(end, end + len(spells)), end + len(spells)
                 features[at], time_s[at], spell[at] = made, now_s, spells
         by_row = features[:end], time_s[:end], self.spells.device[spell[:end]], spell[:end]
-        groups = self._host_codes if self.fail_together else np.arange(len(self.devices))
+        groups = self._host_codes if self._fail_together else np.arange(len(self.devices))
         return Rows(signals, *by_row, self.spells.fails_s, self.left_s, self._host_codes, groups)
 
     def latest(self, signals: Sequence[Signal], period_s: float) -> Rows:
         """Return the last row of each device that is working, and has reported within the features' window."""
         rows = self.rows(signals, period_s, self.time_s.max() - WINDOW * period_s)
         return rows[~pd.Index(rows.device).duplicated(keep="last") & np.isinf(self.as_it_stands().fails_s[rows.device])]
+
+
+def signal_values(fleet: Fleet, signal: Signal) -> NDArray:
+    """Return a signal's value in each of a fleet's readings."""
+    derived = signal.name in HISTORY and signal.name not in fleet.frame
+    return fleet._history[signal.name] if derived else by_reading(signal, fleet.frame)
 
 
 def _by_device(failed: pd.DataFrame) -> dict[int, NDArray]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from racktwin.telemetry.failures.fleet import Fleet
+from racktwin.telemetry.failures.fleet import Fleet, signal_values
 from racktwin.telemetry.failures.signals import Signal
 from racktwin.telemetry.failures.spells import HISTORY
 
@@ -56,7 +56,7 @@ def find_leaks(fleet: Fleet, horizon_s: float) -> tuple[list[Signal], list[str]]
                 "logged late."
             )
             continue
-        values = fleet.values(signal)
+        values = signal_values(fleet, signal)
         area = 0.5 if signal.counts_errors or signal.role == "wear" else _separation(values[by_date], late[by_date])
         # Devices age, as expected of a time series. With one row each, the ones that stopped early just look young.
         if area >= (_TELLS_LAST_DATE if snapshot else _TELLS_DATE):
