@@ -1,6 +1,6 @@
 """The meter: a solved step's powers become energy, water, carbon and cost, for the site and for each job."""
 
-from racktwin.jit import inlined, kernel
+from racktwin.jit import inlined, kernel, prefetch
 from racktwin.twin.codes import COLD, WARM
 from racktwin.twin.engine.constants import DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W
 from racktwin.twin.engine.jobs.classes import catch_up_member
@@ -12,6 +12,8 @@ from racktwin.twin.engine.thermal.halls import server_inlet_c
 from racktwin.twin.physics.electrical import DIESEL_KG_CO2_PER_L
 
 J_PER_KWH = 3.6e6
+_AHEAD = 12
+"""A run's account is requested so many runs before it is charged, since a large site's do not fit in the cache."""
 
 
 @inlined
@@ -178,6 +180,10 @@ def charge_jobs(w: World, dt_s: float) -> None:
         jobs_s += _charge(w, w.usage[at].job, w.ranked[w.usage[at].server].key * w.usage[at].joules)
     jobs.usage_length = 0
     for r in range(jobs.runs_used):
+        ahead = w.running[min(r + _AHEAD, jobs.runs_used - 1)]
+        prefetch(w.ledger, ahead.job * w.ledger.itemsize)
+        prefetch(w.ledger, (ahead.job + 1) * w.ledger.itemsize - 1)
+        prefetch(w.allocation, ahead.allocation * w.allocation.itemsize)
         run, seconds = w.running[r], 0.0
         if run.job < 0:
             continue
