@@ -70,7 +70,9 @@ def _told_apart(readings: list[Reading], mapping: Map) -> list[Reading]:
     return readings
 
 
-def _joined(readings: list[Reading]) -> Reading:
+def join_readings(readings: list[Reading], mapping: Map) -> Reading:
+    """Return several sources' telemetry as one reading, which is not yet cleaned."""
+    readings = _told_apart(readings, mapping)
     if len(readings) == 1:
         return readings[0]
     if len({reading.relative for reading in readings}) > 1:
@@ -157,7 +159,7 @@ def read_mapped(
             readings.append(_from_file(source, mapping, tz))
     if not readings:
         raise InputError("Give telemetry with --telemetry: a file, or the address of InfluxDB or Prometheus.")
-    reading = _joined(_told_apart(readings, mapping))
+    reading = join_readings(readings, mapping)
     mapping.check_taken(reading.title, ", ".join(f"{name!r}" for name in reading.ignored[:30]))
     if reading.relative and start is not None:
         reading.frame, reading.relative = reading.frame.assign(time=reading.times + (utc(start) - _EPOCH)), False

@@ -102,6 +102,27 @@ def test_carbon_comes_from_influxdb(write, tmp_path, monkeypatch):
         assert start_hour(advisor(write, entry)) in (14, 15)
 
 
+def test_telemetry_comes_from_all_of_an_entrys_sources(write):
+    def log(node):
+        times = pd.date_range(end=NOW, periods=48, freq="h")
+        tags = f"nvidia_smi,host={node},index=0,uuid=GPU-{node}"
+        return "\n".join(f"{tags} power_draw={400 + time.hour} {time.value}" for time in times)
+
+    class Export(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(log("remote").encode())
+
+    write(log("local"), "gpus.lp")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Export) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        live = advisor(write, f'telemetry = ["http://127.0.0.1:{server.server_port}/gpus.lp", "gpus.lp"]')
+        server.shutdown()
+
+    assert live.sites[0].telemetry.reading.frame.groupby("device").size().tolist() == [48, 48]
+
+
 def test_pods_are_steered_to_the_cooler_node(write):
     rng, times = np.random.default_rng(0), pd.date_range(end=NOW, periods=48, freq="h")
     lines = [

@@ -16,7 +16,8 @@ from racktwin.storage import staged
 from racktwin.telemetry.forecasting.issued import IssuedForecasts
 from racktwin.telemetry.forecasting.rolling import AHEAD_H
 from racktwin.telemetry.live.series import HOUR_S, Series
-from racktwin.telemetry.loader import is_url
+from racktwin.telemetry.loader import is_url, join_readings
+from racktwin.telemetry.measured.cleaning import clean
 from racktwin.telemetry.measured.mapping import Map
 from racktwin.telemetry.pulling.retries import ServerError
 from racktwin.telemetry.readers.parsing.columns import read_map
@@ -184,16 +185,9 @@ class TelemetryFeed(Feed):
     def _read(self, now_s: float) -> None:
         mapping, files = Map(read_map(self.files.map_from(self.folder)), others=True), self.files
         if self.remote:
-            reading = read_input(
-                files.file[0],
-                self.kind,
-                files,
-                self.folder,
-                moment(now_s),
-                _TELEMETRY_DAYS,
-                self.settings.timeout_s,
-                mapping,
-            )
+            period = moment(now_s), _TELEMETRY_DAYS, self.settings.timeout_s
+            each = [read_input(name, self.kind, files, self.folder, *period, mapping) for name in files.file]
+            reading = clean(join_readings(each, mapping), mapping.setting("repeats")).finish() if each[1:] else each[0]
         else:
             reading = read_measurements(files, self.folder, mapping)
         self.reading, self.hosts = reading, mapping.tenancy.hosts
