@@ -14,8 +14,8 @@ def switches(design: Design) -> NDArray:
         return Switch.array(0)
     fabric, gpus = topology.fabric, layout.gpus_of[: layout.gpu_servers]
     levels = (topology.domain_of, topology.leaf_of, topology.pod_of, np.zeros_like(gpus))
-    firsts = np.cumsum([0, *(level.max() + 1 for level in levels)])
-    rows = Switch.array(firsts[-1])
+    firsts = np.cumsum([0, *(level.max() + 1 for level in levels[:-1])])
+    rows = Switch.array(topology.switch_count)
     for at, level in enumerate(levels[:-1]):
         rows["parent"][firsts[at] + level] = firsts[at + 1] + levels[at + 1]
     for name, side in (("first_child", "left"), ("end_child", "right")):

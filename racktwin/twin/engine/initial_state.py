@@ -272,7 +272,7 @@ def array_sizes(
         "coolest_words": -(-layout.servers // 64) * (layout.servers > SEARCHED_WHOLE),
         "pools": len(layout.pools),
         "fabrics": len(fabric_rows(design)),
-        "switches": len(switches(design)),
+        "switches": design.topology.switch_count if design.topology else 0,
         # Each part of a job can add a flow for its leaf, and one for its pod.
         "flows": 2 * layout.gpus if design.topology else 0,
         "groups": len(layout.runs()),

@@ -86,6 +86,11 @@ class Topology:
         return int(self.domain_of.max()) + 1
 
     @property
+    def switch_count(self) -> int:
+        """Return the domains, leaves and pods together, and one for the core."""
+        return self.first_link + len(self.leaf_names) + len(self.pod_names) + 1
+
+    @property
     def link_names(self) -> list[str]:
         """Return a name for the uplinks of each leaf, and then of each pod."""
         return [f"{name} to the spines" for name in self.leaf_names] + [
