@@ -23,6 +23,7 @@ from racktwin.telemetry.live.feeds import moment
 from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import gpu_cap_share
 
 LATEST_REQUEST_H, STALE_S = 24, 600.0
 _REMEMBERED, _LEAST_ROWS, _MOST_ROWS = 5000, 256, 65_536
@@ -85,12 +86,11 @@ class Queues:
 
     def _inputs(self, site: int, jobs: list[SlurmJob], now_s: float, until_s: float) -> Inputs:
         live, view = self.advisor.sites[site], self.advisor.scene().forecasts[site]
-        layout, site_cap_w = Layout(live.site), live.site.scheduler.gpu_cap_w or math.inf
+        layout, most = Layout(live.site), gpu_cap_share(live.site)
         if layout.servers * until_s / 3600.0 > MOST_SERVER_HOURS / 4:
             most_h = MOST_SERVER_HOURS // 4 // layout.servers
             raise ConfigError(f"At a site of this size, a grid request must end within {most_h} h.")
         table = job_table(jobs, self._with_finished(site, jobs).values(), now_s, layout.cores > 0)
-        most = min(site_cap_w / layout.gpu_groups[0].gpu.tdp_w, 1.0)
         booked = {
             at: min(job.booked_cap_w / queue_answers.gpu_of(layout, job).tdp_w, most)
             for at, job in enumerate(jobs)

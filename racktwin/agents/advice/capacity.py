@@ -17,6 +17,7 @@ from racktwin.twin.marginal_energy import held_gpu_w
 from racktwin.twin.site.catalogue import Accelerator
 from racktwin.twin.site.gpu_names import model_named
 from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import gpu_cap_share
 
 MINUTES = 60 * HORIZON_H
 
@@ -41,13 +42,12 @@ class Pool:
 def pools_of(number: int, site: Site) -> list[Pool]:
     """Return a pool for each accelerator, or for each of the cluster's names where it has several for one."""
     groups, pools = Layout(site).gpu_groups, []
-    cap_share = (site.scheduler.gpu_cap_w or groups[0].gpu.tdp_w) / groups[0].gpu.tdp_w
     kinds = dict.fromkeys((group.model, group.spec.gres_type) for group in groups)
     for model, gres_type in kinds:
         first, *_ = own = [group for group in groups if (group.model, group.spec.gres_type) == (model, gres_type)]
         gpus = sum(group.spec.servers * group.server.gpus for group in own)
         name = model if sum(other == model for other, _ in kinds) == 1 else first.gpu_type
-        cap_w = min(cap_share, 1.0) * first.gpu.tdp_w
+        cap_w = gpu_cap_share(site) * first.gpu.tdp_w
         pools.append(Pool(number, name, first.gpu, gpus, held_gpu_w(site, first), first.busy_gpu_w, cap_w, gres_type))
     return pools
 

@@ -10,6 +10,7 @@ import numpy as np
 from racktwin.config import validated
 from racktwin.twin import Site
 from racktwin.twin.codes import COLD, WARM
+from racktwin.twin.site.schema import first_gpu_racks
 from racktwin.twin.site.sizing import LOOP_NAMES, Design
 
 _RATED_AT_C = (6.7, 29.4)
@@ -24,7 +25,7 @@ class Draft:
 
     def __init__(self, site: Site) -> None:
         self.table = site.model_dump()
-        server = site.first_gpu_racks.server
+        server = first_gpu_racks(site).server
         used = {
             "gpu": ("accelerators", site.find("servers", server).accelerator),
             "server": ("servers", server),
@@ -107,7 +108,7 @@ def gpu_power(draft: Draft) -> list[Parameter]:
 
 
 def gpu_heat(draft: Draft) -> list[Parameter]:
-    liquid = draft.site().first_gpu_racks.cooling == "liquid"
+    liquid = first_gpu_racks(draft.site()).cooling == "liquid"
     found = [
         _plain(
             draft,

@@ -18,7 +18,7 @@ from racktwin.twin.physics.heat import AIR_J_PER_M3_K, M3_PER_S_PER_CFM
 from racktwin.twin.physics.network import cross_pod_slowdown
 from racktwin.twin.physics.time_units import DAY_S, YEAR_S
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, gpu_cap_share
 from racktwin.twin.site.sizing import RECHARGE_SHARE, Design, Fields
 
 if TYPE_CHECKING:
@@ -35,9 +35,7 @@ _BOARD_RISE_K = 42.0
 
 def design_controls(site: Site) -> Fields:
     """Return the controls as the site file sets them."""
-    scheduler = site.scheduler
-    tdp_w = site.find("accelerators", site.find("servers", site.first_gpu_racks.server).accelerator).tdp_w
-    cap = (scheduler.gpu_cap_w or tdp_w) / tdp_w
+    scheduler, cap = site.scheduler, gpu_cap_share(site)
     return {
         **site.setpoints.model_dump(),
         **{f"cap_{kind}": cap for kind in codes.JOB_KINDS},

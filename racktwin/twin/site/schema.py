@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from racktwin.config import Strict
 from racktwin.errors import suggest
-from racktwin.twin.site.catalogue import Catalogue, Loss, Name, NonNegative, Positive, Range, Share
+from racktwin.twin.site.catalogue import Accelerator, Catalogue, Loss, Name, NonNegative, Positive, Range, Share
 from racktwin.twin.site.fault_schema import Faults
 from racktwin.twin.site.limits import check_sizes, check_total_kw
 from racktwin.twin.site.network_schema import Network
@@ -459,14 +459,6 @@ class Site(Catalogue):
     faults: Faults = Faults()
     calibration: Calibration | None = None
 
-    @property
-    def first_gpu_racks(self) -> Racks:
-        """Return the first rack group that has GPUs: the one that inference, `gpu_cap_w` and calibration mean."""
-        for racks in self.racks:
-            if self.find("servers", racks.server).gpus:
-                return racks
-        raise ValueError("a site needs at least one rack group with GPUs.")
-
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         halls = [hall.name for hall in self.halls]
@@ -494,8 +486,7 @@ class Site(Catalogue):
         self.find("ups", self.power.ups)
         if self.scheduler.topology_aware and not self.network.fabric:
             raise ValueError("scheduler.topology_aware needs a [network.fabric].")
-        first = self.find("accelerators", self.find("servers", self.first_gpu_racks.server).accelerator)
-        cap_w = self.scheduler.gpu_cap_w
+        first, cap_w = _first_gpu(self), self.scheduler.gpu_cap_w
         if cap_w is not None and not first.min_cap_w <= cap_w <= first.tdp_w:
             raise ValueError(
                 f"scheduler.gpu_cap_w must lie from {first.min_cap_w:g} to {first.tdp_w:g} W, not {cap_w:g}."
@@ -515,6 +506,23 @@ class Site(Catalogue):
             raise ValueError(f"halls.crahs and halls.cdus come to more than the limit of {MAX_HALL_UNITS:,} units.")
         check_total_kw("CDU rating", {f"halls.{hall.name}.cdu_kw": hall.cdu_kw or 0.0 for hall in self.halls})
         return self
+
+
+def first_gpu_racks(site: Site) -> Racks:
+    """Return the first rack group that has GPUs: the one that inference, `gpu_cap_w` and calibration mean."""
+    for racks in site.racks:
+        if site.find("servers", racks.server).gpus:
+            return racks
+    raise ValueError("a site needs at least one rack group with GPUs.")
+
+
+def _first_gpu(site: Site) -> Accelerator:
+    return site.find("accelerators", site.find("servers", first_gpu_racks(site).server).accelerator)
+
+
+def gpu_cap_share(site: Site) -> float:
+    """Return the share of their TDP at which the site file caps all its GPUs; 1 without a cap."""
+    return site.scheduler.gpu_cap_w / _first_gpu(site).tdp_w if site.scheduler.gpu_cap_w else 1.0
 
 
 def on_grid_alone(site: Site) -> Site:
