@@ -18,12 +18,12 @@ from racktwin.envs.dispatch.shadow_price import ShadowPrice
 from racktwin.envs.dispatch.snapshot import LEAD_S
 from racktwin.envs.dispatch.task import DispatchTask
 from racktwin.errors import ConfigError
-from racktwin.studies.live_sites import MOST_SERVER_HOURS, SERIES, sound, with_firm_limits
+from racktwin.studies.live_sites import MOST_SERVER_HOURS, SERIES, with_firm_limits
 from racktwin.telemetry.live.feeds import moment
 from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import gpu_cap_share
+from racktwin.twin.site.schema import gpu_cap_share, without_failures
 
 LATEST_REQUEST_H, STALE_S = 24, 600.0
 _REMEMBERED, _LEAST_ROWS, _MOST_ROWS = 5000, 256, 65_536
@@ -79,7 +79,9 @@ class Queues:
             raise ConfigError(f"Advice on a queue has a limit of {_MOST_ROWS:,} jobs that run or wait.")
         if site not in self._policies or self._policies[site][0].rows < jobs:
             advisor, folder = self.advisor, self.advisor.spec.service.dispatch_policy
-            task = DispatchTask(sound(advisor.sites[site]), rows=max(1 << (jobs - 1).bit_length(), _LEAST_ROWS))
+            task = DispatchTask(
+                without_failures(advisor.sites[site].site), rows=max(1 << (jobs - 1).bit_length(), _LEAST_ROWS)
+            )
             policy = load_policy(advisor.folder / folder, task) if folder else shipped_policy(task)
             self._policies[site] = task, policy or ShadowPrice(task)
         return self._policies[site]

@@ -22,6 +22,7 @@ from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.grid_terms import with_limits
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
 from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import without_failures
 
 SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
 _ADVISED_H, MOST_SERVER_HOURS = 3, 250_000
@@ -73,10 +74,6 @@ def inputs_ahead(
     )
 
 
-def sound(live: LiveSite, settings: Mapping[str, Any] | None = None) -> Any:
-    return load_site(live.site, {"faults.servers": False, "faults.plant": False, **(settings or {})})
-
-
 def with_firm_limits(advisor: Advisor, site: int, inputs: Inputs) -> Inputs:
     """Return inputs under the scenario's limits in kW. Those by chance, or as a share, are for simulations."""
     live = advisor.sites[site]
@@ -96,7 +93,7 @@ def limit_kw(advisor: Advisor, site: int) -> float | None:
 def site_state(advisor: Advisor, site: int) -> dict[str, Any]:
     """Return a site's capacity, its inputs' health, and what its twin does at the present load and weather."""
     live, view, now_s = advisor.sites[site], advisor.scene().forecasts[site], advisor.now_s
-    run = simulate(sound(live), inputs_ahead(advisor, site, 0.25), step_s=900.0)
+    run = simulate(without_failures(live.site), inputs_ahead(advisor, site, 0.25), step_s=900.0)
     busy, told_s = busy_gpus(advisor, site), advisor.occupancy.get(live.name, (None,))[0]
     return {
         "name": live.name,
@@ -140,7 +137,7 @@ def cooling_advice(advisor: Advisor, site: int) -> dict[str, Any]:
     A site that no shipped agent fits gets the rule. Setpoints that would overheat or save nothing are not advised.
     """
     live, inputs = advisor.sites[site], inputs_ahead(advisor, site, _ADVISED_H)
-    built = sound(live)
+    built = without_failures(live.site)
     task, design, chosen = CoolingTask(built), built.setpoints.model_dump(), list[Any]()
     policy = shipped_policy(task) or WetBulbReset(task)
     controller = Controller(task, policy)
@@ -152,7 +149,7 @@ def cooling_advice(advisor: Advisor, site: int) -> dict[str, Any]:
     simulate(built, inputs, controller=control)
     setpoints = dict(zip(design, np.mean(chosen[len(chosen) // 2 :], axis=0).round(2).tolist(), strict=True))
     before = simulate(built, inputs)
-    after = simulate(sound(live, {f"setpoints.{name}": value for name, value in setpoints.items()}), inputs)
+    after = simulate(load_site(built, {f"setpoints.{name}": value for name, value in setpoints.items()}), inputs)
     better = (
         after.summary["overheat_c_h"] <= before.summary["overheat_c_h"]
         and after.summary["facility_kwh"] < before.summary["facility_kwh"]
@@ -194,6 +191,6 @@ def what_if(
             f"A what-if has a limit of {MOST_SERVER_HOURS:,} server-hours: {MOST_SERVER_HOURS // servers} h here."
         )
     changed = inputs_ahead(advisor, site, hours, it_load, warmer_k).with_faults(*map(Fault, fail))
-    after = simulate(sound(live, settings), changed)
-    before = simulate(sound(live), inputs_ahead(advisor, site, hours, it_load))
+    after = simulate(load_site(without_failures(live.site), settings), changed)
+    before = simulate(without_failures(live.site), inputs_ahead(advisor, site, hours, it_load))
     return {"site": live.name, "hours": hours, **_compared(before, after), "events": after.events[:50]}

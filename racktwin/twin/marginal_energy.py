@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from racktwin.twin import meter
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import DAY_S
-from racktwin.twin.site.files import load_site
 from racktwin.twin.site.layout import Layout, RackGroup
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, without_failures
 from racktwin.twin.twin import Twin
 
 _WET_BULBS_C = np.arange(-9.0, 28.0, 4.0)
@@ -40,16 +39,14 @@ class MarginalEnergy:
     def of(cls, site: Site) -> Self:
         """Run the site at a low and a high load in each of several climates, at its design setpoints."""
         first = Layout(site).groups[0]
-        server, gpu, healthy = first.server, first.gpu, {"faults.servers": False, "faults.plant": False}
+        server, gpu = first.server, first.gpu
         totals, days = [], np.arange(len(_WET_BULBS_C))
         for count in (int(_LOADS[0] * first.spec.servers), int(np.ceil(_LOADS[1] * first.spec.servers))):
             jobs = pd.DataFrame(
                 {"submit_s": -1.0, "duration_s": 1e8, "gpus": server.gpus, "gpu_util": np.resize(_DEMANDS, count)}
             )
             weather = {"wet_bulb_c": _WET_BULBS_C, "dry_bulb_c": _WET_BULBS_C + _DEPRESSION_K}
-            twin = Twin(
-                load_site(site, healthy), Inputs.build(len(days), cell_s=DAY_S, jobs=jobs, **weather), len(days)
-            )
+            twin = Twin(without_failures(site), Inputs.build(len(days), cell_s=DAY_S, jobs=jobs, **weather), len(days))
             twin.reset(start_s=days * DAY_S)
             totals.append(twin.run(2, 7200.0)[:, 1])
         added = [meter.figure(totals[1], name) - meter.figure(totals[0], name) for name in ("facility_kwh", "base_kwh")]

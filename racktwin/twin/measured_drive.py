@@ -21,7 +21,7 @@ from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.chip import gpu_demand_w, lag_weights, leakage_factor, solve_chip
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, without_failures
 from racktwin.twin.twin import CONTROL_RANGES, Twin
 
 Series = Mapping[str, NDArray[np.float64]]
@@ -39,9 +39,8 @@ class PlantReading(Record):
 
 def _calm_twin(site: Site, step_s: float, **series: NDArray[np.float64]) -> Twin:
     """Return a twin in which nothing fails or trips, and which takes a row in one step."""
-    calm = site.model_copy(update={"faults": site.faults.model_copy(update={"servers": False, "plant": False})})
     rows = len(series["dry_bulb_c"])
-    twin = Twin(calm, Inputs.build(rows * step_s / DAY_S, cell_s=step_s, **series))
+    twin = Twin(without_failures(site), Inputs.build(rows * step_s / DAY_S, cell_s=step_s, **series))
     twin.state.side["overload_s"] = twin.state.side["safe_pdu_w"] = math.inf
     twin.state.clock["longest_step_s"] = twin.state.thermal["inlet_trip_c"] = math.inf
     return twin

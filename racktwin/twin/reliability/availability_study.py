@@ -18,7 +18,7 @@ from racktwin.twin.full_load import needed_units
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import YEAR_S
 from racktwin.twin.site.files import load_site
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, without_failures
 from racktwin.twin.site.sizing import LOOP_NAMES, Design
 from racktwin.twin.twin import Twin
 
@@ -148,8 +148,7 @@ def availability(site: Site, years: int = 100_000, *, seed: int = 0) -> dict[str
 
 
 def _with_losses(site: Site, years: int, seed: int) -> dict[str, Any]:
-    sound = load_site(site, {"faults.plant": False, "faults.servers": False})
-    hour = meter.totals(Twin(sound, Inputs.build(1, it_load=COMPARED_IT_LOAD)).step(3600.0))
+    hour = meter.totals(Twin(without_failures(site), Inputs.build(1, it_load=COMPARED_IT_LOAD)).step(3600.0))
     losses = {"power_loss_kw": hour["power_loss_kwh"], "pue": hour["facility_kwh"] / hour["it_kwh"]}
     return availability(site, years, seed=seed) | losses
 

@@ -17,8 +17,7 @@ from racktwin.twin.event_log import timeline
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import DAY_S
-from racktwin.twin.site.files import load_site
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, without_failures
 from racktwin.twin.twin import Twin
 
 MAX_MINUTES = 7 * 24 * 60
@@ -67,7 +66,7 @@ def _setting(site: Site, inputs: Inputs, at_s: float | None, minutes: float) -> 
     facts = {"site": site.name, "figures": "simulated", "at": time.isoformat(), "minutes": minutes}
     facts |= {"dry_bulb_c": float(weather.dry_bulb_c), "wet_bulb_c": float(weather.wet_bulb_c)}
     facts["inputs"] = {name: origin for name, origin in inputs.described().items() if name in ("jobs", "weather")}
-    return load_site(site, {"faults.servers": False, "faults.plant": False}), at_s, facts
+    return without_failures(site), at_s, facts
 
 
 def _outcome(total: dict[str, float]) -> str:
