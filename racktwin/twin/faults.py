@@ -1,4 +1,4 @@
-"""Scheduled faults: naming a site's units, and turning names and times into the engine's plan."""
+"""Faults: naming a site's units, turning names and times into the engine's plan, and ruling out trips."""
 
 import math
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from racktwin.errors import ConfigError, suggest
 from racktwin.twin import codes, fabric_faults
 from racktwin.twin.engine.state.reliability import ScheduledFault
+from racktwin.twin.engine.state.world import Batch
 from racktwin.twin.site.sizing import Design
 
 _ALIASES = {"ats": "switch", "transfer-switch": "switch"}
@@ -112,3 +113,9 @@ def plan(design: Design, faults: Iterable[Fault]) -> NDArray:
         if time_s < math.inf
     ]
     return ScheduledFault.from_rows(sorted(events, key=lambda event: (event["time_s"], -event["change"])))
+
+
+def disable_trips(state: Batch) -> None:
+    """Let the power chain and the racks' breakers carry any load, until the next reset."""
+    state.side["overload_s"] = state.side["safe_pdu_w"] = state.power["guard_s"] = math.inf
+    state.power["watches_feeds"] = 0

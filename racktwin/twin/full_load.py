@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from racktwin.twin import codes, meter
-from racktwin.twin.faults import Fault
+from racktwin.twin.faults import Fault, disable_trips
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site.sizing import LOOP_NAMES, Bank, Design
 from racktwin.twin.twin import Twin
@@ -35,8 +35,7 @@ class FullLoad:
         cooling = {bank: count for bank, count in (running or {}).items() if bank.kind >= codes.STAGES}
         out = tuple(Fault(name) for bank, count in cooling.items() for name in bank.unit_names[count:])
         twin = Twin(design.site, Inputs.build(_SOAK_DAYS, dry_bulb_c=dry_c, wet_bulb_c=wet_c, it_load=1.0, faults=out))
-        twin.state.side["overload_s"] = twin.state.power["guard_s"] = np.inf
-        twin.state.power["watches_feeds"] = 0
+        disable_trips(twin.state)
         return cls(twin, meter.totals(twin.run(round(_SOAK_DAYS * 96), 900.0)[0]))
 
     @property

@@ -17,6 +17,7 @@ from racktwin.twin.engine.state.inputs import Conditions, Control, Exogenous
 from racktwin.twin.engine.state.thermal import Loop, ServerGroup
 from racktwin.twin.engine.step import STEP, run_worlds
 from racktwin.twin.engine.thermal.plant import prepare_loop, run_plant
+from racktwin.twin.faults import disable_trips
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.chip import gpu_demand_w, lag_weights, leakage_factor, solve_chip
 from racktwin.twin.physics.time_units import DAY_S
@@ -41,7 +42,7 @@ def _calm_twin(site: Site, step_s: float, **series: NDArray[np.float64]) -> Twin
     """Return a twin in which nothing fails or trips, and which takes a row in one step."""
     rows = len(series["dry_bulb_c"])
     twin = Twin(without_failures(site), Inputs.build(rows * step_s / DAY_S, cell_s=step_s, **series))
-    twin.state.side["overload_s"] = twin.state.side["safe_pdu_w"] = math.inf
+    disable_trips(twin.state)
     twin.state.clock["longest_step_s"] = twin.state.thermal["inlet_trip_c"] = math.inf
     return twin
 

@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Twin, meter, simulate
+from racktwin.twin.measured_drive import it_kw_by_load
 from tests.helpers import job_table, preset, small_site
 
 VOLTS = 415
@@ -133,3 +134,11 @@ def test_budgets_hold_each_rack_and_pdu_and_spare_the_others():
 def test_a_wrong_budget_is_refused(budget):
     with pytest.raises(ConfigError, match="racks_kw is one positive number, or 4"):
         Twin(small_site(4), Inputs.build(1)).set_budgets(budget)
+
+
+def test_a_replay_trips_no_breaker():
+    """The measured site ran, whatever the site file says of its breakers."""
+    loads = np.array([0.0, 0.5, 1.0])
+
+    # Thinner feeds warm the hall a little.
+    assert it_kw_by_load(on_breaker(3), loads) == pytest.approx(it_kw_by_load(small_site(1), loads), rel=1e-3)
