@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from racktwin.twin import meter
+from racktwin.twin.faults import disable_trips
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout, RackGroup
@@ -48,6 +49,7 @@ class MarginalEnergy:
             weather = {"wet_bulb_c": _WET_BULBS_C, "dry_bulb_c": _WET_BULBS_C + _DEPRESSION_K}
             twin = Twin(without_failures(site), Inputs.build(len(days), cell_s=DAY_S, jobs=jobs, **weather), len(days))
             twin.reset(start_s=days * DAY_S)
+            disable_trips(twin.state)
             totals.append(twin.run(2, 7200.0)[:, 1])
         added = [meter.figure(totals[1], name) - meter.figure(totals[0], name) for name in ("facility_kwh", "base_kwh")]
         return cls(held_gpu_w(site, first), gpu.tdp_w - gpu.idle_w, added[0] / added[1])

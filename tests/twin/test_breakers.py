@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Twin, meter, simulate
+from racktwin.twin.marginal_energy import MarginalEnergy
 from racktwin.twin.measured_drive import it_kw_by_load
 from tests.helpers import job_table, preset, small_site
 
@@ -142,3 +143,10 @@ def test_a_replay_trips_no_breaker():
 
     # Thinner feeds warm the hall a little.
     assert it_kw_by_load(on_breaker(3), loads) == pytest.approx(it_kw_by_load(small_site(1), loads), rel=1e-3)
+
+
+def test_small_breakers_do_not_change_what_a_job_costs():
+    small, ample = (MarginalEnergy.of(site).overheads for site in (on_breaker(3, 4), small_site(4)))
+
+    # Thinner feeds lose a little more.
+    assert small == pytest.approx(ample, rel=0.1)
