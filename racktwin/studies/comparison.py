@@ -13,9 +13,9 @@ from racktwin.progress import Progress, part_of
 from racktwin.report.comparison import comparison_report
 from racktwin.studies.levers import levers
 from racktwin.studies.outputs import save
-from racktwin.studies.runs import baseline_policy, change_between, combined, run_scenario, tables_of
+from racktwin.studies.runs import baseline_policy, change_between, combined, in_place_of, run_scenario, tables_of
 from racktwin.telemetry import Scenario
-from racktwin.twin import Run, Site, load_site
+from racktwin.twin import Run, Site
 
 OVERHEAD = "(overhead)"
 _OWN = {"server_kwh": "server_kwh", "server_co2e_kg": "co2e_kg", "server_cost": "cost"}
@@ -102,7 +102,10 @@ def _warnings(before: dict[str, Any], after: dict[str, Any], change: dict[str, A
 def _changed_sites(scenario: Scenario, settings: Mapping[str, Any], site: Site | None) -> Scenario:
     if site and len(scenario.sites) > 1:
         raise ConfigError(f"--with replaces one site. Choose it with --site, from: {', '.join(scenario.sites)}.")
-    sites = {name: (load_site(site or own, settings), inputs) for name, (own, inputs) in scenario.sites.items()}
+    sites = {
+        name: (in_place_of(site or own, own, inputs, settings), inputs)
+        for name, (own, inputs) in scenario.sites.items()
+    }
     for (before, inputs), (after, _) in zip(scenario.sites.values(), sites.values(), strict=True):
         if inputs.as_recorded and before.scheduler != after.scheduler:
             raise ConfigError(

@@ -11,7 +11,7 @@ from racktwin.progress import Progress, part_of
 from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
-from racktwin.twin import Run, meter, simulate
+from racktwin.twin import Inputs, Run, Site, load_site, meter, simulate
 from racktwin.twin.simulation import recorded_waits, service_figures
 
 BASELINE = "the same site and inputs, simulated with no policy: design setpoints, and the site file's scheduler"
@@ -41,6 +41,19 @@ def _placing(texts: list[str]) -> list[str]:
 def baseline_policy(policy: str | Path | Sequence[str | Path]) -> list[str]:
     """Return what these policies are held against: none, or with placement a placer that only balances load."""
     return [UNSTEERED] * len(_placing(policy_texts(policy)))
+
+
+def in_place_of(site: Site, before: Site, inputs: Inputs, settings: Mapping[str, Any] | None) -> Site:
+    """Return a site with settings, to run on another's inputs. Unless it gives `solar_kw`, it has the other's."""
+    if inputs.solar_share is not None and "solar_kw" not in site.model_fields_set:
+        site = site.model_copy(update={"solar_kw": before.solar_kw})
+    site = load_site(site, settings)
+    if site.solar_kw and inputs.solar_share is None:
+        raise ConfigError(
+            f"{site.name} has solar_kw, but no output. Give the site that it is held against `solar` in a scenario "
+            "file, with solar_kw = 0."
+        )
+    return site
 
 
 def run_scenario(

@@ -7,10 +7,10 @@ from typing import Any
 
 from racktwin.errors import ConfigError
 from racktwin.progress import Progress, part_of
-from racktwin.studies.runs import run_scenario
+from racktwin.studies.runs import in_place_of, run_scenario
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.scenarios.resolve import site_of
-from racktwin.twin import Run, Site, availability, check, load_site, simulate
+from racktwin.twin import Run, Site, availability, check, simulate
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.meter import share
 from racktwin.twin.physics.time_units import DAY_S
@@ -175,9 +175,11 @@ def cost_of_ownership(
         raise ConfigError(f"Give --retrofit-cost once for each --retrofit: there are {len(costs)} and {len(afters)}.")
     check_years(years)
     quote = Quotes(load_prices(prices))
-    phases = [load_site(one if isinstance(one, Site) else site_of(one), inputs.get("settings")) for one in afters]
+    phases = [one if isinstance(one, Site) else site_of(one) for one in afters]
     scenario = load_scenario(source, seed=seed, default_days=365, **inputs).choose(site)
-    given = scenario.only()[1]
+    before, given = scenario.only()
+    for at, phase in enumerate(phases):
+        phases[at] = before = in_place_of(phase, before, given, inputs.get("settings"))
     (run,) = run_scenario(scenario, seed=seed, progress=part_of(progress, 0.0, 0.6)).values()
     owner, (idle, full, year) = _owner(run, quote, years), _years(run, quote, utilisation)
 

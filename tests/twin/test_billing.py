@@ -10,10 +10,10 @@ import pytest
 from racktwin.agents import shipped_policy
 from racktwin.envs import CoolingTask
 from racktwin.errors import ConfigError, InputError
-from racktwin.studies import cost_of_ownership, sweep
+from racktwin.studies import compare, cost_of_ownership, sweep
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.forecasting.rolling import forecast_table
-from racktwin.twin import Inputs, Tariff, Twin, simulate
+from racktwin.twin import Inputs, Tariff, Twin, load_site, simulate
 from tests.helpers import small_site
 
 BATTERY = {"battery__kw": 10, "battery__kwh": 40, "battery__round_trip": 0.81}
@@ -244,3 +244,18 @@ def test_a_short_run_s_coincident_peak_is_paid_once_a_year_and_a_battery_keeps_t
 
     assert 13 * 600 < energy(peak.replace("PER_KW", "13")) - energy(peak.replace("PER_KW", "0")) < 13 * 1000
     assert energy(settings={"battery.kw": 1, "battery.kwh": 1}) == pytest.approx(energy(), rel=1e-4)
+
+
+def test_a_site_in_another_s_place_keeps_its_solar_plant(sunny):
+    scenario = load_scenario(sunny)
+
+    kept, removed = (compare(scenario, site=load_site("hybrid-40kw", more)) for more in ({}, {"solar_kw": 0}))
+
+    assert [one.summary["changed"]["solar_kwh"] for one in (kept, removed)] == pytest.approx([2 * 6 * 80, 0])
+
+
+def test_added_solar_needs_its_output():
+    with pytest.raises(ConfigError, match="no output"):
+        compare(load_scenario(small_site(), days=1), settings={"solar_kw": 50})
+    with pytest.raises(ConfigError, match="no output"):
+        cost_of_ownership(small_site(), retrofit=small_site(solar_kw=50), days=1)
