@@ -102,6 +102,8 @@ def _warnings(before: dict[str, Any], after: dict[str, Any], change: dict[str, A
 def _changed_sites(scenario: Scenario, settings: Mapping[str, Any], site: Site | None) -> Scenario:
     if site and len(scenario.sites) > 1:
         raise ConfigError(f"--with replaces one site. Choose it with --site, from: {', '.join(scenario.sites)}.")
+    for key in (key for key in settings if key.partition(".")[0] == "workload"):
+        raise ConfigError(f"Both runs meet the same jobs, so {key} would change nothing. Vary it with `sweep`.")
     sites = {
         name: (in_place_of(site or own, own, inputs, settings), inputs)
         for name, (own, inputs) in scenario.sites.items()

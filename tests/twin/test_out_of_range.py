@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from racktwin.studies import run_scenario
+from racktwin.errors import ConfigError
+from racktwin.studies import compare, run_scenario
 from racktwin.telemetry import load_scenario, read_telemetry, replay
 from racktwin.twin import Fault, Inputs, drill, simulate
 from tests.helpers import preset, small_site
@@ -88,3 +89,8 @@ def test_a_tuning_is_named_and_kept(tmp_path, monkeypatch):
 
     assert told[0][-1] == 1 and not told[1] and json.loads(next(tmp_path.glob("*.json")).read_text())["tuned"]
     assert len({run["site"].summary["facility_kwh"] for run in runs}) == 1
+
+
+def test_a_comparison_cannot_change_the_jobs():
+    with pytest.raises(ConfigError, match="same jobs"):
+        compare(load_scenario(small_site(), days=1), settings={"workload.load": 0.3})
