@@ -288,12 +288,14 @@ class Inputs:
         """Return these inputs under a tariff, whose time-of-use rates are added to their prices."""
         if self.tariff is not None:
             raise InputError("These inputs have a tariff already, whose rates are in their prices.")
+        if tariff.currency and self.currency not in (tariff.currency, "unstated"):
+            raise InputError(f"The tariff is in {tariff.currency}, but the prices are in {self.currency}.")
         outside, past = self.outside.copy(), self.past
         middle_s = (np.arange(len(outside)) + 0.5) * self.cell_s
         outside["price_per_mwh"] += tariff.rates_per_mwh(self.start + pd.to_timedelta(middle_s, unit="s"))
         if past is not None and "price_per_mwh" in past:
             past = past.assign(price_per_mwh=past["price_per_mwh"] + tariff.rates_per_mwh(past.index))
-        return replace(self, outside=outside, past=past, tariff=tariff)
+        return replace(self, outside=outside, past=past, tariff=tariff, currency=tariff.currency or self.currency)
 
     @cached_property
     def billing_cells(self) -> NDArray:

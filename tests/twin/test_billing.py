@@ -259,3 +259,10 @@ def test_added_solar_needs_its_output():
         compare(load_scenario(small_site(), days=1), settings={"solar_kw": 50})
     with pytest.raises(ConfigError, match="no output"):
         cost_of_ownership(small_site(), retrofit=small_site(solar_kw=50), days=1)
+
+
+def test_a_tariff_is_in_the_currency_of_the_prices():
+    with pytest.raises(InputError, match="in EUR, but the prices are in USD"):
+        Inputs.build(1).with_tariff(Tariff(currency="EUR"))
+
+    assert Inputs.build(1, currency="unstated").with_tariff(Tariff(currency="EUR")).currency == "EUR"
