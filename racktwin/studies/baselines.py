@@ -64,7 +64,7 @@ def tuned_for(
             progress(0.0)
         return tune(task, load_task(type(task), site, **year)[1], seed=seed, effort=0.5, progress=progress, only=only)
 
-    recipe = [task.name, dict(task.weights), task.unit, site.model_dump(mode="json"), year, only]
+    recipe = [task.name, task.env_id, dict(task.weights), task.unit, site.model_dump(mode="json"), year, only]
     built_in = type(task).__module__.startswith("racktwin.")
     return kept(recipe, search) if built_in else search(), f"a synthetic year like {place}"
 
