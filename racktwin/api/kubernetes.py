@@ -77,7 +77,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/filter")
     def filter_nodes(asked: Asked) -> Response:
         """Keep a GPU pod off the servers on the drain list, unless there are no others."""
-        drained = service.devices.drained() if asked.wants_gpus else {}
+        drained = service.devices.drained(asked.names) if asked.wants_gpus else {}
         failed = {name: drained[name] for name in asked.names if name in drained}
         failed = failed if len(failed) < len(set(asked.names)) else {}
         if asked.NodeNames is not None or not asked.Nodes:

@@ -116,14 +116,15 @@ class Devices:
             if self._assessed.get(live.name) != stamp:
                 self.health[live.name], self._assessed[live.name] = self._assess(live, number, now_s), stamp
 
-    def drained(self) -> dict[str, str]:
-        """Return the reason for each server that should get no new work."""
+    def drained(self, nodes: list[str]) -> dict[str, str]:
+        """Return the reason for each of these nodes that should get no new work. A name may have a domain."""
         drains = (one for health in list(self.health.values()) for one in health.summary["drain"])
-        return {one["host"]: f"racktwin: {one['risk']:.0%} risk of a device failure" for one in drains}
+        reasons = {one["host"]: f"racktwin: {one['risk']:.0%} risk of a device failure" for one in drains}
+        return {node: why for node in nodes if (why := reasons.get(node) or reasons.get(node.partition(".")[0]))}
 
     def scores(self, nodes: list[str]) -> list[int]:
         """Return 0 to 10 for each node: its own merit, and how little its site's cooling adds. Unknown ones get 5."""
-        sites, forecasts, drained = self.advisor.sites, self.advisor.scene().forecasts, self.drained()
+        sites, forecasts, drained = self.advisor.sites, self.advisor.scene().forecasts, self.drained(nodes)
         overheads = pd.Series([view.sums["energy"][1] for view in forecasts])
         efficient, scores = (1.0 - (overheads.rank() - 0.5) / len(sites)).tolist(), []
         known = {
