@@ -4,6 +4,7 @@
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -78,13 +79,11 @@ class FullLoad:
         return 1000.0 * self.facility_kw if bank.kind < codes.STAGES else 0.0
 
 
-def _fewest_that_cool(design: Design, running: Mapping[Bank, int], bank: Bank, least: int) -> int:
-    most = running[bank]
-    while least < most:
-        tried = (least + most) // 2
-        cooled = FullLoad.of(design, running={**running, bank: tried}).is_cooled
-        least, most = (least, tried) if cooled else (tried + 1, most)
-    return most
+def _fewest_that_cool(design: Design, running: Mapping[Bank, int], bank: Bank) -> int:
+    def cools(count: int) -> bool:
+        return FullLoad.of(design, running={**running, bank: count}).is_cooled
+
+    return bisect_left(range(running[bank]), True, bank.needed, key=cools)
 
 
 def needed_units(design: Design) -> dict[Bank, int]:
@@ -105,5 +104,5 @@ def needed_units(design: Design) -> dict[Bank, int]:
         needed |= {bank: bank.installed for bank in cooling}
         full = FullLoad.of(design, running=needed)
         for bank in cooling:
-            needed[bank] = _fewest_that_cool(design, needed, bank, bank.needed) if full.is_cooled else nameplate[bank]
+            needed[bank] = _fewest_that_cool(design, needed, bank) if full.is_cooled else nameplate[bank]
     return needed | {bank: max(needed[bank], math.ceil(full.load_w(bank) / bank.rating_w - 1e-6)) for bank in tight}

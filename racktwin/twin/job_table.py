@@ -126,18 +126,19 @@ def constraints(jobs: pd.DataFrame) -> tuple[NDArray[np.intp], list[Constraint]]
     return places, [Constraint(*one) for one in distinct]
 
 
+def _owners(jobs: pd.DataFrame, name: str, otherwise: str) -> tuple[NDArray[np.intp], pd.Index]:
+    names = texts(jobs, name).replace("", None)
+    return pd.factorize(names.fillna(texts(jobs, otherwise).replace("", None)) if otherwise in jobs else names)
+
+
 def users(jobs: pd.DataFrame) -> NDArray[np.intp]:
     """Return a number for each job's user, or else for its team; -1 where it has neither."""
-    names = (
-        texts(jobs, "team") if "user" not in jobs else texts(jobs, "user").replace("", None).fillna(texts(jobs, "team"))
-    )
-    return pd.factorize(names.replace("", None))[0]
+    return _owners(jobs, "user", "team")[0]
 
 
 def teams(jobs: pd.DataFrame) -> tuple[NDArray[np.intp], list[str]]:
     """Return a number for each job's team, or else for its user, and their names; -1 where it has neither."""
-    names = texts(jobs, "team").replace("", None)
-    places, distinct = pd.factorize(names.fillna(texts(jobs, "user").replace("", None)) if "user" in jobs else names)
+    places, distinct = _owners(jobs, "team", "user")
     return np.where(places < _MOST_TEAMS, places, -1), list(distinct[:_MOST_TEAMS])
 
 
