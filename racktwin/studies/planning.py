@@ -87,8 +87,8 @@ def _on_twin(
     for fault in (finding for checked in checks for finding in checked["findings"] if finding["level"] == "fault"):
         kind = "power" if "power." in fault["text"] or "breaker" in fault["text"] else "cooling"
         raise ConfigError(f"This cannot be built. The {kind} limit stops it: {fault['text']}")
-    bill = building.bill(site, max(checks, key=lambda checked: checked["full_load_facility_kw"]))
-    limits += building.site_limits(bill)
+    made = building.bill_of_materials(site, max(checks, key=lambda checked: checked["full_load_facility_kw"]))
+    limits += building.site_limits(made)
     enforce(limits)
 
     run = simulate(site, inputs, step_s=_STEP_S, seed=around.get("seed", 0), progress=tell)
@@ -118,7 +118,7 @@ def _on_twin(
         "limits": [limit.described() for limit in limits],
         "warnings": warnings,
     }
-    return Plan(site, {"site": site.name, "figures": "simulated", "days": days, **sized.figures, **bill, **used})
+    return Plan(site, {"site": site.name, "figures": "simulated", "days": days, **sized.figures, **made, **used})
 
 
 def plan_training(*, prices: str | Path | Prices | None = None, progress: Progress | None = None, **given: Any) -> Plan:

@@ -7,7 +7,7 @@ from racktwin.studies import cost_of_ownership, plan_inference, plan_training
 from racktwin.telemetry import load_scenario
 from racktwin.telemetry.readers.llm_requests import read_requests
 from racktwin.twin import check, simulate
-from racktwin.twin.planning.building import Building, switches
+from racktwin.twin.planning.building import Building, count_switches
 from racktwin.twin.site.layout import Layout
 
 LLAMA = {"params": 405e9, "tokens": 15.6e12}
@@ -88,8 +88,8 @@ def test_the_impossible_says_what_stops_it(asked, named):
 
 def test_switches_are_those_of_published_fat_trees():
     # A full three-level tree of k-port switches has k^3 / 4 hosts and 5 k^2 / 4 switches (Al-Fares et al., 2008).
-    assert sum(switches(Layout(Building(pod_gpus=64).site(128, {})), 16).values()) == 5 * 16**2 // 4
-    assert switches(Layout(Building().site(256, {})), 64) == {"leaf": 64, "spine": 32, "core": 0}
+    assert sum(count_switches(Layout(Building(pod_gpus=64).site(128, {})), 16).values()) == 5 * 16**2 // 4
+    assert count_switches(Layout(Building().site(256, {})), 64) == {"leaf": 64, "spine": 32, "core": 0}
 
 
 def test_one_request_at_a_time_streams_the_weights_for_each_token():

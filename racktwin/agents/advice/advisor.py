@@ -61,7 +61,7 @@ class Advisor:
         self.pools = [pool for at, live in enumerate(self.sites) for pool in pools_of(at, live.site)]
         self._pool_of = {(self.sites[pool.site].name, pool.gpu_type): p for p, pool in enumerate(self.pools)}
         self.gpus = np.bincount([pool.site for pool in self.pools], [pool.gpus for pool in self.pools])
-        self._footprints = [MarginalEnergy.of(live.site) for live in self.sites]
+        self._marginal_energies = [MarginalEnergy.of(live.site) for live in self.sites]
         self._changes, self._spelled = 0, dict[int, str]()
         self._rebuild()
 
@@ -84,7 +84,7 @@ class Advisor:
         """Make the forecasts and the calendar for the present hour."""
         now_s, self._read = self.now_s, self._versions()
         self.forecasts = [
-            SiteForecast(live, own, now_s) for live, own in zip(self.sites, self._footprints, strict=True)
+            SiteForecast(live, own, now_s) for live, own in zip(self.sites, self._marginal_energies, strict=True)
         ]
         self._recount(int(now_s // 3600))
 

@@ -47,7 +47,7 @@ def _rack_limits(site: Site, rack_kw: float | None) -> list[Limit]:
     return [replace(limit, of_rack=True) for limit in limits]
 
 
-def switches(layout: Layout, ports: int) -> dict[str, int]:
+def count_switches(layout: Layout, ports: int) -> dict[str, int]:
     """Count a rail-optimised fat tree with a port for each GPU: leaves and spines in a pod, a core between pods."""
     gpus, half, pods = layout.gpus, ports // 2, int(layout.pod_of.max()) + 1
     if layout.servers == 1 or gpus <= ports:
@@ -137,7 +137,7 @@ class Building(Strict):
         return [*_rack_limits(site, self.rack_kw), Limit("network", "a pod", in_pod, most, "servers", remedy)]
 
     def site_limits(self, made: Mapping[str, Any]) -> list[Limit]:
-        """Return the plot's limits, where it has any, against the figures of `bill`."""
+        """Return the plot's limits, where it has any, against the figures of `bill_of_materials`."""
         smaller = "Plan for less work, or give it longer."
         plot: tuple[tuple[Any, ...], ...] = (
             ("power", "the site's peak", made["peak_mw"], self.power_mw, "MW", smaller),
@@ -146,10 +146,10 @@ class Building(Strict):
         )
         return [Limit(*limit) for limit in plot if limit[3]]
 
-    def bill(self, site: Site, checked: Mapping[str, Any]) -> dict[str, Any]:
+    def bill_of_materials(self, site: Site, checked: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a site is made of, from the site and its `check`."""
         design = Design(site)
-        counted = switches(design.layout, self.switch_ports)
+        counted = count_switches(design.layout, self.switch_ports)
         other_racks = math.ceil(sum(counted.values()) / SWITCHES_PER_RACK)
         other_racks += math.ceil(site.network.storage_kw / STORAGE_KW_PER_RACK)
         injected_tbit = (checked["servers"] > 1) * checked["gpus"] * self.link_gbit_per_s / 1e3

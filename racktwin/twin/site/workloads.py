@@ -16,7 +16,7 @@ SENSITIVITY_SPREAD = 0.46
 """The same for the logarithm of `cap_sensitivity`: that of the heavy jobs of Zeus (NSDI 2023) at half power."""
 
 
-class Workload(Entry):
+class WorkloadEntry(Entry):
     """A kind of work."""
 
     kind: Literal["pretrain", "finetune", "inference"]
@@ -34,9 +34,9 @@ class Workload(Entry):
 
 
 @cache
-def workloads() -> dict[str, Workload]:
+def workloads() -> dict[str, WorkloadEntry]:
     """Return the workloads by name."""
-    return {name: Workload.model_validate(entry) for name, entry in read_toml(DATA / "workloads.toml").items()}
+    return {name: WorkloadEntry.model_validate(entry) for name, entry in read_toml(DATA / "workloads.toml").items()}
 
 
 def figure_of(names: pd.Series, key: str) -> pd.Series:
