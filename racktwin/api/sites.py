@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Body, HTTPException, Path, Query
 from pydantic import ConfigDict, Field, model_validator
 
-from racktwin.agents.advice.capacity import pool_named
+from racktwin.agents.advice.capacity import pool_named, pools_at
 from racktwin.agents.advice.jobs import MAX_GPUS, Name, Request, Time, iso
 from racktwin.agents.advice.occupancy import FOREVER_S, Held, held_by
 from racktwin.agents.advice.squeue import read_squeue
@@ -95,8 +95,8 @@ def routes(service: Service) -> APIRouter:
     ) -> dict[str, Any]:
         """Say what others hold. A job whose comment names a booking is not counted twice."""
         number, now_s = advisor.site_number(name), advisor.now_s
-        if told.gpu_type and pool_named(advisor.pools_at(number), told.gpu_type) is None:
-            types = [pool.gpu_type for pool in advisor.pools_at(number).values()]
+        if told.gpu_type and pool_named(pools_at(advisor.pools, number), told.gpu_type) is None:
+            types = [pool.gpu_type for pool in pools_at(advisor.pools, number).values()]
             raise ConfigError(f"{name} has no GPUs of type {told.gpu_type!r}. {suggest(str(told.gpu_type), types)}")
         counted = [Held(now_s, told.until.timestamp() if told.until else FOREVER_S, told.gpus or 0.0, told.gpu_type)]
         jobs = None if told.jobs is None else read_squeue(told.jobs)

@@ -260,7 +260,7 @@ class Inputs:
         """Return these inputs with another's jobs, sharing what was derived from them."""
         taken = ("jobs", "flexible_from_s", "flexible_wait_s", "flexible_by_limit")
         inputs = replace(self, **{name: getattr(other, name) for name in taken})
-        derived = ("may_wait_s", "constraints", "trace", "cap_responses", "most_at_once")
+        derived = ("may_wait_s", "_constraints", "trace", "_cap_responses", "most_at_once")
         vars(inputs).update({name: getattr(other, name) for name in derived})
         return inputs
 
@@ -298,7 +298,7 @@ class Inputs:
         return replace(self, outside=outside, past=past, tariff=tariff, currency=tariff.currency or self.currency)
 
     @cached_property
-    def billing_cells(self) -> NDArray:
+    def _billing_cells(self) -> NDArray:
         """Return solar and the tariff by cell, as the engine reads them."""
         solar = 0.0 if self.solar_share is None else self.solar_share
         return billing_cells(self.tariff or Tariff(), self.start, self.cell_s, self.outside["price_per_mwh"], solar)
@@ -324,7 +324,7 @@ class Inputs:
         return np.where((numbers(jobs, "gpus") > 0) & (not self.as_recorded), wait_s, 0.0)
 
     @cached_property
-    def constraints(self) -> tuple[NDArray[np.intp], list[Constraint]]:
+    def _constraints(self) -> tuple[NDArray[np.intp], list[Constraint]]:
         """Return each job's place in a list of what the jobs ask for, and that list."""
         return job_table.constraints(self.jobs)
 
@@ -341,7 +341,7 @@ class Inputs:
         trace["cores"] = np.where(gpus > 0, 0, np.ceil(job_table.numbers(jobs, "cpus")))
         trace["submit_s"], trace["work_s"] = job_table.arrivals_s(jobs, self.as_recorded), jobs["duration_s"]
         trace["limit_s"], trace["power_share"] = jobs["limit_s"], np.where(gpus > 0, jobs["gpu_util"], 1.0)
-        trace["constraint"], trace["user"] = self.constraints[0], job_table.users(jobs)
+        trace["constraint"], trace["user"] = self._constraints[0], job_table.users(jobs)
         trace["team"] = job_table.teams(jobs)[0]
         priority = np.nan_to_num(job_table.numbers(jobs, "priority"))
         trace["priority"] = priority / (np.abs(priority).max() or 1.0)
@@ -360,12 +360,12 @@ class Inputs:
         return job_table.teams(self.jobs)[1]
 
     @cached_property
-    def cap_responses(self) -> NDArray:
+    def _cap_responses(self) -> NDArray:
         """Return how each job responds to a cap, as the engine reads it."""
         return job_table.cap_responses(self.jobs)
 
     @cached_property
-    def run_time_history(self) -> RunTimeHistory:
+    def _run_time_history(self) -> RunTimeHistory:
         """Return the links from each job to earlier ones, from which its run time is predicted."""
         return history_of(self.jobs)
 

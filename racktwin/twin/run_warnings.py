@@ -108,7 +108,7 @@ def warnings_of(twin: Twin, summary: dict[str, Any], jobs: pd.DataFrame, reading
 
 def job_notes(twin: Twin) -> list[str]:
     """Say where jobs did not run as their trace has it."""
-    (places, constraints), layout, counts = twin.inputs.constraints, twin.design.layout, Counter[str]()
+    (places, constraints), layout, counts = twin.inputs._constraints, twin.design.layout, Counter[str]()
     for constraint, count in zip(constraints, np.bincount(places), strict=False):
         counts[match(layout, constraint, twin.inputs.as_recorded).note] += int(count)
     del counts[""]

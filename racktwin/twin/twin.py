@@ -78,13 +78,13 @@ class Twin:
             sizes,
             exogenous=inputs.outside,
             trace=inputs.trace,
-            cap_response=inputs.cap_responses,
+            cap_response=inputs._cap_responses,
             access=queues.access,
             warmth=self.design.layout.warmth_of,
             rack_of=self.design.layout.rack_of,
             fault_schedule=faults.plan(self.design, inputs.faults),
             **self._traffic(),
-            **({"billing_cell": inputs.billing_cells} if _is_billed(site, inputs) else {}),
+            **({"billing_cell": inputs._billing_cells} if _is_billed(site, inputs) else {}),
         )
         self._parts = BatchParts()
         self.reset(seeds=seed + self._all)
@@ -230,7 +230,7 @@ class Twin:
         if rows < 1:
             raise ConfigError(f"A table of jobs needs at least one row, not {rows}.")
         table = np.zeros((self.worlds, rows), active_jobs.ActiveJob.dtype)
-        history = self.inputs.run_time_history
+        history = self.inputs._run_time_history
         self._parts.each(self.state, lambda part: part.read_jobs(history, table[part.rows]))
         return table
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from racktwin.agents.advice.answers import Answer, answer, offer_of, repeated
 from racktwin.agents.advice.bookings import Booking, Ledger
-from racktwin.agents.advice.capacity import Calendar, Pool, pool_named, pools_of
+from racktwin.agents.advice.capacity import Calendar, pool_named, pools_at, pools_of
 from racktwin.agents.advice.jobs import ConflictError, Job, NotFoundError, iso
 from racktwin.agents.advice.occupancy import Held, beyond_booking
 from racktwin.agents.advice.options import Booked, JobOptions, Snapshot
@@ -106,7 +106,7 @@ class Advisor:
         schedule, sites = calendar.schedule, range(len(self.sites))
         schedule.carbon[0] = sums["carbon"]
         for s in sites:
-            first = next(iter(self.pools_at(s).values()))
+            first = next(iter(pools_at(self.pools, s).values()))
             schedule.sites["job_kw"][0, s] = best_cap(first, 1.0, TYPICAL_DEMAND, 1.0)[2] / 1000.0
         busy_gpus = np.array([calendar.busy_gpus(s, now_s) for s in sites])
         steer(self.task, self.policy, schedule, busy_gpus, sum(row["start_s"] > now_s for row in booked))
@@ -116,13 +116,9 @@ class Advisor:
         pool = self._pool_of[booking["site"], booking["gpu_type"]]
         return pool, booking["start_s"], booking["end_s"], booking["gpus"]
 
-    def pools_at(self, site: int) -> dict[int, Pool]:
-        """Return a site's pools of GPUs, by their numbers among all sites'."""
-        return {p: pool for p, pool in enumerate(self.pools) if pool.site == site}
-
     def _add_outside(self, calendar: Calendar, site: int, held: list[Held], bookings: dict[str, Any]) -> None:
         """Count in what others hold. GPUs of no known type fill what is left of the site's pools in turn."""
-        own, name = self.pools_at(site), self.sites[site].name
+        own, name = pools_at(self.pools, site), self.sites[site].name
         pool_of = {kind: pool_named(own, kind) for kind in {one.gpu_type for one in held}}
         for kind, p in sorted(pool_of.items(), key=str):
             if p is not None and kind and mig_share(kind) == 1 and self._spelled.get(p) in (None, own[p].gpu_type):

@@ -52,6 +52,11 @@ def pools_of(number: int, site: Site) -> list[Pool]:
     return pools
 
 
+def pools_at(pools: list[Pool], site: int) -> dict[int, Pool]:
+    """Return a site's pools, by their numbers among all sites'."""
+    return {p: pool for p, pool in enumerate(pools) if pool.site == site}
+
+
 def pool_named(pools: dict[int, Pool], gpu_type: str | None) -> int | None:
     """Return the one of a site's pools that a type means, as the catalogue or as the cluster spells it."""
     by_name = {name: p for p, pool in pools.items() for name in (pool.gpu_type, pool.gres_type) if name}
@@ -81,7 +86,7 @@ class Calendar:
 
     def busy_gpus(self, site: int, now_s: float) -> float:
         """Return the GPUs that are reserved at a site in the present minute."""
-        own = [p for p, pool in enumerate(self.pools) if pool.site == site]
+        own = pools_at(self.pools, site)
         with self._lock:
             return sum(int(self.taken(p)[self._minute(now_s)]) for p in own) / MILLI_PER_GPU
 

@@ -17,7 +17,7 @@ def least_cost(
     charge and discharge within one step, which pays only at very negative prices and makes the bound lower still.
     """
     steps, hours, tariff = len(load_kw), step_s / 3600.0, inputs.tariff or Tariff()
-    efficiency, rated_kw, cells = battery.round_trip**0.5, battery.kw * bool(battery.kwh), inputs.billing_cells
+    efficiency, rated_kw, cells = battery.round_trip**0.5, battery.kw * bool(battery.kwh), inputs._billing_cells
     edges_s, cell_edges_s = start_s + step_s * np.arange(steps + 1), inputs.cell_s * np.arange(len(cells) + 1)
     price = inputs.outside["price_per_mwh"] + cells["coincident_per_mwh"]
     per_kwh = np.diff(np.interp(edges_s, cell_edges_s, np.append(0.0, price.cumsum() * inputs.cell_s))) / step_s / 1e3

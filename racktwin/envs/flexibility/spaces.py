@@ -38,7 +38,7 @@ class GridView:
     """What a controller may know of prices and requests, worked out once for each cell or hour of some inputs."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self.inputs, cells, cell_h = inputs, inputs.billing_cells, inputs.cell_s / 3600.0
+        self.inputs, cells, cell_h = inputs, inputs._billing_cells, inputs.cell_s / 3600.0
         price, limit_kw = inputs.outside["price_per_mwh"], inputs.outside["limit_kw"]
         self.prices = _seen(np.column_stack([cells["usual_per_mwh"], price + cells["coincident_per_mwh"]]))
         # Where prices hold for whole hours, the present one is all that the next hour's forecast needs.
@@ -65,7 +65,7 @@ class GridView:
         now_s = w.clock["now_s"] + 1e-6
         cell = np.minimum((now_s // self.inputs.cell_s).astype(np.intp), len(self.prices) - 1)
         hour = np.minimum((now_s // 3600.0).astype(np.intp), len(self.ahead) - 1)
-        same_month = w.billing["month"] == self.inputs.billing_cells["month"][cell]
+        same_month = w.billing["month"] == self.inputs._billing_cells["month"][cell]
         requests = self.requests[cell]
         return np.column_stack([
             readings["bess_share"],

@@ -220,7 +220,7 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
         "control": design_controls(site),
         "jobs": {
             "cross_pod_speed": 1.0 if inputs.as_recorded or design.topology else 1.0 / slowdown,
-            "may_class": not (inputs.as_recorded or inputs.posted or site.faults.servers or len(inputs.cap_responses)),
+            "may_class": not (inputs.as_recorded or inputs.posted or site.faults.servers or len(inputs._cap_responses)),
             "busy_gpu_w": layout.groups[0].busy_gpu_w,
             "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         },

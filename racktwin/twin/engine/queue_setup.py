@@ -47,7 +47,7 @@ def _queues_of_sets(allowed: NDArray[np.bool_]) -> NDArray[np.intp]:
 
 
 def _access(layout: Layout, inputs: "Inputs") -> tuple[NDArray, NDArray[np.intp]]:
-    matches = [match(layout, constraint, inputs.as_recorded) for constraint in inputs.constraints[1]]
+    matches = [match(layout, constraint, inputs.as_recorded) for constraint in inputs._constraints[1]]
     allowed, speeds = np.array([one.allowed for one in matches]), np.array([one.speeds for one in matches])
     pools = np.array([groups[0].pool for groups in layout.node_sets])
     sizes = np.array([sum(group.spec.servers for group in groups) for groups in layout.node_sets])
