@@ -18,11 +18,12 @@ from racktwin.envs.dispatch.shadow_price import ShadowPrice
 from racktwin.envs.dispatch.snapshot import LEAD_S
 from racktwin.envs.dispatch.task import DispatchTask
 from racktwin.errors import ConfigError
-from racktwin.studies.live_sites import MOST_SERVER_HOURS, SERIES, sound, with_firm_limits
+from racktwin.studies.live_sites import MOST_SERVER_HOURS, SERIES, with_firm_limits
 from racktwin.telemetry.live.feeds import moment
 from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
+from racktwin.twin.site.schema import gpu_cap_share, without_failures
 
 LATEST_REQUEST_H, STALE_S = 24, 600.0
 _REMEMBERED, _LEAST_ROWS, _MOST_ROWS = 5000, 256, 65_536
@@ -78,19 +79,20 @@ class Queues:
             raise ConfigError(f"Advice on a queue has a limit of {_MOST_ROWS:,} jobs that run or wait.")
         if site not in self._policies or self._policies[site][0].rows < jobs:
             advisor, folder = self.advisor, self.advisor.spec.service.dispatch_policy
-            task = DispatchTask(sound(advisor.sites[site]), rows=max(1 << (jobs - 1).bit_length(), _LEAST_ROWS))
+            task = DispatchTask(
+                without_failures(advisor.sites[site].site), rows=max(1 << (jobs - 1).bit_length(), _LEAST_ROWS)
+            )
             policy = load_policy(advisor.folder / folder, task) if folder else shipped_policy(task)
             self._policies[site] = task, policy or ShadowPrice(task)
         return self._policies[site]
 
     def _inputs(self, site: int, jobs: list[SlurmJob], now_s: float, until_s: float) -> Inputs:
         live, view = self.advisor.sites[site], self.advisor.scene().forecasts[site]
-        layout, site_cap_w = Layout(live.site), live.site.scheduler.gpu_cap_w or math.inf
+        layout, most = Layout(live.site), gpu_cap_share(live.site)
         if layout.servers * until_s / 3600.0 > MOST_SERVER_HOURS / 4:
             most_h = MOST_SERVER_HOURS // 4 // layout.servers
             raise ConfigError(f"At a site of this size, a grid request must end within {most_h} h.")
         table = job_table(jobs, self._with_finished(site, jobs).values(), now_s, layout.cores > 0)
-        most = min(site_cap_w / layout.gpu_groups[0].gpu.tdp_w, 1.0)
         booked = {
             at: min(job.booked_cap_w / queue_answers.gpu_of(layout, job).tdp_w, most)
             for at, job in enumerate(jobs)

@@ -4,13 +4,14 @@
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from racktwin.twin import codes, meter
-from racktwin.twin.faults import Fault
+from racktwin.twin.faults import Fault, disable_trips
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.site.sizing import LOOP_NAMES, Bank, Design
 from racktwin.twin.twin import Twin
@@ -35,8 +36,7 @@ class FullLoad:
         cooling = {bank: count for bank, count in (running or {}).items() if bank.kind >= codes.STAGES}
         out = tuple(Fault(name) for bank, count in cooling.items() for name in bank.unit_names[count:])
         twin = Twin(design.site, Inputs.build(_SOAK_DAYS, dry_bulb_c=dry_c, wet_bulb_c=wet_c, it_load=1.0, faults=out))
-        twin.state.side["overload_s"] = twin.state.power["guard_s"] = np.inf
-        twin.state.power["watches_feeds"] = 0
+        disable_trips(twin.state)
         return cls(twin, meter.totals(twin.run(round(_SOAK_DAYS * 96), 900.0)[0]))
 
     @property
@@ -79,13 +79,11 @@ class FullLoad:
         return 1000.0 * self.facility_kw if bank.kind < codes.STAGES else 0.0
 
 
-def _fewest_that_cool(design: Design, running: Mapping[Bank, int], bank: Bank, least: int) -> int:
-    most = running[bank]
-    while least < most:
-        tried = (least + most) // 2
-        cooled = FullLoad.of(design, running={**running, bank: tried}).is_cooled
-        least, most = (least, tried) if cooled else (tried + 1, most)
-    return most
+def _fewest_that_cool(design: Design, running: Mapping[Bank, int], bank: Bank) -> int:
+    def cools(count: int) -> bool:
+        return FullLoad.of(design, running={**running, bank: count}).is_cooled
+
+    return bisect_left(range(running[bank]), True, bank.needed, key=cools)
 
 
 def needed_units(design: Design) -> dict[Bank, int]:
@@ -106,5 +104,5 @@ def needed_units(design: Design) -> dict[Bank, int]:
         needed |= {bank: bank.installed for bank in cooling}
         full = FullLoad.of(design, running=needed)
         for bank in cooling:
-            needed[bank] = _fewest_that_cool(design, needed, bank, bank.needed) if full.is_cooled else nameplate[bank]
+            needed[bank] = _fewest_that_cool(design, needed, bank) if full.is_cooled else nameplate[bank]
     return needed | {bank: max(needed[bank], math.ceil(full.load_w(bank) / bank.rating_w - 1e-6)) for bank in tight}

@@ -18,7 +18,7 @@ from racktwin.twin.physics.heat import AIR_J_PER_M3_K, M3_PER_S_PER_CFM
 from racktwin.twin.physics.network import cross_pod_slowdown
 from racktwin.twin.physics.time_units import DAY_S, YEAR_S
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import Site
+from racktwin.twin.site.schema import Site, gpu_cap_share
 from racktwin.twin.site.sizing import RECHARGE_SHARE, Design, Fields
 
 if TYPE_CHECKING:
@@ -35,9 +35,7 @@ _BOARD_RISE_K = 42.0
 
 def design_controls(site: Site) -> Fields:
     """Return the controls as the site file sets them."""
-    scheduler = site.scheduler
-    tdp_w = site.find("accelerators", site.find("servers", site.first_gpu_racks.server).accelerator).tdp_w
-    cap = (scheduler.gpu_cap_w or tdp_w) / tdp_w
+    scheduler, cap = site.scheduler, gpu_cap_share(site)
     return {
         **site.setpoints.model_dump(),
         **{f"cap_{kind}": cap for kind in codes.JOB_KINDS},
@@ -222,7 +220,7 @@ def _parameters(design: Design, inputs: "Inputs") -> dict[str, Fields | list[Fie
         "control": design_controls(site),
         "jobs": {
             "cross_pod_speed": 1.0 if inputs.as_recorded or design.topology else 1.0 / slowdown,
-            "may_class": not (inputs.as_recorded or inputs.posted or site.faults.servers or len(inputs.cap_responses)),
+            "may_class": not (inputs.as_recorded or inputs.posted or site.faults.servers or len(inputs._cap_responses)),
             "busy_gpu_w": layout.groups[0].busy_gpu_w,
             "range_gpu_w": gpu.tdp_w - gpu.idle_w,
         },
@@ -272,7 +270,7 @@ def array_sizes(
         "large_site_words": -(-layout.servers // 64) * (layout.servers > SEARCHED_WHOLE),
         "pools": len(layout.pools),
         "fabrics": len(fabric_rows(design)),
-        "switches": len(switches(design)),
+        "switches": design.topology.switch_count if design.topology else 0,
         # Each part of a job can add a flow for its leaf, and one for its pod.
         "flows": 2 * layout.gpus if design.topology else 0,
         "groups": len(layout.runs()),
