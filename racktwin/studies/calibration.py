@@ -19,19 +19,9 @@ from racktwin.twin import Site
 from racktwin.twin.site.files import site_text
 
 _JOB_NAMES = {
-    "submit",
-    "start",
-    "end",
-    "wait_s",
-    "duration_s",
-    "id",
-    "job_id",
-    "team",
-    "gpus",
-    "cpus",
-    "nodes",
-    "node_list",
-}
+    "submit", "start", "end", "wait_s", "duration_s", "limit_s", "id", "job_id", "team", "user",
+    "gpus", "cpus", "nodes", "node_list", "shards_per_gpu", "mps_per_gpu",
+}  # fmt: skip
 
 
 def open_site_and_telemetry(

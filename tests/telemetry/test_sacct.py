@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from racktwin.errors import InputError
+from racktwin.studies.calibration import read_jobs
 from racktwin.telemetry import load_scenario, read
 from racktwin.telemetry.readers.sacct import EXPORT
 from racktwin.telemetry.scenarios.sources import Source
@@ -131,6 +132,8 @@ def test_slices_are_shares_of_a_gpu_and_shards_are_asked_about(write):
     assert "shards_per_gpu" in str(unsettled.skipped) and "mps_per_gpu" in str(unsettled.skipped)
     settled = read(path, map=["shards_per_gpu=8", "mps_per_gpu=200"])
     assert settled.frame["gpus"].tolist() == pytest.approx([3 / 7, 0.5, 3 / 8, 0.25]) and not settled.skipped
+    beside_telemetry, rest = read_jobs([str(path)], None, ["shards_per_gpu=8", "mps_per_gpu=200", "it_kw=P"])
+    assert beside_telemetry.frame["gpus"].sum() == pytest.approx(3 / 7 + 1.125) and rest == ["it_kw=P"]
 
 
 def test_an_export_without_any_gpu_names_the_setting(write):
