@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
+from results_page import write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
 from racktwin.agents.evaluation.scores import lead
@@ -27,7 +28,7 @@ from racktwin.envs import load_task
 from racktwin.report.tables import number
 
 ROOT, DATA = Path(__file__).parent.parent, Path(os.environ["RACKTWIN_DATA"]).resolve()
-RUNS, MARK = ROOT / "runs/agents", "<!-- benchmarks/agents.py: {} -->"
+RUNS = ROOT / "runs/agents"
 ZONES = {"texas": "US-TEX-ERCO", "pjm": "US-MIDA-PJM", "germany": "DE-LU"}
 PRESETS, SEEDS = ("air-12kw", "hybrid-40kw", "liquid-100kw"), (0, 1, 2)
 CASES = {
@@ -142,18 +143,14 @@ def rows(label, summary):
         label = ""
 
 
-def write_tables(summaries):
-    page = ROOT / "docs/results.md"
-    text = page.read_text(encoding="utf-8")
-    for task, columns in COLUMNS.items():
-        head = ["Case", "Policy", *columns, "PPO's lead (seeds that win)"]
-        body = [row for label, summary in summaries if summary["task"] == task for row in rows(label, summary)]
-        table = "\n".join(f"| {' | '.join(row)} |" for row in (head, ["-"] * len(head), *body))
-        print(table, end="\n\n")
-        before, _, rest = text.partition(MARK.format(task))
-        text = f"{before}{MARK.format(task)}\n{table}\n{rest[rest.index(MARK.format('end')) :]}"
-    if len(summaries) > len(CASES):
-        page.write_text(text, encoding="utf-8")
+def tables(summaries):
+    return {
+        task: (
+            ["Case", "Policy", *columns, "PPO's lead (seeds that win)"],
+            [row for label, summary in summaries if summary["task"] == task for row in rows(label, summary)],
+        )
+        for task, columns in COLUMNS.items()
+    }
 
 
 def ship(cases):
@@ -177,7 +174,7 @@ def main():
         ("with pausing" if pausing else case.partition("-")[2].replace("kw-", "kw, ") or "no pausing")
         for case, pausing in runs
     ]
-    write_tables(list(zip(labels, summaries, strict=True)))
+    write_tables(__file__, tables(list(zip(labels, summaries, strict=True))), keep=len(cases) == len(CASES))
 
 
 if __name__ == "__main__":

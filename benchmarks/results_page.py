@@ -5,12 +5,13 @@ from pathlib import Path
 PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
 
 
-def write_tables(script, tables):
-    """`tables` holds the head and the rows of each, by its name."""
+def write_tables(script, tables, keep=True):
+    """`tables` holds the head and the rows of each, by its name. Without `keep` they are only printed."""
     text, mark = PAGE.read_text(encoding="utf-8"), f"<!-- benchmarks/{Path(script).name}: {{}} -->"
     for name, (head, body) in tables.items():
         table = "\n".join(f"| {' | '.join(row)} |" for row in (head, ["-"] * len(head), *body))
         print(table, end="\n\n")
         before, _, rest = text.partition(mark.format(name))
         text = f"{before}{mark.format(name)}\n{table}\n{rest[rest.index(mark.format('end')) :]}"
-    PAGE.write_text(text, encoding="utf-8")
+    if keep:
+        PAGE.write_text(text, encoding="utf-8")
