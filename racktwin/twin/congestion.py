@@ -9,6 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from racktwin.errors import ConfigError
+from racktwin.storage import to_records
 from racktwin.twin.lookahead import Lookahead
 from racktwin.twin.site.topology import Topology
 from racktwin.twin.twin import Twin
@@ -80,7 +81,7 @@ class Congestion:
             "figures": "simulated",
             "hours": likely.shape[1],
             "links": links.drop(columns="hours").to_dict("records"),
-            "jobs": jobs.astype(object).where(jobs.notna(), None).to_dict("records"),
+            "jobs": to_records(jobs),
         }
 
 

@@ -13,7 +13,7 @@ from racktwin.errors import ConfigError, RacktwinError, suggest
 from racktwin.progress import Progress
 from racktwin.report.sweeps import sweep_report
 from racktwin.runner import Runner
-from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json
+from racktwin.storage import RESULTS_FORMAT, check_format, check_writable, staged, to_json, to_records
 from racktwin.studies.outputs import as_csv, save
 from racktwin.studies.sweeps.axes import Axes, cases_of
 from racktwin.studies.sweeps.cases import Packer, SweepCase, run_case
@@ -125,10 +125,6 @@ def _cautions(table: pd.DataFrame, axes: list[str], goals: Mapping[str, int]) ->
     return warnings
 
 
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
-
-
 def sweep(
     source: str | Path | Site,
     vary: Axes,
@@ -197,8 +193,8 @@ def sweep(
         "years": years,
         "failed": int(table["error"].notna().sum()),
         "resumed": resumed,
-        "cases": _records(table),
-        "designs": _records(designs),
+        "cases": to_records(table),
+        "designs": to_records(designs),
         "warnings": _cautions(table, list(vary), goals),
     }
     summary = save(folder, summary, sweep_report(summary), texts={"cases.csv": as_csv(table)})
