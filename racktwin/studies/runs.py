@@ -1,5 +1,6 @@
 """Simulating every site of a scenario, and saving the result."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,6 +134,7 @@ def combined(runs: Mapping[str, Run]) -> dict[str, Any]:
         "site": ", ".join(runs),
         "peak_kw": float(pd.concat([run.series["facility_kw"] for run in runs.values()], axis=1).sum(axis=1).max()),
         "warnings": [f"{name}: {warning}" for name, run in runs.items() for warning in run.summary["warnings"]],
+        "gpu_hours_by_type": dict(sum((Counter(one["gpu_hours_by_type"]) for one in summaries), Counter())),
         "sites": summaries,
     }
     total |= {} if total["currency"] else dict.fromkeys(meter.MONEY)

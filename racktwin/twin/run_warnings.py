@@ -103,6 +103,8 @@ def warnings_of(twin: Twin, summary: dict[str, Any], jobs: pd.DataFrame, reading
     found = _cautions(twin) + _warnings(summary, jobs) + _over_limit(readings)
     if bool(twin.site.battery.kw) != bool(twin.site.battery.kwh):
         found.append("The site has no battery, since that needs both battery.kw and battery.kwh.")
+    if twin.site.solar_kw and twin.inputs.solar_share is None:
+        found.append("The site has solar_kw, but its inputs have no solar output, so it made none.")
     return found + _overlap_warnings(summary.get("overlap"))
 
 

@@ -44,6 +44,7 @@ def test_every_job_is_at_one_site_and_the_accounts_add_up(scenario, local):
     jobs, total = pd.concat([run.jobs for run in runs.values()]), combined(runs)
     submitted, expected = (one.dropna(subset="wait_s") for one in (jobs, at_home))
     assert sorted(submitted["submit"]) == sorted(expected["submit"]) and submitted["wait_s"].mean() > 1800
+    assert sum(total["gpu_hours_by_type"].values()) == pytest.approx(jobs["gpu_hours"].sum())
     assert total["max_wait_s"] <= 3 * 86_400 and total["energy_balance_error"] < 1e-6
     for run in runs.values():
         assert run.teams["facility_kwh"].sum() == pytest.approx(run.summary["facility_kwh"], rel=1e-6)

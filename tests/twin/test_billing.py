@@ -66,6 +66,12 @@ def test_solar_serves_the_site_then_the_battery_and_the_meter_balances():
     )
 
 
+def test_a_solar_plant_without_any_output_is_pointed_out():
+    summary = simulate(small_site(solar_kw=200), Inputs.build(0.1, it_load=0.5)).summary
+
+    assert summary["solar_kwh"] == 0 and "no solar output" in summary["warnings"][-1]
+
+
 @pytest.mark.parametrize("step_s", [60, 300, 900])
 def test_the_demand_charge_is_each_local_month_s_highest_quarter_hour(step_s):
     load = np.random.default_rng(0).uniform(0.1, 0.9, 40 * 96).repeat(3) * np.linspace(1.0, 0.5, 40 * 288)
