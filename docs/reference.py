@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from racktwin.telemetry.accounts.contracts import Contracts
-from racktwin.telemetry.scenarios.schema import ScenarioFile
+from racktwin.telemetry.scenarios.schema import Files, ScenarioFile
 from racktwin.twin import Site
 from racktwin.twin.planning.prices import Prices
 
@@ -30,7 +30,10 @@ def default(field):
 
 def tables(model, path, seen):
     rows, nested = [], []
+    shared = Files.model_fields if model is not Files and issubclass(model, Files) else {}
     for name, field in model.model_fields.items():
+        if name in shared:
+            continue
         inner, origin = inner_model(field.annotation), get_origin(field.annotation)
         if inner is None:
             choices = ", ".join(f"`{value}`" for value in get_args(field.annotation)) if origin is Literal else ""
@@ -46,7 +49,8 @@ def tables(model, path, seen):
         else:
             seen[inner] = title
             nested += tables(inner, f"{key}.", seen)
-    return ["| Key | Default | Meaning |", "|-|-|-|", *rows, "", *nested]
+    opening = ["It has the keys of `[sites.weather]`, and these.", ""] if shared else []
+    return [*opening, "| Key | Default | Meaning |", "|-|-|-|", *rows, "", *nested]
 
 
 def page(name):
