@@ -50,6 +50,20 @@ def test_a_file_is_read_again_and_stale_data_means_now(write):
     )
 
 
+def test_a_tariffs_rates_are_in_the_advice_and_its_cost(write):
+    rates = "rates = [{ per_mwh = 200 }, { per_mwh = -150, from_hour = 22, to_hour = 2 }]"
+    tariff = f'tariff = {{ tz = "Europe/Berlin", currency = "EUR", {rates} }}'
+    write(grid()[["time"]].assign(price_per_mwh=30.0).to_csv(index=False), "prices.csv")
+    job = Job(gpus=8, duration_h=2, max_slowdown=0, objective="cost")
+
+    for more, per_mwh in (("", 50), ('price = "prices.csv"', 80)):
+        (answer,) = advisor(write, f"{tariff}\n{more}").recommend([job])
+
+        expected = answer["expected"]
+        assert 20 <= pd.Timestamp(answer["start"]).hour <= 22 and expected["currency"] == "EUR"
+        assert 1000 * expected["cost"] / expected["energy_kwh"] == pytest.approx(per_mwh, rel=1e-3)
+
+
 def test_history_after_the_served_moment_changes_nothing(write):
     answers = []
     for later in (1.0, 900.0):

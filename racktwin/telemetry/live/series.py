@@ -71,10 +71,19 @@ class Ahead:
     """A forecast for each hour from the present one, and the errors that its like made in the last four weeks."""
 
     def __init__(self, values: NDArray[np.float64], errors: NDArray, lag_h: int) -> None:
-        self.values, self.lag_h = values, lag_h
+        self.values, self.lag_h, self._errors = values, lag_h, errors
         self._sums = np.concatenate([[0.0], values.cumsum()]).tolist()
         self._error_sums = np.column_stack([np.zeros(len(errors)), errors.cumsum(axis=1)])
         self._bounds: dict[tuple[int, int], list[float]] = {}
+
+    @classmethod
+    def certain(cls, values: NDArray[np.float64]) -> "Ahead":
+        """Return a forecast of what is known already."""
+        return cls(values, np.zeros((_FEWEST_ERRORS, AHEAD_H)), 0)
+
+    def plus(self, known: NDArray[np.float64]) -> "Ahead":
+        """Return this forecast with a known amount added to each hour."""
+        return Ahead(self.values + known, self._errors, self.lag_h)
 
     def window(self, start_h: float, hours: float) -> tuple[float, float, float]:
         """Return the mean over a span, and its 90% interval. Errors of neighbouring hours go together, and do here."""

@@ -22,22 +22,31 @@ _ABOVE_RATING = 1.25
 _LEAST_KW = 1e-6
 
 
+def has_rates_alone(entry: SiteEntry) -> bool:
+    """Say whether a tariff's rates are a site's whole price, in place of the synthetic one."""
+    return bool(entry.tariff and entry.tariff.rates and not entry.price.file)
+
+
+def currency_under_tariff(entry: SiteEntry, of_prices: str, source: str) -> str:
+    """Return the currency of a site's costs, given that of its `price` and what that is called."""
+    own, of_prices = entry.tariff and entry.tariff.currency, "unstated" if has_rates_alone(entry) else of_prices
+    if own and of_prices not in (own, "unstated"):
+        raise ConfigError(f"The tariff is in {own}, but the prices ({source}) are in {of_prices}. Convert one of them.")
+    return own or of_prices
+
+
 def with_tariff(inputs: Inputs, entry: SiteEntry) -> Inputs:
-    """Return inputs under the entry's tariff. Without a `price`, its rates take the place of the synthetic one."""
-    if (tariff := entry.tariff) is None:
+    """Return inputs under the entry's tariff."""
+    if entry.tariff is None:
         return inputs
-    if tariff.rates and not entry.price.file:
+    currency = currency_under_tariff(entry, inputs.currency, inputs.origins["price"].source)
+    if has_rates_alone(entry):
         outside, past = inputs.outside.copy(), inputs.past
         outside["price_per_mwh"] = 0.0
         past = None if past is None else past.assign(price_per_mwh=0.0)
         origins = inputs.origins | {"price": Origin("the tariff's rates")}
-        inputs = replace(inputs, outside=outside, past=past, origins=origins, currency="unstated")
-    if tariff.currency and inputs.currency not in (tariff.currency, "unstated"):
-        raise ConfigError(
-            f"The tariff is in {tariff.currency}, but the prices ({inputs.origins['price'].source}) are in "
-            f"{inputs.currency}. Convert one of them."
-        )
-    return replace(inputs, currency=tariff.currency or inputs.currency).with_tariff(tariff)
+        inputs = replace(inputs, outside=outside, past=past, origins=origins)
+    return replace(inputs, currency=currency).with_tariff(entry.tariff)
 
 
 def _solar_kw(rows: pd.DataFrame, inputs: Inputs, where: str) -> NDArray[np.float64]:
