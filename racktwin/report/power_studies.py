@@ -60,7 +60,7 @@ def headroom_report(found: Headroom) -> str:
     """
     s = found.summary
     days = (pd.Timestamp(s["end"]) - pd.Timestamp(s["start"])) / pd.Timedelta(days=1)
-    page = Page(f"Headroom of {s['site']}", f"The site has {s['servers_now']:,} servers. {headroom_verdict(s)}")
+    page = Page(f"Headroom of {s['site']}", f"The site has {s['servers_now']:,} GPU servers. {headroom_verdict(s)}")
     page.warnings(s["warnings"])
     text = (
         f"Each size was simulated for {days:.3g} days with a queue that never empties. Jobs may run "

@@ -33,6 +33,18 @@ def test_headroom_with_jobs_that_all_draw_alike():
 
 
 @pytest.mark.slow
+def test_busy_cpu_nodes_are_no_headroom():
+    """Jobs at TDP leave nothing to gain without caps, however much the CPU nodes draw."""
+    racks = [{"server": "8x-h100", "servers": 8, "per_rack": 1}, {"server": "cpu", "servers": 60, "per_rack": 10}]
+    at_tdp = Inputs.build(0.25, jobs=job_table((0, 1800, 8), gpu_util=1.0))
+
+    found = headroom(small_site(racks=racks), at_tdp, 120).summary
+
+    assert found["without_control"]["servers"] <= found["at_tdp"]["servers"] + 1
+    assert found["at_tdp"]["mean_kw"] > 105
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "options", "part"),
     [

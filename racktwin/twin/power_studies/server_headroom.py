@@ -29,6 +29,8 @@ _BETWEEN, _CAP_DELAY_S = 4, 10.0
 _STEP_S, _WARM_UP_STEPS, _QUARTER = 300.0, 12, 3
 _SLACK = 1.001
 """A quarter-hour's mean may pass a rating by this."""
+_MOST_OVERSHOOT = 1.02
+"""Caps that let the feed pass its limit by less than this are tried again with a lower aim."""
 _QUEUED_WORK, _MOST_JOBS = 3.0, 3_000_000
 _PARTS = {"feed": "the feed", "ups": "the UPS", "pdu": "a PDU", "rack": "a rack's breaker", "cooling": "cooling"}
 
@@ -114,6 +116,17 @@ class _Plant:
         feeds_w = sums_w[feeds["end"]] - sums_w[feeds["first"]] + feeds["shared_w"]
         ups_kw, it_kw = state.side[0]["load_w"][:, codes.UPS].sum() / 1000.0, state.power["it_w"][0] / 1000.0
         return self.shares(full.twin, full.facility_kw, ups_kw, math.inf if full.overheats else it_kw, feeds_w)
+
+
+def _with_busy_cpu_nodes(inputs: Inputs, layout: Layout) -> Inputs:
+    """Return inputs with jobs that keep every core of the CPU nodes busy, as those are in the size at TDP."""
+    cores = math.gcd(*(group.server.cores for group in layout.groups if not group.server.gpus))
+    if not cores:
+        return inputs
+    busy = pd.DataFrame({"cpus": np.full(layout.cores // cores, float(cores))})
+    busy = busy.assign(submit_s=0.0, duration_s=2.0 * inputs.duration_s, gpus=0.0)
+    jobs = pd.concat([replace(inputs, jobs=busy).jobs, inputs.jobs], ignore_index=True)
+    return replace(inputs, jobs=jobs)
 
 
 def _full_queue(inputs: Inputs, gpus: float, largest: int) -> Inputs:
@@ -229,11 +242,15 @@ def headroom(
         raise ConfigError(f"The site draws more than {limit_kw:,.0f} kW with a single server. The limit is in kW.")
     smallest, most = Layout(plant.with_servers(at_tdp)), math.ceil(_MOST_GROWTH * at_tdp)
     largest = max(sum(group.spec.servers * group.server.gpus for group in pool) for pool in smallest.pools)
-    queue = _full_queue(inputs, smallest.capacity_gpus, largest).with_power_limit(plant.feed_kw)
+    queue = _with_busy_cpu_nodes(_full_queue(inputs, smallest.capacity_gpus, largest), smallest)
+    limited = queue.with_power_limit(plant.feed_kw)
     trials: dict[tuple[int, bool], tuple[dict[str, Any], Any]] = {}
 
     def passes(servers: int, controlled: bool) -> bool:
-        trial, _ = trials[servers, controlled] = _trial(plant, queue, servers, controlled, seed)
+        trial, _ = trials[servers, controlled] = _trial(plant, limited, servers, controlled, seed)
+        if controlled and _SLACK < (over := trial["loads"]["feed"]) < _MOST_OVERSHOOT:
+            lower = queue.with_power_limit(plant.feed_kw / over**2)
+            trial, _ = trials[servers, controlled] = _trial(plant, lower, servers, controlled, seed)
         base = trials[at_tdp, False][0]
         if not base["work_gpu_hours"] > 0.0:
             raise ConfigError(
