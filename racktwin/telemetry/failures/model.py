@@ -29,7 +29,7 @@ from racktwin.twin.physics.time_units import DAY_S
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 FORMAT = 2
-"""It adds `rule`. Trees are still written as format 1."""
+"""It adds `rule`, and signals that count earlier failures. A model with neither is still written as format 1."""
 _CHUNK = 200_000
 _EXPLAINED = 100
 """Besides every alarm, this many of the highest risks get reasons."""
@@ -151,7 +151,7 @@ class FailureModel:
     def save(self, folder: str | Path) -> None:
         """Write `model.json` and `model.onnx`, which is empty for a rule."""
         described = {
-            "format": FORMAT if self.rule else 1,
+            "format": FORMAT if self.rule or any(signal.name in HISTORY for signal in self.signals) else 1,
             "racktwin": __version__,
             "sha256": hashlib.sha256(self.graph).hexdigest(),
             "signals": {signal.name: signal.role for signal in self.signals},
