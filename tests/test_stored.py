@@ -360,3 +360,8 @@ def test_newer_contracts_are_refused_by_name(write):
 
     with pytest.raises(ConfigError, match=r"contracts.toml.*written in format 99.*Upgrade"):
         load_contracts(path)
+
+
+@pytest.mark.parametrize("command", ["check", "drill --fail utility --minutes 2 --days 1"])
+def test_a_site_with_solar_is_checked_and_drilled_without_its_output(racktwin, command):
+    assert racktwin(f"{command} {SECOND / 'site.toml'} --json")["site"]

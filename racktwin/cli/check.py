@@ -13,7 +13,7 @@ def command(source: options.Source, inputs: options.Inputs, as_json: options.Jso
     from racktwin.telemetry.scenarios.resolve import resolve_scenario
     from racktwin.twin import check
 
-    scenario = read_inputs(without_synthetic_jobs(resolve_scenario(source, **inputs.keywords())), default_days=365)
+    scenario = read_inputs(without_synthetic_jobs(resolve_scenario(source, **inputs.without_solar())), default_days=365)
     output.warn_of_compiling()
     results = [
         {**check(site, None if given.origins["weather"].synthetic and not inputs.weather else given), "site": name}

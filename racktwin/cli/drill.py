@@ -67,7 +67,7 @@ def command(
     from racktwin.twin import drill, drill_each, drill_swing
 
     minutes = (60.0 if each else 30.0) if minutes is None else minutes
-    built, period, at_s = drill_inputs(source, at, minutes, site, seed=seed, **inputs.keywords())
+    built, period, at_s = drill_inputs(source, at, minutes, site, seed=seed, **inputs.without_solar())
     with output.stages() as stage:
         if each:
             cases = drill_each(built, period, at_s=at_s, minutes=minutes, progress=stage("Trying failures"))

@@ -27,7 +27,7 @@ def command(
     from racktwin.telemetry import load_scenario
     from racktwin.twin import headroom
 
-    built, period = load_scenario(source, seed=seed, **inputs.keywords()).choose(site).only()
+    built, period = load_scenario(source, seed=seed, **inputs.without_solar()).choose(site).only()
     with output.stages() as stage:
         found = headroom(
             built,

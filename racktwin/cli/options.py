@@ -41,6 +41,7 @@ SiteName = Annotated[str | None, typer.Option("--site", help="One site of a scen
 class TaskName(StrEnum):
     cooling = "cooling"
     scheduling = "scheduling"
+    scheduling_v1 = "scheduling-v1"
     placement = "placement"
     placement_v1 = "placement-v1"
     dispatch = "dispatch"
@@ -75,6 +76,11 @@ class Flags:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         changes = settings(given.pop("set"))
         return given | {"map": given["map"] or (), "settings": changes}
+
+    def without_solar(self) -> dict[str, Any]:
+        """Return `keywords` for a study of the worst case, which needs no output of a site's solar plant."""
+        given = self.keywords()
+        return given | {"settings": given["settings"] | {"solar_kw": 0}}
 
 
 @dataclass
