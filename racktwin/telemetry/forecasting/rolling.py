@@ -1,6 +1,7 @@
 """The forecasts that controllers see during a run: one for each hour, made from earlier hours only."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -88,16 +89,24 @@ def _from_user(own: Forecaster | Callable[[pd.Series], Any], hourly: pd.Series, 
         table[hour - first] = np.concatenate([ahead, np.resize(ahead[-24:], AHEAD_H)])[:AHEAD_H]
 
 
+@lru_cache(maxsize=24)
+def _by_ridge(values: bytes, begins: pd.Timestamp, first: int, present: float) -> NDArray[np.float32]:
+    """Kept by content, since envs that are made alike and a service that reads its inputs again ask for the same."""
+    hourly = pd.Series(series := np.frombuffer(values), pd.date_range(begins, periods=len(series), freq="h"))
+    table = _yesterday(series, first, present)
+    _refitted(hourly, first, table)
+    return table.astype(np.float32)
+
+
 def rolling_forecasts(hourly: pd.Series, first: int, present: float, own: Any = None) -> NDArray[np.float32]:
     """Return the forecast made at the start of each hour from number `first`, and one made at the series' end."""
-    table = _yesterday(hourly.to_numpy(), first, present)
-    if own is None:
-        _refitted(hourly, first, table)
-    elif isinstance(own, IssuedForecasts):
-        _refitted(hourly, first, table)
-        for row, ahead in enumerate(table, first):
+    if own is None or isinstance(own, IssuedForecasts):
+        fitted = _by_ridge(hourly.to_numpy(float).tobytes(), hourly.index[0], first, float(present)).copy()
+        for row, ahead in enumerate(fitted if own is not None else (), first):
             own.overwrite(ahead, hourly.index[0].timestamp() + 3600.0 * row)
-    elif not isinstance(own, str):
+        return fitted
+    table = _yesterday(hourly.to_numpy(), first, present)
+    if not isinstance(own, str):
         _from_user(own, hourly, first, table)
     return table.astype(np.float32)
 
