@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
+from real_sites import ZONES, write_scenario
 from results_page import write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
@@ -27,9 +28,8 @@ from racktwin.agents.rl.policy_io import SHIPPED
 from racktwin.envs import load_task
 from racktwin.report.tables import number
 
-ROOT, DATA = Path(__file__).parent.parent, Path(os.environ["RACKTWIN_DATA"]).resolve()
+ROOT = Path(__file__).parent.parent
 RUNS = ROOT / "runs/agents"
-ZONES = {"texas": "US-TEX-ERCO", "pjm": "US-MIDA-PJM", "germany": "DE-LU"}
 PRESETS, SEEDS = ("air-12kw", "hybrid-40kw", "liquid-100kw"), (0, 1, 2)
 CASES = {
     "placement": ("placement", "hybrid-40kw", tuple(ZONES)),
@@ -63,21 +63,9 @@ COLUMNS = {
 
 def load(case, part, **options):
     name, preset, zones = CASES[case]
-    years = (2022,) if part == "train" else (2022, 2023)
-    lines = [
-        f"start = {years[-1]}-01-01",
-        "days = 365",
-        "[jobs]",
-        f"file = '{DATA}/jobs/philly.csv.gz'",
-        f"load = {LOADS[name]}",
-    ]
-    for zone in zones:
-        lines += ["[[sites]]", f"name = '{zone if len(zones) > 1 else preset}'", f"site = '{preset}'"]
-        for kind, pattern in (("weather", "open-meteo_{}_{}.json"), ("carbon", "{}_{}_hourly.csv")):
-            lines.append(f"{kind} = {[str(DATA / kind / pattern.format(ZONES[zone], year)) for year in years]}")
-    path = RUNS / case / f"{part}-{os.getpid()}.toml"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n".join(lines))
+    path, start = RUNS / case / f"{part}-{os.getpid()}.toml", "2022-01-01" if part == "train" else "2023-01-01"
+    named = {zone if len(zones) > 1 else preset: ZONES[zone] for zone in zones}
+    write_scenario(path, start, 365, zones=named, preset=preset, load=LOADS[name])
     try:
         return load_task(name, path, part, **options)
     finally:

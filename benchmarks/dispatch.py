@@ -17,8 +17,9 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from agents import DATA, ROOT, kept, mean_of
+from agents import ROOT, kept, mean_of
 from joblib import Parallel, delayed
+from real_sites import DATA
 from results_page import write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune

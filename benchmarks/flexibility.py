@@ -16,9 +16,10 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from agents import DATA, ROOT, kept
+from agents import ROOT, kept
 from dispatch import lead_text
 from joblib import Parallel, delayed
+from real_sites import DATA
 from results_page import write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune

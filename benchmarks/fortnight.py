@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from real_sites import ZONES, write_scenario
 
 from racktwin.agents import shipped_policy
 from racktwin.agents.advice.jobs import LATEST_START_H
@@ -29,22 +30,12 @@ from racktwin.twin import Twin, meter
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.serving import serving
 
-DATA = Path(os.environ["RACKTWIN_DATA"]).resolve()
-ZONES, TICK_S = {"texas": "US-TEX-ERCO", "pjm": "US-MIDA-PJM", "germany": "DE-LU"}, 300
+TICK_S = 300
 CASES = (
     ("padded limits, reviewed", True, True),
     ("padded limits", True, False),
     ("true durations, reviewed", False, True),
 )
-
-
-def write_scenario(path, start, servers):
-    lines = [f"start = {start}", "days = 19", "[jobs]", f"file = '{DATA}/jobs/philly.csv.gz'", "load = 0.7"]
-    for name, zone in ZONES.items():
-        lines += ["[[sites]]", f"name = '{name}'", "site = 'hybrid-40kw'", f"set = {{ 'racks.1.servers' = {servers} }}"]
-        for kind, pattern in (("weather", "open-meteo_{}_{}.json"), ("carbon", "{}_{}_hourly.csv")):
-            lines.append(f"{kind} = {[str(DATA / kind / pattern.format(zone, year)) for year in (2022, 2023)]}")
-    path.write_text("\n".join(lines))
 
 
 class Scheduler:
@@ -120,7 +111,7 @@ def exact(scenario):
 def fortnight(start, servers, padded, reviewing):
     """Return the share of the facilities' carbon that `evaluate` saves and the API does, and the API's late share."""
     with tempfile.TemporaryDirectory() as folder:
-        write_scenario(path := Path(folder, "sites.toml"), start, servers)
+        path = write_scenario(Path(folder, "sites.toml"), start, 19, changes=f"{{ 'racks.1.servers' = {servers} }}")
         task, scenario = load_task("placement-v1", path, "test")
         scenario = scenario if padded else exact(scenario)
         episodes, zero = task.episodes(scenario, 1, episode_days=14), np.zeros(1, int)

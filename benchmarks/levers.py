@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from fortnight import write_scenario
+from real_sites import write_scenario
 
 from racktwin.envs import load_task
 from racktwin.studies import compare
@@ -17,8 +17,8 @@ from racktwin.studies import compare
 if __name__ == "__main__":
     for start in sys.argv[1:] or ("2023-03-06", "2023-09-04"):
         with tempfile.TemporaryDirectory() as folder:
-            write_scenario(path := Path(folder, "sites.toml"), start, 128)
-            scenario = load_task("placement", path, "test", days=28)[1]
+            path = write_scenario(Path(folder, "sites.toml"), start, 28)
+            scenario = load_task("placement", path, "test")[1]
         for task in ("scheduling", "dispatch"):
             summary = compare(scenario, policy=[f"{one}:shipped" for one in ("placement", task, "cooling")]).summary
             change, took = summary["change"], summary["change"]["turnaround_mean_s"]

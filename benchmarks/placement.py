@@ -7,8 +7,11 @@ keep the policy and the settings that were found on those that do not.
 """
 
 import sys
+from functools import partial
 
-from agents import DATA, ROOT, ZONES, kept
+from agents import ROOT, kept
+from real_sites import write_scenario
+from results_page import write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
 from racktwin.agents.evaluation.scores import lead
@@ -34,14 +37,8 @@ PAUSING_STEPS = 160_000
 
 
 def load(case, part):
-    (pausing, changes), years = CASES[case], (2022,) if part == "train" else (2022, 2023)
-    lines = [f"start = {years[-1]}-01-01", "days = 365", "[jobs]", f"file = '{DATA}/jobs/philly.csv.gz'", "load = 0.7"]
-    for name, zone in ZONES.items():
-        lines += ["[[sites]]", f"name = '{name}'", "site = 'hybrid-40kw'", f"set = {changes}"]
-        for kind, pattern in (("weather", "open-meteo_{}_{}.json"), ("carbon", "{}_{}_hourly.csv")):
-            lines.append(f"{kind} = {[str(DATA / kind / pattern.format(zone, year)) for year in years]}")
-    (RUNS / case).mkdir(parents=True, exist_ok=True)
-    (path := RUNS / case / f"{part}.toml").write_text("\n".join(lines))
+    (pausing, changes), start = CASES[case], "2022-01-01" if part == "train" else "2023-01-01"
+    path = write_scenario(RUNS / case / f"{part}.toml", start, 365, changes=changes)
     return load_task("placement-v1", path, part, pausing=pausing)
 
 
@@ -75,13 +72,15 @@ def rows(case, summary):
         case = ""
 
 
+def main():
+    cases = [case for case in CASES if case in sys.argv] or list(CASES)
+    scores = {case: kept(RUNS / case / "scores.json", partial(scored, case)) for case in cases}
+    head, body = ["Case", "Policy", *COLUMNS, "The agent's lead"], [row for one in scores.items() for row in rows(*one)]
+    write_tables(__file__, {"scores": (head, body)}, keep=len(cases) == len(CASES))
+    for case in cases if "--ship" in sys.argv else ():
+        task = load_task("placement-v1", days=1, pausing=case == "pausing")[0]
+        save_policy(load_policy(trained(case), task), SHIPPED / f"placement-v1{'-pausing' * task.pausing}")
+
+
 if __name__ == "__main__":
-    head = ["Case", "Policy", *COLUMNS, "The agent's lead"]
-    print(f"| {' | '.join(head)} |\n|{'-|' * len(head)}")
-    for case in [case for case in CASES if case in sys.argv] or CASES:
-        folder = trained(case)
-        if "--ship" in sys.argv:
-            task = load_task("placement-v1", days=1, pausing=case == "pausing")[0]
-            save_policy(load_policy(folder, task), SHIPPED / f"placement-v1{'-pausing' * task.pausing}")
-        for row in rows(case, kept(RUNS / case / "scores.json", lambda case=case: scored(case))):
-            print(f"| {' | '.join(row)} |", flush=True)
+    main()
