@@ -18,6 +18,7 @@ from racktwin.twin.engine.jobs.caps import budget_w
 from racktwin.twin.engine.jobs.checkpoints import checkpoints
 from racktwin.twin.engine.jobs.classes import catch_up_member
 from racktwin.twin.engine.jobs.occupancy import shape
+from racktwin.twin.engine.jobs.prefetch import fetch_entry
 from racktwin.twin.engine.jobs.queue import queued, set_held
 from racktwin.twin.engine.jobs.running import waited_s
 from racktwin.twin.engine.jobs.stopping import checkpointed_s
@@ -98,12 +99,11 @@ def _list_slots(w: World, slots: Array) -> int:
 def _fetch_job(w: World, history: RunTimeHistory, slot: int) -> None:
     """Request a job's entries in the arrays that are as long as the trace, and so are seldom in the cache."""
     job = w.running[slot].job if slot >= 0 else w.queue[-1 - slot].job
-    prefetch(w.trace, job * w.trace.itemsize)
-    prefetch(w.trace, (job + 1) * w.trace.itemsize - 1)
-    prefetch(w.cap_response, job * w.cap_response.itemsize)
+    fetch_entry(w.trace, job)
+    fetch_entry(w.cap_response, job)
     for level in (USER, SCRIPT):
-        prefetch(history.group[level], job * history.group.itemsize)
-        prefetch(history.earlier[level], job * history.earlier.itemsize)
+        fetch_entry(history.group[level], job)
+        fetch_entry(history.earlier[level], job)
 
 
 @inlined

@@ -1,9 +1,10 @@
 """The meter: a solved step's powers become energy, water, carbon and cost, for the site and for each job."""
 
-from racktwin.jit import inlined, kernel, prefetch
+from racktwin.jit import inlined, kernel
 from racktwin.twin.codes import COLD, WARM
 from racktwin.twin.engine.constants import DYNAMIC_W, GPU_C, HOST_W, IDLE_W, JOB_W, ON, POWER_W
 from racktwin.twin.engine.jobs.classes import catch_up_member
+from racktwin.twin.engine.jobs.prefetch import fetch_entry
 from racktwin.twin.engine.jobs.running import used_joules
 from racktwin.twin.engine.state.inputs import Conditions
 from racktwin.twin.engine.state.power import Power
@@ -181,9 +182,8 @@ def charge_jobs(w: World, dt_s: float) -> None:
     jobs.usage_length = 0
     for r in range(jobs.runs_used):
         ahead = w.running[min(r + _AHEAD, jobs.runs_used - 1)]
-        prefetch(w.ledger, ahead.job * w.ledger.itemsize)
-        prefetch(w.ledger, (ahead.job + 1) * w.ledger.itemsize - 1)
-        prefetch(w.allocation, ahead.allocation * w.allocation.itemsize)
+        fetch_entry(w.ledger, ahead.job)
+        fetch_entry(w.allocation, ahead.allocation)
         run, seconds = w.running[r], 0.0
         if run.job < 0:
             continue

@@ -22,6 +22,14 @@ def _fetch_lines(record: Any, lines: int) -> None:
         prefetch(record, line * CACHE_LINE)
 
 
+@inlined
+def fetch_entry(array: Any, at: int) -> None:
+    """Request every line that an entry lies in. One outside the array does no harm."""
+    for offset in range(0, array.itemsize - 1, CACHE_LINE):
+        prefetch(array, at * array.itemsize + offset)
+    prefetch(array, (at + 1) * array.itemsize - 1)
+
+
 @kernel
 def _fetch_all(b: Batch, i: int) -> None:
     """Request all that a change of caps goes through."""
@@ -62,10 +70,14 @@ def prefetch_after(b: Batch, i: int, step_s: float) -> None:
 
     jobs, end_s = b.jobs[i + 2], b.clock[i + 2].now_s + step_s
     if jobs.free_run >= 0:
-        _fetch_lines(b.running[i + 2, jobs.free_run], 3)
+        fetch_entry(b.running[i + 2], jobs.free_run)
+        fetch_entry(b.end_s[i + 2], jobs.free_run)
+    if jobs.free_allocation >= 0:
+        fetch_entry(b.allocation[i + 2], jobs.free_allocation)
     for at in range(min(jobs.completions, _SOONEST)):
         if b.completion[i + 2, at].time_s <= end_s:
-            _fetch_lines(b.running[i + 2, b.completion[i + 2, at].run], 3)
+            fetch_entry(b.running[i + 2], b.completion[i + 2, at].run)
+            fetch_entry(b.end_s[i + 2], b.completion[i + 2, at].run)
     _fetch_lines(b.free_index[i + 2], 3)
     _fetch_lines(b.pool[i + 2, 0], 5)
     _fetch_lines(b.node_set[i + 2, 0], 2)
@@ -84,4 +96,10 @@ def prefetch_after(b: Batch, i: int, step_s: float) -> None:
         if b.completion[i + 1, at].time_s <= end_s:
             run = b.running[i + 1, b.completion[i + 1, at].run]
             _fetch_lines(b.server[i + 1, run.server], 4)
-            _fetch_lines(b.allocation[i + 1, run.allocation], 1)
+            fetch_entry(b.allocation[i + 1], run.allocation)
+            fetch_entry(b.trace, run.job)
+    jobs = b.jobs[i + 1]
+    if jobs.free_run >= 0:
+        fetch_entry(b.running[i + 1], b.running[i + 1, jobs.free_run].allocation)
+    if jobs.free_allocation >= 0:
+        fetch_entry(b.allocation[i + 1], b.allocation[i + 1, jobs.free_allocation].next)

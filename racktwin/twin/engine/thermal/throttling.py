@@ -33,8 +33,9 @@ _OUTAGE_WATER_C, _RECOVERED_WATER_C = 90.0, 60.0
 """Pumps warm the water even with no server on it to shut down. It then begins and ends a heat outage by itself."""
 
 
-@inlined
+@kernel
 def _throttled_speed(w: World, s: int) -> float:
+    """Not inlined, or the compiler would work it out for every server, throttled or not."""
     throttle, pool = w.thermal_scratch[THROTTLE, s], w.pool[w.server[s].pool]
     hottest_w = w.load[HOTTEST_W, s]
     allowed_w = pool.idle_w + max(throttle, DEEPEST_THROTTLE) * hottest_w
