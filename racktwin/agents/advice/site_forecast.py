@@ -77,7 +77,7 @@ class SiteForecast:
         rates = {"carbon": self.grams, "cost": overhead * self.ahead[_PRICE].values, "energy": 1000.0 * overhead}
         self.sums: dict[str, NDArray] = {name: np.concatenate([[0.0], rate.cumsum()]) for name, rate in rates.items()}
         self.stale = self.stale_at(self.now_s)
-        self.currency = currency_under_tariff(entry, prices.unit, prices.name)
+        self.currency = currency_under_tariff(entry, prices.unit or "unstated", prices.name)
 
     def _rates(self, start_s: float, end_s: float, parts: int) -> NDArray[np.float64]:
         """Return the mean of the tariff's time-of-use rates in each of so many equal parts of a span."""

@@ -102,8 +102,9 @@ def rolling_forecasts(hourly: pd.Series, first: int, present: float, own: Any = 
     """Return the forecast made at the start of each hour from number `first`, and one made at the series' end."""
     if own is None or isinstance(own, IssuedForecasts):
         fitted = _by_ridge(hourly.to_numpy(float).tobytes(), hourly.index[0], first, float(present)).copy()
-        for row, ahead in enumerate(fitted if own is not None else (), first):
-            own.overwrite(ahead, hourly.index[0].timestamp() + 3600.0 * row)
+        if own is not None:
+            for row, ahead in enumerate(fitted, first):
+                own.overwrite(ahead, hourly.index[0].timestamp() + 3600.0 * row)
         return fitted
     table = _yesterday(hourly.to_numpy(), first, present)
     if not isinstance(own, str):

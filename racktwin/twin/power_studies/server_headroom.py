@@ -120,11 +120,12 @@ class _Plant:
 
 def _with_busy_cpu_nodes(inputs: Inputs, layout: Layout) -> Inputs:
     """Return inputs with jobs that keep every core of the CPU nodes busy, as those are in the size at TDP."""
-    cores = math.gcd(*(group.server.cores for group in layout.groups if not group.server.gpus))
-    if not cores:
+    pools = [pool for pool in layout.pools if not pool[0].server.gpus]
+    if not pools:
         return inputs
-    busy = pd.DataFrame({"cpus": np.full(layout.cores // cores, float(cores))})
-    busy = busy.assign(submit_s=0.0, duration_s=2.0 * inputs.duration_s, gpus=0.0)
+    # The largest goes first, so that each fits only the pool that it is made for.
+    cores = sorted((sum(one.spec.servers * (one.server.cores or 0) for one in pool) for pool in pools), reverse=True)
+    busy = pd.DataFrame({"cpus": cores}).assign(submit_s=0.0, duration_s=2.0 * inputs.duration_s, gpus=0.0)
     jobs = pd.concat([replace(inputs, jobs=busy).jobs, inputs.jobs], ignore_index=True)
     return replace(inputs, jobs=jobs)
 
