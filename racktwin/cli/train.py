@@ -24,7 +24,7 @@ def command(
     algorithm: Annotated[
         Algorithm, typer.Option(help="es, an evolution strategy, does best on dispatch and flexibility.")
     ] = Algorithm.ppo,
-    steps: Annotated[int | None, typer.Option(min=1, help="Env steps. The default takes 3 to 25 minutes.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Env steps. The default takes 3 to 30 minutes.")] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Train so many, from --seed on, into OUT/seed-N.")] = 1,
     objective: options.Objective = None,
     pausing: options.Pausing = False,
