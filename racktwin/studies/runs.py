@@ -13,6 +13,7 @@ from racktwin.report import run_report
 from racktwin.studies.outputs import save
 from racktwin.telemetry import Scenario
 from racktwin.twin import Inputs, Run, Site, load_site, meter, simulate
+from racktwin.twin.run_warnings import ROUNDING_KWH
 from racktwin.twin.simulation import recorded_waits, service_figures
 
 BASELINE = "the same site and inputs, simulated with no policy: design setpoints, and the site file's scheduler"
@@ -104,7 +105,7 @@ def run_scenario(
         summary = runs[name].summary
         summary.update(site=name, policy=", ".join(wanted) or "default", step_s=step_s, seed=seed)
         summary["warnings"] = (controls.warnings() if controls else []) + summary["warnings"]
-        if summary["over_limit_kwh"] > 0 and not (controls and controls.heeds_limits):
+        if summary["over_limit_kwh"] > ROUNDING_KWH and not (controls and controls.heeds_limits):
             summary["warnings"].append(_LIMIT_HINT)
         if inputs.telemetry:
             from racktwin.studies import what_if

@@ -13,7 +13,7 @@ from racktwin.twin.checks import rack_findings
 from racktwin.twin.site.constraints import match
 from racktwin.twin.twin import Twin
 
-_HOTTEST_HALL_C, _MOST_NOTES, _ROUNDING_KWH = 100.0, 8, 1e-9
+_HOTTEST_HALL_C, _MOST_NOTES, ROUNDING_KWH = 100.0, 8, 1e-9
 
 
 def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
@@ -40,7 +40,7 @@ def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
 
 
 def _over_limit(readings: NDArray) -> list[str]:
-    over = readings[readings["over_limit_kwh"] > _ROUNDING_KWH]
+    over = readings[readings["over_limit_kwh"] > ROUNDING_KWH]
     if not len(over):
         return []
     return [
