@@ -113,7 +113,7 @@ class BatchParts:
     def split(self, state: Batch, rows: list[slice] | None = None) -> list[Part]:
         """Return a part for each of these `rows` of worlds, or else for each thread."""
         whole = self.whole(state)
-        if not self._parts or self._threads != _chosen:
+        if not self._parts or self._threads != _chosen or (rows and rows != [part.rows for part in self._parts]):
             rows, self._threads = rows or worlds_by_thread(state), _chosen
             self._parts = [Part(part_of(state, one), one) for one in rows] if len(rows) > 1 else [whole]
         return self._parts
