@@ -3,6 +3,7 @@
 import typer
 
 from racktwin.cli import options, output
+from racktwin.wording import counted
 
 
 @options.with_inputs
@@ -23,7 +24,9 @@ def command(source: options.Source, inputs: options.Inputs, as_json: options.Jso
     if as_json:
         output.show_json(results[0] if len(results) == 1 else {"ok": ok, "sites": results})
     for r in () if as_json else results:
-        print(f"{r['site']}: {r['gpus']:,} GPUs in {r['servers']:,} servers and {r['racks']:,} racks.")
+        print(
+            f"{r['site']}: {r['gpus']:,} GPUs in {counted(r['servers'], 'server')} and {counted(r['racks'], 'rack')}."
+        )
         print(
             f"IT nameplate {r['nameplate_it_kw']:,.0f} kW. At full load in the hottest hour: "
             f"IT {r['full_load_it_kw']:,.0f} kW, facility {r['full_load_facility_kw']:,.0f} kW (simulated).\n"

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from racktwin.cli import options, output
+from racktwin.wording import counted
 
 
 def command(
@@ -26,7 +27,10 @@ def command(
     print("A simulated year of the same work on 1,024 H100s. All inputs are synthetic.\n")
     output.show_table(tables.runs_table(result["designs"]))
     for name, summary in result["evaluations"].items():
-        print(f"{name.capitalize()} on {summary['site']}: means of episodes of {summary['episode_days']:.3g} days.\n")
+        print(
+            f"{name.capitalize()} on {summary['site']}: means of episodes of "
+            f"{counted(summary['episode_days'], 'day', spec='.3g')}.\n"
+        )
         output.show_table(scores.policies_table(summary, task_class(name)))
         print(summary["verdict"], end="\n\n")
     print("Simulated GPUs most likely to fail within two days:\n")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from racktwin.cli import options, output
+from racktwin.wording import counted
 
 
 @options.with_flags(inputs=options.Inputs, spread=options.Spread)
@@ -57,8 +58,8 @@ def command(
     if as_json:
         return output.show_json(result)
     print(
-        f"{task.value} on {result['site']}: means of {result['episodes']} simulated episodes of "
-        f"{result['episode_days']:.3g} days. Lower objective is better.\n"
+        f"{task.value} on {result['site']}: means of {counted(result['episodes'], 'simulated episode')} of "
+        f"{counted(result['episode_days'], 'day', spec='.3g')}. Lower objective is better.\n"
     )
     output.show_table(scores.policies_table(result, problem))
     print(result["verdict"], *scores.remarks(result), f"The baselines were tuned on {result['tuned_on']}.\n", sep="\n")

@@ -10,6 +10,7 @@ import typer
 from racktwin.cli import options, output
 from racktwin.errors import ConfigError
 from racktwin.storage import check_writable
+from racktwin.wording import counted
 
 if TYPE_CHECKING:
     from racktwin.telemetry.failures import Fleet
@@ -77,9 +78,10 @@ def _show_ranked(opening: str, result: dict[str, Any], as_json: bool) -> None:
         return output.show_json(result)
     print(f"{opening}{' The data is simulated.' * result['simulated']}\n")
     output.show_table(failures.risk_table(result["top"]))
-    gone = [f"left out {result['failed_already']:,} devices that have failed already"] * bool(result["failed_already"])
+    failed = result["failed_already"]
+    gone = [f"left out {counted(failed, 'device')} that failed already"] * bool(failed)
     output.show_notes([*gone, *result["notes"], *(f"Warning: {text}" for text in result.get("warnings", ()))])
-    print(f"Wrote {result['rows']:,} rows to {result['out']}")
+    print(f"Wrote {counted(result['rows'], 'row')} to {result['out']}")
 
 
 @app.command()
@@ -157,7 +159,7 @@ def predict(
     result = ranked(fleet, table, top) | {"threshold": trained.threshold, "horizon_days": trained.horizon_days}
     opening = (
         f"{result['alarms']:,} of {result['devices']:,} devices have more than a {trained.threshold:.2%} risk of "
-        f"failing within {trained.horizon_days:g} days."
+        f"failing within {counted(trained.horizon_days, 'day')}."
     )
     _show_ranked(opening, result | {"warnings": trained.misfits(fleet), "out": str(out)}, as_json)
 
@@ -179,7 +181,9 @@ def anomalies(
     check_table_path(out)
     fleet = data.read(files)
     save_table(out, table := failures.anomalies(fleet))
-    opening = f"The oddest of {len(table):,} devices. A score of 2 is one in a hundred, and is no risk of failing."
+    opening = (
+        f"The oddest of {counted(len(table), 'device')}. A score of 2 is one in a hundred, and is no risk of failing."
+    )
     _show_ranked(opening, ranked(fleet, table, top) | {"out": str(out)}, as_json)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from racktwin.cli import options, output
+from racktwin.wording import counted
 
 
 def command(
@@ -35,7 +36,7 @@ def command(
     from racktwin.report.tables import Table, number
 
     extras = "".join(f", {s[key]}" for key in ("carbon_basis", "currency") if key in s)
-    print(f"{s['kind']} ({s['format']}{extras}): {s['rows']:,} rows from {s['start']} to {s['end']}\n")
+    print(f"{s['kind']} ({s['format']}{extras}): {counted(s['rows'], 'row')} from {s['start']} to {s['end']}\n")
     rows = [
         [name, *(number(c[stat], ",.2f") for stat in ("mean", "min", "max")), number(c["missing"])]
         for name, c in s["columns"].items()

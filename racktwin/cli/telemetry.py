@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from racktwin.cli import options, output
+from racktwin.wording import counted
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,7 +55,7 @@ def pull(
         }
     if as_json:
         return output.show_json(result)
-    print(f"{result['rows']:,} rows from {server}, laid out as: {'; '.join(result['layouts'])}.\n")
+    print(f"{counted(result['rows'], 'row')} from {server}, laid out as: {'; '.join(result['layouts'])}.\n")
     output.show_table(calibration.channels_table(result))
     ignored = [f"ignored {', '.join(result['ignored'])}"] if result["ignored"] else []
     output.show_notes(
@@ -91,6 +92,6 @@ def push(
         return output.show_json(reading.summary() | {"rows": rows, "server": server.url, "bucket": bucket})
     output.show_notes(reading.account())
     print(
-        f"Wrote {rows:,} rows to {server}, from {reading.times.iloc[0].isoformat()} to "
+        f"Wrote {counted(rows, 'row')} to {server}, from {reading.times.iloc[0].isoformat()} to "
         f"{reading.times.iloc[-1].isoformat()}."
     )

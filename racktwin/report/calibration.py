@@ -1,6 +1,7 @@
 """Telemetry, replays and calibrations as tables and sentences, shared by the pages and the terminal."""
 
 from racktwin.report.tables import Summary, Table, duration, energy, number, to_minute
+from racktwin.wording import counted
 
 _MODELS = {
     "before": "Before",
@@ -30,7 +31,7 @@ def coverage(s: Summary) -> list[str]:
         f"{gap['hours']:.3g} h until {gap['end'][:16]}{f' on {name}' if (name := gap['device']) else ''}"
         for gap in gaps["longest"][:3]
     ]
-    return [f"{s['devices']:,} devices, {step}" if s["devices"] else step] + [
+    return [f"{counted(s['devices'], 'device')}, {step}" if s["devices"] else step] + [
         f"{gaps['count']:,} gaps; the longest: {'; '.join(longest)}"
     ] * bool(longest)
 
@@ -110,7 +111,7 @@ def matched_jobs(s: Summary) -> str:
     """Say how the jobs of a replay were found in the telemetry."""
     how = " and ".join(f"{count:,} by {way}" for way, count in s["matched_by"].items())
     rest = f" It shows nothing of the other {s['jobs_unmatched']:,}." * bool(s["jobs_unmatched"])
-    return f"The telemetry has {s['jobs']:,} jobs: {how}.{rest} These figures are measured."
+    return f"The telemetry has {counted(s['jobs'], 'job')}: {how}.{rest} These figures are measured."
 
 
 def _used(row: Summary) -> list[str]:

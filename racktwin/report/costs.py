@@ -4,6 +4,7 @@ from racktwin.report.page import Page
 from racktwin.report.plots import bars, curves
 from racktwin.report.retrofit import retrofit_tables
 from racktwin.report.tables import Summary, Table, number
+from racktwin.wording import counted
 
 
 def options_table(s: Summary) -> Table:
@@ -12,7 +13,7 @@ def options_table(s: Summary) -> Table:
     rows = [[part.capitalize(), *(number(o["parts"][part] or None) for o in options)] for part in options[0]["parts"]]
     rows.append(["Total", *(number(o["total"]) for o in options)])
     rows.append(["A useful GPU-hour", *(number(o["cost_per_useful_gpu_hour"], ",.2f") for o in options)])
-    return Table([f"{s['currency']} in {s['years']:g} years", *(o["option"] for o in options)], rows)
+    return Table([f"{s['currency']} in {counted(s['years'], 'year')}", *(o["option"] for o in options)], rows)
 
 
 def cost_notes(s: Summary) -> list[str]:
@@ -53,7 +54,8 @@ def cost_notes(s: Summary) -> list[str]:
 
 def cost_report(s: Summary) -> str:
     page = Page(
-        f"Cost of {s['site']}", f"{s['gpus']:,} GPUs for {s['years']:g} years, at {s['utilisation']:.0%} utilisation."
+        f"Cost of {s['site']}",
+        f"{s['gpus']:,} GPUs for {counted(s['years'], 'year')}, at {s['utilisation']:.0%} utilisation.",
     )
     page.warnings(s["warnings"])
     page.section("Four ways to get the same work done", table=options_table(s))
@@ -62,7 +64,8 @@ def cost_report(s: Summary) -> str:
         page.section(title, table=table)
     lines = {option["option"]: ([0, 100], option["when_idle_and_full"]) for option in s["options"]}
     page.section(
-        "Cost by utilisation", plot=curves(lines, "GPU-hours in use, %", f"{s['currency']} in {s['years']:g} years")
+        "Cost by utilisation",
+        plot=curves(lines, "GPU-hours in use, %", f"{s['currency']} in {counted(s['years'], 'year')}"),
     )
     page.section("Capital on premises", plot=bars(s["capital"], s["currency"]))
     prices = [[key, number(price["value"], ",.10g"), price["origin"]] for key, price in s["prices"].items()]

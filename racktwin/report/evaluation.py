@@ -9,6 +9,7 @@ from racktwin.agents.evaluation.runner import Evaluation
 from racktwin.report import calibration, scores, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, time_plot
+from racktwin.wording import counted
 
 _CONTROLS = {
     "supply_air_c": "supply air, °C",
@@ -47,8 +48,9 @@ def add_evaluation(page: Page, evaluation: Evaluation) -> None:
     s = evaluation.summary
     page.warnings(s["warnings"])
     text = (
-        f"{s['verdict']} Means over {s['episodes']} episodes of {s['episode_days']:.3g} days, the same for every "
-        f"policy. The objective is {evaluation.task.objective_text}; lower is better. ± is a paired 95% interval. "
+        f"{s['verdict']} Means over {counted(s['episodes'], 'episode')} of "
+        f"{counted(s['episode_days'], 'day', spec='.3g')}, the same for every policy. The objective is "
+        f"{evaluation.task.objective_text}; lower is better. ± is a paired 95% interval. "
         + " ".join(policy["relaxes"] for policy in s["policies"] if policy["kind"] == "bound")
     )
     text += "".join(f" {line}" for line in scores.remarks(s))
@@ -56,8 +58,8 @@ def add_evaluation(page: Page, evaluation: Evaluation) -> None:
     page.section("Scores", text, table=scores.policies_table(s, evaluation.task))
     for shift in s["shifts"]:
         text = (
-            f"{shift['meaning'].capitalize()}; {shift['episodes']} episodes of {shift['episode_days']:.3g} "
-            f"days. {shift['verdict']}"
+            f"{shift['meaning'].capitalize()}; {counted(shift['episodes'], 'episode')} of "
+            f"{counted(shift['episode_days'], 'day', spec='.3g')}. {shift['verdict']}"
         )
         page.section(f"Shift: {shift['name']}", text, table=scores.policies_table(s | shift, evaluation.task))
     page.section("What each policy did", "In the episode that changes most.", _episode_plot(evaluation))

@@ -5,6 +5,7 @@ import pandas as pd
 from racktwin.report import plots
 from racktwin.report.page import Page
 from racktwin.report.tables import Summary, Table, inputs_table, number
+from racktwin.wording import counted
 
 _SPLITS = {
     "devices": "each scored by a fit that never saw it",
@@ -16,8 +17,9 @@ _SPLITS = {
 def opening(s: Summary) -> str:
     simulated = " The data is simulated, so these scores say nothing of real devices." * s["simulated"]
     return (
-        f"{s['data']}: {s['devices']:,} devices with {s['failures']:,} failures, {_SPLITS[s['split']].format(**s)}. "
-        f"A row is positive if its device fails within {s['horizon_days']:g} days.{simulated}"
+        f"{s['data']}: {counted(s['devices'], 'device')} with {counted(s['failures'], 'failure')}, "
+        f"{_SPLITS[s['split']].format(**s)}. A row is positive if its device fails within "
+        f"{counted(s['horizon_days'], 'day')}.{simulated}"
     )
 
 
@@ -129,10 +131,10 @@ def _saving(policy: Summary, other: str) -> str:
 
 def maintenance_opening(s: Summary) -> str:
     return (
-        f"{s['site']}: means of {s['runs']} simulated runs of {s['days']:g} days, in which every policy meets the same "
-        f"failures. {s['warning_share']:.0%} of GPU failures give warning. That, and the signs themselves, are "
-        "assumptions. In two small public logs of real GPUs, 13 and 14% of failures followed an earlier error: try "
-        "--set faults.warning_share=0.13."
+        f"{s['site']}: means of {counted(s['runs'], 'simulated run')} of {counted(s['days'], 'day')}, in which every "
+        f"policy meets the same failures. {s['warning_share']:.0%} of GPU failures give warning. That, and the signs "
+        "themselves, are assumptions. In two small public logs of real GPUs, 13 and 14% of failures followed an "
+        "earlier error: try --set faults.warning_share=0.13."
     )
 
 

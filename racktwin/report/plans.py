@@ -3,6 +3,7 @@
 from racktwin.report.page import Page
 from racktwin.report.plots import bars, curves
 from racktwin.report.tables import Summary, Table, energy, money, number, units_table
+from racktwin.wording import counted
 
 
 def _size(value: float) -> str:
@@ -39,7 +40,7 @@ def _inference(s: Summary) -> list[list[str]]:
         [
             "Replicas",
             number(s["replicas"]),
-            f"of {each} GPU{'s' * (each > 1)} each, for {_size(s['weights_gb'])} GB of weights",
+            f"of {counted(each, 'GPU')} each, for {_size(s['weights_gb'])} GB of weights",
         ],
         [
             "A saturated replica",
@@ -78,9 +79,9 @@ def plan_cards(s: Summary) -> list[list[str]]:
         [
             "Racks",
             number(s["racks"]),
-            f"{s['servers_per_rack']} servers and up to {s['rack_kw']:,.1f} kW each, on {s['cooling']}",
+            f"{counted(s['servers_per_rack'], 'server')} and up to {s['rack_kw']:,.1f} kW each, on {s['cooling']}",
         ],
-        ["Pods", number(s["pods"]), f"of up to {s['racks_per_pod']} racks"],
+        ["Pods", number(s["pods"]), f"of up to {counted(s['racks_per_pod'], 'rack')}"],
         [
             "Switches",
             number(sum(s["switches"].values())),
@@ -135,7 +136,7 @@ def spares(s: Summary) -> str:
         if "replicas" in s
         else f"one failed server stops the whole job, and {_size(s['servers_in_repair'])} are in repair on average"
     )
-    return f"{lead} It has {count:,} spare server{'s' * (count > 1)}, because {why}."
+    return f"{lead} It has {counted(count, 'spare server')}, because {why}."
 
 
 def binding(s: Summary) -> str:

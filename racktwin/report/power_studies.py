@@ -7,6 +7,7 @@ from racktwin.report.page import Page
 from racktwin.report.plots import Panel, curves, time_plot
 from racktwin.report.tables import Summary, Table, energy, number
 from racktwin.twin import Headroom, Shed
+from racktwin.wording import counted
 
 _PARTS = {
     "feed": "The feed",
@@ -63,8 +64,8 @@ def headroom_report(found: Headroom) -> str:
     page = Page(f"Headroom of {s['site']}", f"The site has {s['servers_now']:,} GPU servers. {headroom_verdict(s)}")
     page.warnings(s["warnings"])
     text = (
-        f"Each size was simulated for {days:.3g} days with a queue that never empties. Jobs may run "
-        f"{s['allowed_slowdown_share']:.0%} longer on average, and {s['allowed_trips']:,} trips are allowed. A cap "
+        f"Each size was simulated for {counted(days, 'day', spec='.3g')} with a queue that never empties. Jobs may run "
+        f"{s['allowed_slowdown_share']:.0%} longer on average, with up to {counted(s['allowed_trips'], 'trip')}. A cap "
         f"takes {s['cap_delay_s']:g} s to act. Further servers go into {'the same' if s['same_racks'] else 'new'} "
         "racks, and the power chain and the cooling plant stay as they are."
     )

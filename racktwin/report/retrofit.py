@@ -1,6 +1,7 @@
 """A retrofit as tables, shared by the page and the terminal."""
 
 from racktwin.report.tables import Summary, Table, number
+from racktwin.wording import counted
 
 
 def _units(units: Summary | None) -> str:
@@ -66,7 +67,7 @@ def _specification(change: Summary) -> Table:
         rows.append([name, number(loop["l_per_min"], unit=" L/min"), water])
         rows.append([f"{name}'s economiser", number(loop["economiser_hours"], unit=" h"), hours])
     rows.append(["Power set free", number(spec["power_freed_kw"], unit=" kW"), "at full load on the design day"])
-    floor = f"{spec['racks_freed']:,} racks are freed, and each CDU takes the place of one"
+    floor = f"{counted(spec['racks_freed'], 'rack is', 'racks are')} freed, and each CDU takes the place of one"
     return Table(
         ["What", "Figure", "Note"], [*rows, ["Floor set free", number(spec["floor_freed_m2"], unit=" m²"), floor]]
     )

@@ -9,6 +9,7 @@ from racktwin.report.page import Page
 from racktwin.report.plots import Panel, bars, rack_map, time_plot
 from racktwin.report.tables import Table, energy, number
 from racktwin.twin import Run
+from racktwin.wording import counted
 
 _MOST_TEAMS = 20
 
@@ -144,8 +145,8 @@ def add_run(page: Page, run: Run) -> None:
     if len(run.jobs):
         gpus = {"In use": "gpus_busy", "Wanted by waiting jobs": "gpus_queued"}
         text = (
-            f"{s['jobs_carried_in']:,} jobs were running at the start; "
-            f"{s['jobs_running']:,} were running and {s['jobs_queued']:,} waiting at the end."
+            f"{counted(s['jobs_carried_in'], 'job was', 'jobs were')} running at the start; "
+            f"{s['jobs_running']:,} running and {s['jobs_queued']:,} waiting at the end."
         )
         cores = [Panel("CPU nodes' cores", {"In use": "cores_busy"})] * bool(s["cores"])
         plot = time_plot(series, [Panel("GPUs", gpus), *cores, Panel("jobs", {"Waiting": "jobs_queued"})])

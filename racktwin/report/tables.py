@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from racktwin.wording import counted
+
 Summary = dict[str, Any]
 
 
@@ -71,7 +73,7 @@ def _congestion(s: Summary) -> list[list[str]]:
     if "fabric" not in s:
         return []
     lost, links = s["fabric"]["congested_gpu_hours"], len(s["fabric"]["links"])
-    return [["Lost to the fabric", number(lost), f"GPU-hours; {links:,} link{'s' * (links != 1)} saturated"]]
+    return [["Lost to the fabric", number(lost), f"GPU-hours; {counted(links, 'link')} saturated"]]
 
 
 def headlines(s: Summary) -> list[list[str]]:

@@ -19,6 +19,7 @@ from racktwin.telemetry import Scenario
 from racktwin.telemetry.forecasting.rolling import SERIES
 from racktwin.telemetry.scenarios.synthetic import REGIONS
 from racktwin.twin import Inputs
+from racktwin.wording import counted
 
 
 def tuned_for(
@@ -40,7 +41,10 @@ def tuned_for(
     if tune_on is not None:
         given = {"start": tune_on.start, "end": tune_on.end, "inputs": tune_on.described()}
         if days := overlap_days(given, period):
-            raise ConfigError(f"--tune-on shares {days:.3g} days with the period that is scored. Tune on other dates.")
+            raise ConfigError(
+                f"--tune-on shares {counted(days, 'day', spec='.3g')} with the period that is scored. Tune on other "
+                "dates."
+            )
         return tune(
             task, tune_on, seed=seed, progress=progress, only=only
         ), f"{tune_on.start:%Y-%m-%d} to {tune_on.end:%Y-%m-%d}, as given"

@@ -24,6 +24,7 @@ from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
 from racktwin.twin.site.schema import gpu_cap_share, without_failures
+from racktwin.wording import counted
 
 LATEST_REQUEST_H, STALE_S = 24, 600.0
 _REMEMBERED, _LEAST_ROWS, _MOST_ROWS = 5000, 256, 65_536
@@ -159,11 +160,12 @@ class Queues:
             if servers is None and at in placed and jobs[at].gpus
         ]
         found = {
-            f"{len(unnamed):,} running jobs are on nodes that racks.nodes does not name, so the forecast of congestion "
-            "guesses where they are.": bool(unnamed),
+            f"racks.nodes does not name the nodes of {counted(len(unnamed), 'running job')}, so the forecast of "
+            "congestion guesses where they are.": bool(unnamed),
             f"This queue was reported {age_s / 60:,.0f} min ago. Is `racktwin watch` running?": age_s > STALE_S,
-            f"{len(lost):,} running jobs with {sum(job.gpus for job in lost):,g} GPUs find no room on the site file's "
-            "servers, so the true power is higher. Correct the site file.": bool(lost),
+            f"The site file's servers have no room for {counted(len(lost), 'running job')} with "
+            f"{counted(sum(job.gpus for job in lost), 'GPU')}, so the true power is higher. "
+            "Correct the site file.": bool(lost),
             f"The {' and '.join(stale)} at {live.name} is stale, so the figures rest on its last values.": bool(stale),
             f"{live.name} has not been calibrated, so its power is a typical site's.": live.site.calibration is None,
         }

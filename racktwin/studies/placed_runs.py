@@ -16,6 +16,7 @@ from racktwin.telemetry import Scenario
 from racktwin.twin import Run
 from racktwin.twin.job_table import numbers, texts
 from racktwin.twin.simulation import Controller
+from racktwin.wording import counted
 
 
 def _check(scenario: Scenario, step_s: float) -> None:
@@ -32,7 +33,7 @@ def _ignored(scenario: Scenario) -> list[str]:
     tables = [inputs.jobs for _, inputs in scenario.sites.values()]
     cpu_jobs = sum(int((numbers(jobs, "gpus") == 0).sum()) for jobs in tables)
     named = [key for key in ("gpu_type", "partition") if any((texts(jobs, key) != "").any() for jobs in tables)]
-    return [f"Placement leaves out the {cpu_jobs:,} jobs without GPUs."] * bool(cpu_jobs) + [
+    return [f"Placement leaves out the {counted(cpu_jobs, 'job')} without GPUs."] * bool(cpu_jobs) + [
         f"Placement ignores the jobs' {' and '.join(named)}."
     ] * bool(named)
 

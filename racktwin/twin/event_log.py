@@ -5,6 +5,7 @@ from typing import Any
 
 from racktwin.twin.engine import constants
 from racktwin.twin.twin import Twin
+from racktwin.wording import counted
 
 _WORDS = {
     constants.UNIT_DOWN: ("unit_down", "{units} out"),
@@ -24,9 +25,9 @@ _WORDS = {
     constants.COOLING_DARK: ("cooling_stopped", "cooling that is not on UPS stopped"),
     constants.COOLING_LIVE: ("cooling_started", "pumps and fans run again; chillers begin their restart"),
     constants.CHILLERS_READY: ("chillers_ready", "chillers restarted"),
-    constants.THROTTLING: ("throttling", "GPUs throttle in {subject} servers"),
+    constants.THROTTLING: ("throttling", "GPUs throttle in {server_count}"),
     constants.THROTTLING_ENDS: ("throttling_ends", "throttling ended"),
-    constants.THERMAL_SHUTDOWN: ("thermal_shutdown", "{subject} servers shut down from heat"),
+    constants.THERMAL_SHUTDOWN: ("thermal_shutdown", "{server_count} shut down from heat"),
     constants.SHARED_SHUTDOWN: ("network_shutdown", "network and storage of {total:,.0f} kW shut down from heat"),
     constants.SHARED_BACK: ("network_back", "network and storage of {total:,.0f} kW run again"),
     constants.SERVER_FAILED: ("server_failed", "{servers} failed: {cause}"),
@@ -58,6 +59,7 @@ def timeline(twin: Twin, since_s: float = 0.0) -> list[dict[str, Any]]:
             (event, words), subjects, value = _WORDS[what], [subject for subject, _ in entries], entries[0][1]
             text = words.format(
                 subject=subjects[0],
+                server_count=counted(subjects[0], "server"),
                 value=value,
                 total=sum(value for _, value in entries),
                 units=_listed([names[unit] for unit in subjects], "units") if "{units}" in words else "",

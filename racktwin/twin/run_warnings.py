@@ -12,6 +12,7 @@ from racktwin.twin import meter
 from racktwin.twin.checks import rack_findings
 from racktwin.twin.site.constraints import match
 from racktwin.twin.twin import Twin
+from racktwin.wording import counted
 
 _HOTTEST_HALL_C, _MOST_NOTES, ROUNDING_KWH = 100.0, 8, 1e-9
 
@@ -19,15 +20,16 @@ _HOTTEST_HALL_C, _MOST_NOTES, ROUNDING_KWH = 100.0, 8, 1e-9
 def _warnings(summary: dict[str, Any], jobs: pd.DataFrame) -> list[str]:
     big = jobs[jobs["state"] == "too big"]
     messages = {
-        "jobs_too_big": f"{len(big):,} jobs are too big for this site and were not run (the first is job "
-        f"{next(iter(big['id']), '')}; the largest wants {big['gpus'].max():,.0f} GPUs). A job runs on one type of "
-        "server, within its partition and its user's limits, and beside the peak of inference.",
-        "jobs_queued": f"{summary['jobs_queued']:,} jobs were still waiting at the end; their waits count until then.",
+        "jobs_too_big": f"{counted(len(big), 'job is', 'jobs are')} too big for this site and did not run (the first "
+        f"is job {next(iter(big['id']), '')}; the largest wants {big['gpus'].max():,.0f} GPUs). A job runs on one type "
+        "of server, within its partition and its user's limits, and beside the peak of inference.",
+        "jobs_queued": f"{counted(summary['jobs_queued'], 'job was', 'jobs were')} still waiting at the end; waits "
+        "count until then.",
         "unserved_gpu_hours": f"{summary['unserved_gpu_hours']:,.1f} GPU-hours of inference or fixed load went "
         "unserved.",
         "overheat_c_h": f"The site overheated: inlets reached {summary['max_inlet_c']:.1f} °C and GPUs "
         f"{summary['max_gpu_c']:.1f} °C.",
-        "breaker_trips": f"Breakers or power units tripped {summary['breaker_trips']:,} times on overload.",
+        "breaker_trips": f"Breakers or power units tripped {counted(summary['breaker_trips'], 'time')} on overload.",
         "unserved_kwh": f"Servers were off for lack of power or cooling for {summary['downtime_s'] / 60:,.1f} minutes.",
     }
     beyond = (
@@ -92,9 +94,10 @@ def _overlap_warnings(overlap: dict[str, Any] | None) -> list[str]:
     ]
     worst = max(overlap["periods"], key=lambda period: period["gpu_hours"] + period["core_hours"])
     return [
-        f"The record holds more than the site has for {overlap['hours']:,.2f} hours, in {len(overlap['periods']):,} "
-        f"periods, the worst from {worst['start'][:16].replace('T', ' ')} UTC. Its {' and '.join(lacking)} without "
-        "room count as busy, but draw no power. Check the site's servers and partitions; summary.json has the periods."
+        f"The record holds more than the site has for {overlap['hours']:,.2f} hours, in "
+        f"{counted(len(overlap['periods']), 'period')}, the worst from {worst['start'][:16].replace('T', ' ')} UTC. "
+        f"Its {' and '.join(lacking)} without room count as busy, but draw no power. Check the site's servers and "
+        "partitions; summary.json has the periods."
     ]
 
 
@@ -114,7 +117,7 @@ def job_notes(twin: Twin) -> list[str]:
     for constraint, count in zip(constraints, np.bincount(places), strict=False):
         counts[match(layout, constraint, twin.inputs.as_recorded).note] += int(count)
     del counts[""]
-    notes = [f"{count:,} jobs {note}" for note, count in counts.most_common(_MOST_NOTES)]
+    notes = [f"{counted(count, 'job')} {note}" for note, count in counts.most_common(_MOST_NOTES)]
     notes += [f"and {len(counts) - _MOST_NOTES} more such notes"] * (len(counts) > _MOST_NOTES)
     if layout.cores and len(places) and not any(one.cpu_only for one in constraints):
         notes.append("no job is for the CPU nodes, so they stand idle")

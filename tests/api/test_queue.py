@@ -131,7 +131,7 @@ def test_odd_queues_get_an_answer(server):
     assert advise(client, [as_text]) == advise(client, FULL[:1])
     later = waiting(6, 8, 60, state_reason="BeginTime", eligible_time=NOW_S + 7200)
     assert advise(client, [later])["jobs"][0]["reason"] == "It may not start for another 2.0 h."
-    assert "find no room" in advise(client, [*FULL, running(9)])["warnings"][0]
+    assert "no room for 1 running job with" in advise(client, [*FULL, running(9)])["warnings"][0]
 
 
 @pytest.mark.parametrize(

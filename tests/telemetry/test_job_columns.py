@@ -24,7 +24,7 @@ def test_a_table_keeps_its_columns(write):
         "team": "vision", "priority": 900, "node_list": "g[01-02]", "mean_gpu_w": 310, "id": "41", "job_id": "41",
     }  # fmt: skip
     assert (cpu["gpus"], cpu["cpus"]) == (0, 48)
-    assert early["start"] == early["submit"] and "1 jobs start before their submit" in " ".join(reading.notes)
+    assert early["start"] == early["submit"] and "1 job started before the submit" in " ".join(reading.notes)
 
 
 def test_cpu_jobs_are_skipped_and_counted_unless_asked_for(write):

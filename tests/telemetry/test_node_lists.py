@@ -80,7 +80,7 @@ def test_a_sheet_of_racks_keeps_halls_and_cooling(write, encoding):
 def test_an_unknown_gpu_is_asked_for_by_name(write):
     path = write("NodeName=n[1-3] CPUTot=32 Gres=gpu:zeta:4\nNodeName=m1 CPUTot=32 Gres=gpu:1\n")
 
-    with pytest.raises(RacktwinError, match=r"'zeta' in 3 servers.*'gpu' in 1 servers.*--gpu"):
+    with pytest.raises(RacktwinError, match=r"'zeta' in 3 servers.*'gpu' in 1 server\b.*--gpu"):
         layout_of(path)
 
     assert [group.gpu.tdp_w for group in layout_of(path, zeta="300W", gpu="l4").groups] == [300, 72]
@@ -91,7 +91,7 @@ def test_an_unknown_gpu_is_asked_for_by_name(write):
     [
         ("time,power\n1,2\n", "no node list"),
         ('{"items": [{"metadata": {}}]}', "not laid out"),
-        ("NodeName=c1 CPUTot=8 Gres=(null)\n", "none of its 1 servers has a GPU"),
+        ("NodeName=c1 CPUTot=8 Gres=(null)\n", "no GPU is listed in its 1 server\\."),
         ("GPU model,Servers\nH100,4\n", "how many GPUs"),
         ("GPU model,GPUs per server,Cores\nA100,4,64\nH100,,64\n", "line 3: how many GPUs"),
         ("GPU model,GPUs per server,Servers\nH100,8,2.5\n", "whole number"),

@@ -15,6 +15,7 @@ from racktwin.twin import meter
 from racktwin.twin.site.catalogue import Accelerator
 from racktwin.twin.site.constraints import groups_of_type
 from racktwin.twin.site.layout import Layout
+from racktwin.wording import counted
 
 _NOTICED_SHARE = 0.01
 """A cap that is lower than it would be without the limit, by this share of TDP, is put down to the limit."""
@@ -61,7 +62,7 @@ def _time_limit_s(job: SlurmJob, cap_w: int, gpu: Accelerator) -> float | None:
 
 def _why_there(job: SlurmJob, row: Any, action: str, place: str, stopped: bool) -> str:
     left_s = max(row.predicted_s - row.done_s, 0.0)
-    facts = f"{job.gpus:g} GPU{'s' * (job.gpus != 1)}"
+    facts = counted(job.gpus, "GPU")
     facts += f" for a likely {_span(left_s)}" if job.limit_s else " with no time limit"
     if action == "preempt":
         why = "the lowest caps do not meet the request" if stopped else "a waiting job's delay costs more"
@@ -184,7 +185,9 @@ def verdict(plan: QueuePlan, power: dict[str, Any], request: dict[str, Any] | No
     if request and request["met"]:
         held, stopped = request["jobs_held"], request["jobs_preempted"]
         means = (
-            f"with caps, {held:,} jobs held and {stopped:,} pre-empted" if held + stopped else "without stopping jobs"
+            f"with caps, {counted(held, 'job')} held and {stopped:,} pre-empted"
+            if held + stopped
+            else "without stopping jobs"
         )
         return (
             f"The request for {request['limit_kw']:,.0f} kW is met {means}: the site draws at most "

@@ -9,6 +9,7 @@ from racktwin.agents.advice.queue_jobs import runs
 from racktwin.agents.advice.squeue import SlurmJob
 from racktwin.telemetry.readers.slurm import expand_hosts
 from racktwin.twin import Congestion
+from racktwin.wording import counted
 
 
 def servers_of(job: SlurmJob, numbers: dict[str, int]) -> list[int] | None:
@@ -16,10 +17,6 @@ def servers_of(job: SlurmJob, numbers: dict[str, int]) -> list[int] | None:
     hosts = dict.fromkeys(expand_hosts(job.nodes) if runs(job) else ())
     known = hosts and len(hosts) <= math.ceil(job.gpus) and all(host in numbers for host in hosts)
     return [numbers[host] for host in hosts] if known else None
-
-
-def _count(count: int, what: str) -> str:
-    return f"{count:,} {what}{'s' * (count != 1)}"
 
 
 def congestion_answer(forecast: Congestion, table: pd.DataFrame, jobs: list[SlurmJob]) -> dict[str, Any]:
@@ -30,8 +27,8 @@ def congestion_answer(forecast: Congestion, table: pd.DataFrame, jobs: list[Slur
     links = [one | {"jobs": list(ids[crossing[one["link"]]])} for one in found["links"]]
     slowed = list({one["id"]: one for one in reversed(found["jobs"])}.values())[::-1]
     verdict = (
-        f"In the next {found['hours']} hours, {_count(len(links), 'link')} will likely saturate, and "
-        f"{_count(len(slowed), 'job')} slow down."
+        f"In the next {found['hours']} hours, {counted(len(links), 'link')} will likely saturate, and "
+        f"{counted(len(slowed), 'job')} slow down."
     )
     calm = f"No link is likely to saturate in the next {found['hours']} hours."
     return found | {"verdict": verdict if links or slowed else calm, "links": links, "jobs": slowed}

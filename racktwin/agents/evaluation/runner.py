@@ -25,6 +25,7 @@ from racktwin.runner import SERIAL, Runner
 from racktwin.twin import Inputs, meter
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.schema import Battery
+from racktwin.wording import counted
 
 _SHIFTED_EPISODES, _SHIFTED_SHARE = 12, 2 / 7
 
@@ -196,7 +197,8 @@ def _cautions(batch: Episodes, policies: Sequence[Policy], rows: list[scores.Sco
         cautions += network.misfits()
         if days := overlap_days(network.record, batch.period):
             cautions.append(
-                f"{network.name} was trained on {days:.0f} days of these very inputs, so its score flatters it."
+                f"{network.name} was trained on {counted(days, 'day', spec='.0f')} of these very inputs, so its score "
+                "flatters it."
             )
     if isinstance(batch, MultiSiteEpisodes) and batch.arrivals_s < 3 * DAY_S:
         cautions.append(

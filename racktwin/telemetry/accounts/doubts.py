@@ -4,6 +4,7 @@ from typing import Any
 
 from racktwin.telemetry.accounts.contracts import Contracts
 from racktwin.telemetry.accounts.teams import UNALLOCATED
+from racktwin.wording import counted
 
 Summary = dict[str, Any]
 _MOST_PUE, _NOTABLE_SHARE = 3.0, 0.01
@@ -35,7 +36,9 @@ def _implausible(s: Summary) -> list[str]:
     found = []
     for key, (low, high, what, channels) in limits.items():
         if odd := [m["month"] for m in s["months"] if m[key] is not None and not low <= round(m[key], 6) <= high]:
-            found.append(f"{what} in {len(odd)} months, first in {odd[0]}. Check the columns and units of {channels}.")
+            found.append(
+                f"{what} in {counted(len(odd), 'month')}, first in {odd[0]}. Check the columns and units of {channels}."
+            )
     return found
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.accounts.steps import HOUR_US, Steps, Times, ends_of, micros, stamps, usual_step_us
 from racktwin.telemetry.readers.result import Reading
+from racktwin.wording import counted
 
 RATES = ("facility_kw", "it_kw", "water_m3_per_h", "potable_water_m3_per_h", "reused_kw", "onsite_kw", "generator_kw")
 """The channels that an account adds up."""
@@ -50,8 +51,8 @@ class Meters:
         self.step_s[name] = step_us / 1e6
         if len(longer := lengths_us[lengths_us > 1.5 * step_us]):
             self.notes.append(
-                f"{len(longer):,} readings of {name} each stand for longer than its usual step, up to "
-                f"{longer.max() / HOUR_US:,.3g} h, and are spread evenly over that time"
+                f"{name} has {counted(len(longer), 'reading')} for longer than its usual step, up to "
+                f"{longer.max() / HOUR_US:,.3g} h. Each is spread evenly over that time"
             )
 
     def _warn_of_devices(self, name: str, spans: Mapping[str, tuple[int, int]]) -> None:

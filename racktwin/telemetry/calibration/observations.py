@@ -9,6 +9,7 @@ import pandas as pd
 from racktwin.errors import InputError
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin.physics.moist_air import SEA_LEVEL_PA, saturation_pa, wet_bulb_c
+from racktwin.wording import counted
 
 POWERS = ("it_kw", "facility_kw", "cooling_kw", "heat_kw", "liquid_kw", "chiller_kw", "tower_kw", "pump_kw", "crah_kw")
 SETPOINTS = ("chilled_water_c", "supply_air_c", "liquid_supply_c")
@@ -57,8 +58,8 @@ def _of_site(frame: pd.DataFrame, name: str, summed: bool, notes: list[str]) -> 
     share = present / (began.cumsum() - ended.cumsum() + ended).clip(lower=1e-12)
     short = share < _LEAST_REPORTING
     notes.append(
-        f"{name} is the sum over {len(spans):,} devices"
-        + (f"; in {short.sum():,} steps too few of them reported" if short.any() else "")
+        f"{name} is the sum over {counted(len(spans), 'device')}"
+        + (f"; in {counted(short.sum(), 'step')} too few of them reported" if short.any() else "")
     )
     return (slots.groupby("time").sum() / share)[~short]
 
@@ -86,7 +87,7 @@ def _complete_weather(site: pd.DataFrame, notes: list[str]) -> None:
     given = [name for name in WEATHER if name in site]
     for name in given:
         if missing := int(site[name].isna().sum()):
-            notes.append(f"{name} is bridged in {missing:,} rows")
+            notes.append(f"{name} is bridged in {counted(missing, 'row')}")
         site[name] = _filled(site[name])
     if not given:
         site["dry_bulb_c"] = _ASSUMED_DRY_C

@@ -19,6 +19,7 @@ from racktwin.telemetry.failures.model import Curve, log_odds
 from racktwin.telemetry.failures.scoring import Scored
 from racktwin.telemetry.failures.signals import Signal
 from racktwin.twin.physics.time_units import DAY_S
+from racktwin.wording import counted
 
 FEWEST_FAILURES = 10
 _MOST_ROWS = {"failing": 20_000, "with errors": 15_000, "quiet": 10_000}
@@ -53,9 +54,9 @@ def check_enough(rows: Rows, horizon_s: float, what: str, fewest: int = FEWEST_F
     labels = rows.labels(horizon_s)
     if (count := len(np.unique(rows.spell[labels == 1]))) < fewest:
         raise InputError(
-            f"{what} has {count} failures with a reading in the {horizon_s / DAY_S:g} days before them, and {fewest} "
-            "are needed; a reading from the failure itself predicts nothing. Give failures in a `failure` column or "
-            "with --events, or use `racktwin failures anomalies`, which needs none."
+            f"{what} has {counted(count, 'failure')} with a reading in the {counted(horizon_s / DAY_S, 'day')} before "
+            f"them, and {fewest} are needed; a reading from the failure itself predicts nothing. Give failures in a "
+            "`failure` column or with --events, or use `racktwin failures anomalies`, which needs none."
         )
     if len(np.unique(rows.spell[labels == 0])) < fewest:
         raise InputError(f"{what} shows too few devices that outlive the horizon. Shorten --horizon-days.")

@@ -19,6 +19,7 @@ from racktwin.telemetry.pulling.retries import PassingError, retried
 from racktwin.telemetry.readers.result import Reading
 from racktwin.twin.inputs import utc
 from racktwin.twin.physics.time_units import DAY_S
+from racktwin.wording import counted
 
 USUAL_EVERY_S = 300
 _FIRST_WINDOW_S, _WINDOW_POINTS = 900, 250_000
@@ -142,7 +143,7 @@ class Puller(ABC):
                 f" Left out {number:,} {what}; is their unit right?" for what, number in self.gatherer.cleaned.items()
             )
             raise InputError(
-                f"{self.where}: no telemetry in the {days:g} days from {start:%Y-%m-%d %H:%M} UTC.{rejected}"
+                f"{self.where}: no telemetry in the {counted(days, 'day')} from {start:%Y-%m-%d %H:%M} UTC.{rejected}"
             )
 
     def read(self, start: Any, days: float | None, progress: Progress | None = None) -> Reading:

@@ -15,6 +15,7 @@ from racktwin.telemetry.readers.result import Reading
 from racktwin.twin.codes import JOB_KINDS
 from racktwin.twin.job_table import numbers
 from racktwin.twin.site.workloads import workloads
+from racktwin.wording import counted
 
 NO_GPUS = (
     "no job has a GPU. Slurm records GPUs only if slurm.conf has AccountingStorageTRES=gres/gpu, and only from then on"
@@ -52,7 +53,7 @@ def finish_jobs(reading: Reading) -> Reading:
         frame = frame.assign(limit_s=frame["limit_s"].where(frame["limit_s"] > 0))
     if "start" in frame and (early := frame["start"] < frame["submit"]).any():
         frame = frame.assign(start=frame["start"].mask(early, frame["submit"]))
-        reading.notes.append(f"{early.sum():,} jobs start before their submit, and are taken to have started at it")
+        reading.notes.append(f"{counted(early.sum(), 'job')} started before the submit, which is taken as the start")
     reading.frame = frame
     return _finished(reading)
 
@@ -88,8 +89,8 @@ def _workloads(columns: Columns, words: pd.Series) -> pd.Series:
     names = words.map({word: known.get(plain(word), "") for word in words.unique()}).astype("str")
     if len(others := words[(names == "") & (words != "")]):
         columns.notes.append(
-            f"{len(others):,} jobs name a workload that the catalogue lacks, such as {others.iloc[0]!r}, and are taken "
-            f"to have none. {suggest(others.iloc[0], workloads())}"
+            f"{counted(len(others), 'job names', 'jobs name')} a workload that the catalogue lacks, such as "
+            f"{others.iloc[0]!r}, which counts as none. {suggest(others.iloc[0], workloads())}"
         )
     return names
 
@@ -99,8 +100,8 @@ def _flex(columns: Columns, words: pd.Series) -> pd.Series:
     classes = words.str.extract(r"(?i)^(?:flex[ _-]?)?([0-3])(?:[.,]0*)?$", expand=False).astype(float)
     if len(others := words[classes.isna() & (words != "")]):
         columns.notes.append(
-            f"{len(others):,} jobs have a flex that is not 0, 1, 2 or 3, such as {others.iloc[0]!r}, and are taken to "
-            "have none"
+            f"{counted(len(others), 'job has', 'jobs have')} a flex that is not 0, 1, 2 or 3, such as "
+            f"{others.iloc[0]!r}, which counts as none"
         )
     return classes
 

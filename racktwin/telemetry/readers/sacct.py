@@ -15,6 +15,7 @@ from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.parsing.values import as_text, clock_seconds
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.readers.sacct_text import GPU_FIELDS, HEADERLESS
+from racktwin.wording import counted
 
 EXPORT = (
     "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S 2025-01-01 -E 2025-04-01 -o JobID,JobIDRaw,State,Submit,Start,End,"
@@ -216,12 +217,12 @@ def read_sacct(columns: Columns, form: str | None = None) -> Reading:
     if ran["gpus"].isna().any() and (ran["field"] == "reqgres")[ran["gpus"].isna()].all():
         raise InputError(f"{table.path}: ReqGRES counts GPUs for each node or task. Add NNodes, or better AllocTRES.")
     noted = {
-        "were still running, and count with their time so far": times["end"].isna() & fields.has("end"),
+        "had not ended, so the time so far counts": times["end"].isna() & fields.has("end"),
         "ran on MIG slices, which count as their share of a GPU": had["sliced"],
-        "had GPUs of several types, and count under the type of which they had the most": had["mixed"],
+        "had GPUs of several types, and the most numerous type counts": had["mixed"],
     }
-    counted = {text: int(rows[reading.frame.index].sum()) for text, rows in noted.items()}
-    reading.notes += [f"{count:,} jobs {text}" for text, count in counted.items() if count]
+    counts = {text: int(rows[reading.frame.index].sum()) for text, rows in noted.items()}
+    reading.notes += [f"{counted(count, 'job')} {text}" for text, count in counts.items() if count]
     if len(ran) and not ran[["gpus", *_SHARED]].any(axis=None):
         reading.notes.append(NO_GPUS)
     sound = reading.frame["submit"].notna() & reading.frame["gpus"].notna() & (reading.frame["duration_s"] >= 0)

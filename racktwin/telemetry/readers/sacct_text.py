@@ -16,6 +16,7 @@ from racktwin.errors import InputError
 from racktwin.telemetry.readers.parsing.files import check_size
 from racktwin.telemetry.readers.parsing.tables import Table
 from racktwin.telemetry.readers.result import MOST_UNREADABLE
+from racktwin.wording import counted
 
 GPU_FIELDS = ("alloctres", "allocgres", "reqtres", "reqgres")
 """Fields that may count GPUs, best first. Slurm had the GRES ones until 20.02."""
@@ -197,7 +198,7 @@ def sacct_table(text: str, path: Path) -> Table:
     broken, in_pipes = skipped.total(), all(header.separator == "|" for header in headers.values())
     if broken > MOST_UNREADABLE * (broken + len(cells)) and not in_pipes:
         raise InputError(
-            f"{path}: {broken:,} lines have more or fewer cells than the header has names. Export it again with "
-            "sacct -P, whose separator stands in no list."
+            f"{path}: {counted(broken, 'line has', 'lines have')} more or fewer cells than the header has names. "
+            "Export it again with sacct -P, whose separator stands in no list."
         )
     return Table(path, cells, [[HEADERLESS]] if headerless else [], False, dict(+skipped))

@@ -13,6 +13,7 @@ from racktwin.twin.site.catalogue import built_in
 from racktwin.twin.site.constraints import match
 from racktwin.twin.site.gpu_names import model_named
 from racktwin.twin.site.layout import Layout
+from racktwin.wording import counted
 
 Noted = tuple[pd.DataFrame, list[str]]
 
@@ -36,7 +37,8 @@ def _with_types(jobs: pd.DataFrame, layouts: Sequence[Layout]) -> Noted:
     lists = texts(jobs, "node_list")[types.str.fullmatch(r"(\dg[._]\S*)?") & (jobs["gpus"] > 0)]
     found = lists.map({text: type_of.get(next(iter(expand_hosts(text)), "")) for text in lists.unique()}).dropna()
     types.loc[found.index] = found
-    return jobs.assign(gpu_type=types), [f"{len(found):,} jobs take their GPU type from their nodes"] * bool(len(found))
+    note = f"{counted(len(found), 'job takes its', 'jobs take their')} GPU type from the nodes"
+    return jobs.assign(gpu_type=types), [note] * bool(len(found))
 
 
 def _without_homeless_cpu_jobs(jobs: pd.DataFrame, layouts: Sequence[Layout]) -> Noted:
@@ -60,7 +62,7 @@ def _with_draws(jobs: pd.DataFrame, layouts: Sequence[Layout]) -> Noted:
         ends_w.append((gpu.idle_w, gpu.tdp_w))
     idle_w, tdp_w = np.array(ends_w)[places].T
     util = pd.Series(((watts - idle_w) / (tdp_w - idle_w)).clip(0.0, 1.0), jobs.index)
-    note = f"{util.count():,} jobs draw what was measured for them"
+    note = f"{counted(util.count(), 'job draws', 'jobs draw')} the measured power"
     return jobs.assign(gpu_util=util.fillna(jobs["gpu_util"]) if "gpu_util" in jobs else util), [note]
 
 

@@ -24,6 +24,7 @@ from racktwin.telemetry.readers.detect import read_shared
 from racktwin.telemetry.readers.parsing.columns import read_map
 from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.schema import Files
+from racktwin.wording import counted
 
 if TYPE_CHECKING:
     from racktwin.telemetry.servers import AnyServer
@@ -96,7 +97,9 @@ def _from_server(server: "AnyServer", kind: str, mapping: Map, end: pd.Timestamp
     if column := grid.COLUMNS.get(kind):
         means = servers.hourly_means(server, column, mapping, start, end)
         if means.empty:
-            raise InputError(f"{server}: no {means.name} in {days:g} days. Name the series in the map, as {column}.")
+            raise InputError(
+                f"{server}: no {means.name} in {counted(days, 'day')}. Name the series in the map, as {column}."
+            )
         frame = pd.DataFrame({"time": means.index, column: means.to_numpy()})
         unstated: dict[str, Any] = {"currency" if kind == "price" else "carbon_basis": grid.UNSTATED}
         return Reading(Path(str(means.name)), kind, "hourly means", frame, name=str(server), **unstated)

@@ -17,6 +17,7 @@ from racktwin.telemetry.scenarios.align import hours_before, on_grid, repeated_e
 from racktwin.telemetry.scenarios.remote import read_input
 from racktwin.telemetry.scenarios.schema import Files
 from racktwin.twin.inputs import Origin
+from racktwin.wording import counted
 
 GENERATORS = {"weather": synthetic.weather, "carbon": synthetic.carbon, "price": synthetic.price}
 _SAME_SHARE = 0.01
@@ -105,7 +106,7 @@ class Source:
     def account(self) -> list[str]:
         twice = sum(len(reading.frame) for reading in self.readings) - len(self.frame) if self.readings else 0
         lines = list(dict.fromkeys(line for reading in self.readings for line in (reading.format, *reading.account())))
-        return lines + ([f"{twice:,} rows that stand in two files are taken once"] if twice else [])
+        return lines + [f"left out {counted(twice, 'row')} that another file has too"] * bool(twice)
 
     def past(self, start: pd.Timestamp, seed: int) -> pd.DataFrame:
         """Return hourly means of the year before a run, as far as the files have them."""

@@ -10,6 +10,7 @@ from racktwin.errors import InputError
 from racktwin.twin.job_table import numbers, texts
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.workloads import SENSITIVITY_SPREAD, UTIL_SPREAD, figure_of, numbers_of
+from racktwin.wording import counted
 
 WEEK_S = 7 * DAY_S
 MAX_JOBS = 20_000_000
@@ -74,7 +75,7 @@ def cut_at(jobs: pd.DataFrame, hours: float | None) -> tuple[pd.DataFrame, list[
     if hours is None or not (longer := int((jobs["duration_s"] > 3600.0 * hours).sum())):
         return jobs, []
     return jobs.assign(duration_s=jobs["duration_s"].clip(upper=3600.0 * hours)), [
-        f"cut {longer:,} jobs at {hours:g} h"
+        f"cut {counted(longer, 'job')} at {hours:g} h"
     ]
 
 
@@ -110,7 +111,7 @@ def shifted(jobs: pd.DataFrame, start: pd.Timestamp, run_s: float, relative: boo
         notes.append(f"shifted by {-first_s // unit_s + (first_s % unit_s > 0):,.0f} whole {unit}")
     inside = (jobs["submit_s"] < run_s) & ((jobs["submit_s"] >= 0) | (last_end_s(jobs) > 0))
     if not inside.all():
-        notes.append(f"{(~inside).sum():,} jobs lie outside the run")
+        notes.append(f"{counted((~inside).sum(), 'job lies', 'jobs lie')} outside the run")
     if jobs["submit_s"].max() < run_s - DAY_S:
         notes.append(
             f"the last job arrives {(run_s - jobs['submit_s'].max()) / DAY_S:.1f} days before the run ends; "
@@ -128,7 +129,8 @@ def without_lead_in(jobs: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         return jobs, []
     kept = jobs[week >= first]
     return kept, [
-        f"dropped a nearly empty lead-in of {len(jobs) - len(kept):,} jobs, before {kept['submit'].min():%Y-%m-%d}"
+        f"dropped a nearly empty lead-in of {counted(len(jobs) - len(kept), 'job')}, before "
+        f"{kept['submit'].min():%Y-%m-%d}"
     ]
 
 
@@ -205,6 +207,6 @@ def looped(
         rows, times, total = [*rows, row], [*times, time_s], total + work.sum()
     placed = jobs.iloc[np.concatenate(rows)].assign(submit_s=np.concatenate(times))
     return placed, [
-        f"looped every {period_s / DAY_S:.3g} days and taken {copies:.2f} times, "
+        f"looped every {counted(period_s / DAY_S, 'day', spec='.3g')} and taken {copies:.2f} times, "
         f"offering {total / run_s:,.0f} GPUs on average"
     ]

@@ -14,6 +14,7 @@ from racktwin.twin.planning.precisions import BYTES
 from racktwin.twin.planning.replica import Replica
 from racktwin.twin.planning.serving import Serving
 from racktwin.twin.planning.training import Sized
+from racktwin.wording import counted
 
 MOST_STAGES = 8
 """The servers that one pipeline may span (an assumption)."""
@@ -39,8 +40,7 @@ def _candidates(work: Serving, building: Building) -> list[Replica]:
 def _cheapest(work: Serving, building: Building) -> Replica:
     replicas = _candidates(work, building)
     most = "" if work.gpus_per_replica else ", the most that a replica has"
-    gpus = f"{replicas[-1].gpus} GPU{'s' * (replicas[-1].gpus > 1)}"
-    enforce([replicas[-1].memory(1.0)], f"This model does not fit {gpus}{most}")
+    enforce([replicas[-1].memory(1.0)], f"This model does not fit {counted(replicas[-1].gpus, 'GPU')}{most}")
     fitting = [replica for replica in replicas if replica.memory(1.0).holds]
     if fast := [replica for replica in fitting if work.batch or not replica.exceeded(1e-6)]:
         return min(fast, key=lambda replica: replica.gpus * replica.needed())

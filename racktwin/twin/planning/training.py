@@ -21,6 +21,7 @@ from racktwin.twin.planning.precisions import peak_flop_per_s
 from racktwin.twin.site.catalogue import Positive
 from racktwin.twin.site.fault_schema import Faults
 from racktwin.twin.site.schema import MAX_SERVERS, Site
+from racktwin.wording import counted
 
 Count = Annotated[float, Field(ge=1e3, le=1e18)]
 
@@ -264,8 +265,8 @@ class Sizer:
                 "them. Raise --batch-tokens or --link-gbit-per-s."
             )
         raise ConfigError(
-            f"No count of GPUs meets a deadline of {deadline:g} days. The fastest is {fastest.figures['days']:,.1f} "
-            f"days, on {fastest.figures['gpus']:,}. {why}"
+            f"No count of GPUs meets a deadline of {counted(deadline, 'day')}. The fastest is "
+            f"{fastest.figures['days']:,.1f} days, on {fastest.figures['gpus']:,}. {why}"
         )
 
     def best(self) -> Sized:

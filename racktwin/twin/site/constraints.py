@@ -53,9 +53,9 @@ def _on_other_gpus(layout: Layout, gpu_type: str, peaks: NDArray, rescale: bool)
         factors = " or ".join(dict.fromkeys(f"{1 / speed:.2f}" for speed in speeds[speeds > 0]))
         return (
             speeds,
-            f"ran on {gpu_type}, which the site lacks: their times are rescaled by {factors}, as the peaks are",
+            f"ran on {gpu_type}, which the site lacks: run times are rescaled by {factors}, as the peaks are",
         )
-    return np.ones(len(peaks)), f"ran on {gpu_type}, which the site lacks: they run on its GPUs for their recorded time"
+    return np.ones(len(peaks)), f"ran on {gpu_type}, which the site lacks: its GPUs are taken to need the recorded time"
 
 
 def match(layout: Layout, asked: Constraint, as_recorded: bool = False) -> Match:
@@ -76,11 +76,9 @@ def match(layout: Layout, asked: Constraint, as_recorded: bool = False) -> Match
         allowed = allowed & partitioned
     else:
         if asked.partition and any(one.spec.partitions for one in sets):
-            notes.append(f"name the partition {asked.partition}, which has no servers for them here: they may use any")
+            notes.append(f"named the partition {asked.partition}, which has no such servers here: any may be used")
         if not (asked.gpu_type or asked.cpu_only):
             speeds = peaks / peaks[0]
             if (speeds[allowed] != 1).any():
-                notes.append(
-                    f"name no GPU type: their times count as the {sets[0].model}'s, and are rescaled on others"
-                )
-    return Match(allowed, speeds, "; they ".join(notes), bool(asked.gpu_type and not pools))
+                notes.append(f"named no GPU type: run times count as the {sets[0].model}'s, and are rescaled on others")
+    return Match(allowed, speeds, "; and ".join(notes), bool(asked.gpu_type and not pools))

@@ -13,6 +13,7 @@ from racktwin.twin.codes import MAX_GPUS
 from racktwin.twin.site.catalogue import BY_SIZE, DATA, Catalogue, built_in
 from racktwin.twin.site.gpu_names import model_named
 from racktwin.twin.site.schema import FORMAT
+from racktwin.wording import counted
 
 UNTYPED = "gpu"
 """What `--gpu` calls the GPUs whose type a node list leaves out."""
@@ -83,7 +84,7 @@ def _models(groups: list[NodeGroup], told: Mapping[str, str], others: Mapping[st
             unknown[_label(group)] += [group] * (group.gpus > 0 and not found[-1])
     if asked := {name: own for name, own in unknown.items() if own}:
         listed = [
-            f"{name!r} in {sum(g.servers for g in own):,} servers"
+            f"{name!r} in {counted(sum(g.servers for g in own), 'server')}"
             + f", such as {''.join(own[0].names[:1])}" * bool(own[0].names)
             for name, own in asked.items()
         ]
@@ -247,7 +248,7 @@ def site_from_nodes(
         fold: Writes names as a host list.
     """
     if not any(group.gpus for group in groups):
-        raise InputError(f"{source}: none of its {sum(group.servers for group in groups):,} servers has a GPU.")
+        raise InputError(f"{source}: no GPU is listed in its {counted(sum(one.servers for one in groups), 'server')}.")
     others = read_toml(DATA / "other_gpus.toml")
     hardware, racks, seen = _Hardware(others), Lines(), Counter[str]()
     halls = list(dict.fromkeys(group.hall or "main" for group in groups)) if any(group.hall for group in groups) else []
