@@ -36,7 +36,7 @@ class TwinEnv(gymnasium.Env):
     that the task's `constraints` name.
 
     Args:
-        task: "cooling", "scheduling", "placement", "scheduling-v1", "placement-v1", or a `Task` class of your own.
+        task: A name that `load_task` knows, such as "cooling" or "dispatch", or a `Task` class of your own.
         source: A preset, a site file, a scenario file, a `Site` or a `Scenario`. Each task has a default.
         render_mode: "rgb_array" draws each server by its temperature.
         **options: `step_s`, `episode_days`, `input_seed` (of the synthetic inputs), `reward` (your own function of
