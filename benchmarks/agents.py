@@ -2,7 +2,7 @@
 
     RACKTWIN_DATA=... python benchmarks/agents.py [--ship] [CASE ...]
 
-All cases take about 90 minutes on two cores. Each is kept in runs/agents as it ends, so a second call goes on where
+All cases take about 70 minutes on two cores. Each is kept in runs/agents as it ends, so a second call goes on where
 the first stopped; remove that folder to start anew.
 `--ship` copies the first seed's policies into the package.
 The data folder holds jobs/philly.csv.gz, weather/open-meteo_ZONE_YEAR.json and carbon/ZONE_YEAR_hourly.csv.
