@@ -13,7 +13,7 @@ from racktwin.errors import ConfigError
 from racktwin.jit import DirectCall
 from racktwin.twin import active_jobs
 from racktwin.twin.engine.state.world import Batch, part_of
-from racktwin.twin.engine.step import run_worlds
+from racktwin.twin.engine.step import STEP, run_worlds
 from racktwin.twin.run_times import RunTimeHistory
 
 _SERVERS_A_THREAD = 4096
@@ -80,12 +80,19 @@ class Part:
         self.run_worlds, self.read_headroom = DirectCall(run_worlds), DirectCall(active_jobs.read_headroom)
         self._read_jobs, self._write = DirectCall(active_jobs.read_jobs), DirectCall(active_jobs.write_decisions)
         self._prediction: tuple[NDArray, NDArray] | None = None
+        self._meter = state.meter.view(np.uint8)
+
+    def step(self, step_s: float) -> None:
+        """Clear the meter, and take a step."""
+        self._meter.fill(0)
+        self.run_worlds(self.state, self.worlds, STEP, step_s)
 
     def run_into(self, readings: NDArray, mode: int, step_s: float) -> None:
         """Run with these readings, by world and step, in place of the meter."""
         run_worlds(self.state._replace(meter=readings), self.worlds, mode, step_s)
 
     def read_jobs(self, history: RunTimeHistory, table: NDArray) -> None:
+        table.view(np.uint8).fill(0)
         self._prediction = self._prediction or active_jobs.prediction_scratch(history)
         self._read_jobs(self.state, history, *self._prediction, np.empty(table.shape[1], np.int64), table)
 

@@ -100,9 +100,6 @@ class Twin:
         )
         return twin
 
-    def _run(self, mode: int, step_s: float) -> None:
-        self._parts.each(self.state, lambda part: part.run_worlds(part.state, part.worlds, mode, step_s))
-
     def _traffic(self) -> dict[str, NDArray]:
         if self.design.topology is None:
             return {}
@@ -170,7 +167,7 @@ class Twin:
         self.state.faults["seed"][which] = seeds
         self.state.sched["job_shift_s"][which] = job_shift_s
         if worlds is None:
-            self._run(RESET, 0.0)
+            self._parts.each(self.state, lambda part: part.run_worlds(part.state, part.worlds, RESET, 0.0))
         else:
             self._parts.whole(self.state).run_worlds(self.state, which, RESET, 0.0)
 
@@ -229,7 +226,7 @@ class Twin:
         """
         if rows < 1:
             raise ConfigError(f"A table of jobs needs at least one row, not {rows}.")
-        table = np.zeros((self.worlds, rows), active_jobs.ActiveJob.dtype)
+        table = np.empty((self.worlds, rows), active_jobs.ActiveJob.dtype)
         history = self.inputs._run_time_history
         self._parts.each(self.state, lambda part: part.read_jobs(history, table[part.rows]))
         return table
@@ -287,8 +284,7 @@ class Twin:
             lists the fields and their units. The next step overwrites them.
         """
         _check_step(step_s)
-        self.state.meter.view(np.float64).fill(0.0)
-        self._run(STEP, float(step_s))
+        self._parts.each(self.state, lambda part: part.step(float(step_s)))
         return self.readings
 
     def run(self, steps: int, step_s: float = 300.0) -> NDArray:

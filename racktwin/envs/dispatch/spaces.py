@@ -105,8 +105,9 @@ def _log2_h(seconds: float) -> float:
 
 @jit_entry
 def write_job_rows(table: Array, tdp_w: float, out: Array, first: int) -> None:
-    """Write `Twin.active_jobs` as scaled `JOB_OBSERVATIONS` to each world's zeroed observations, from `first` on."""
+    """Write `Twin.active_jobs` as scaled `JOB_OBSERVATIONS` to each world's observations, from `first` on."""
     for world in range(len(table)):
+        out[world, first:] = 0.0
         for at in range(table.shape[1]):
             job = table[world, at]
             if not (job.waiting or job.running):

@@ -196,7 +196,7 @@ class DispatchTask(SiteTask):
         return min(max(int((twin.state.jobs["runs_used"] + twin.state.sched["queue_length"]).max()), 1), self.rows)
 
     def observe(self, twin: Twin) -> NDArray[np.float32]:
-        out, first = np.zeros((twin.worlds, *self.observation_space.shape), np.float32), len(self.observations)
+        out, first = np.empty((twin.worlds, *self.observation_space.shape), np.float32), len(self.observations)
         out[:, :first], table = self.scaled(self._read_site(twin)), twin.active_jobs(self._rows_needed(twin))
         side_by_side(lambda own: write_job_rows(table[own], self.tdp_w, out[own], first), worlds_by_thread(twin.state))
         return out

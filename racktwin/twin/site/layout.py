@@ -149,7 +149,7 @@ class Layout:
         """Spread one value for each rack group over its servers."""
         return np.asarray(by_group)[self.group_of]
 
-    @property
+    @cached_property
     def gpus(self) -> int:
         return int(self.gpus_of.sum())
 
