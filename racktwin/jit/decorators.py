@@ -15,7 +15,7 @@ from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 from racktwin.jit.cache import DiskCache
-from racktwin.jit.linking import Linked, Outlined, Unlinked
+from racktwin.jit.linking import Linked, Outlined, Preoptimised, Unlinked
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -98,7 +98,7 @@ def inline_ir(function: F) -> F:
 
 def vectorised(function: F) -> F:
     """Compile a loop over finite numbers whose sums may be reordered, so that it can use SIMD."""
-    return _internal(function, pipeline_class=_pipeline(Linked, 3, simd=True), fastmath=True, forceinline=False)
+    return _internal(function, pipeline_class=_pipeline(Preoptimised, 3, simd=True), fastmath=True, forceinline=False)
 
 
 def jit_entry(function: F) -> F:

@@ -36,19 +36,34 @@ class _NoMachineCode:
         """There is no variable to set."""
 
 
-class Unlinked(JITCodeLibrary):
-    """The library of a function that only other kernels call. It holds that function alone."""
+class _Internal(JITCodeLibrary):
+    """The library of a function that only other kernels call, and that has no machine code of its own.
+
+    Such code would take the place of the entry point's copy in the process that compiles, but not in one that loads the
+    cache, and the two may round differently.
+    """
 
     @property
     def codegen(self) -> Any:
         return _NoMachineCode() if self._finalized else self._codegen
 
-    def finalize(self) -> None:
+    def _finalize_final_module(self) -> None:
         self._finalized = True
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
+
+
+class Preoptimised(_Internal, Linked):
+    """The library of such a function that is optimised with settings of its own before an entry point gathers it."""
+
+
+class Unlinked(_Internal):
+    """The library that holds such a function alone."""
+
+    def finalize(self) -> None:
+        self._finalized = True
 
 
 class Outlined(Unlinked):

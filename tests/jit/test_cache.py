@@ -70,6 +70,38 @@ def test_kernels_run_where_nothing_can_be_cached(run_probe, tmp_path):
     assert run_probe(tmp_path / "probe.py" / "not-a-folder") == ["0.232", "0"]
 
 
+SERVERS = """
+import numpy as np
+from racktwin.jit import jit_entry
+from racktwin.twin.engine.state.thermal import Hall, ServerGroup
+from racktwin.twin.engine.thermal.servers import _run_group
+
+@jit_entry
+def solve(groups, halls, load, chip, warmth, scratch):
+    # Two calls, as in the engine, so that it is not inlined.
+    if _run_group(groups[0], halls[0], load, chip, warmth, scratch, 300.0) > 1e9:
+        _run_group(groups[0], halls[0], load, chip, warmth, scratch, 1.0)
+
+random, groups, halls = np.random.default_rng(0).random, ServerGroup.array(1), Hall.array(1)
+for records in (groups, halls):
+    for name in records.dtype.names:
+        records[name] = random()
+for servers in range(1, 99):
+    groups["gpus"], groups["end"], groups["liquid"] = 8, servers, servers % 2
+    solve(groups, halls, random((9, 99), np.float32), np.zeros((2, 99)), random(99), random((3, 99)))
+    print(*(groups[name].item() for name in ("it_w", "gpu_w", "fans_w", "supply_w")))
+"""
+
+
+@pytest.mark.slow
+def test_the_process_that_compiles_rounds_as_those_that_load_its_code(run_probe, tmp_path):
+    (tmp_path / "servers.py").write_text(SERVERS)
+
+    compiled, loaded = (run_probe(tmp_path / "cache", "import servers; ") for _ in range(2))
+
+    assert compiled[:-1] == loaded[:-1] and (compiled[-1], loaded[-1]) == ("0", "1")
+
+
 DAMAGE = {
     "empty": lambda raw: b"",
     "cut": lambda raw: raw[: len(raw) // 2],
