@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from racktwin.envs import SchedulingTask, TwinEnv, load_task
+from racktwin.envs import DispatchTask, SchedulingTask, TwinEnv, load_task
 from racktwin.errors import ConfigError
 from racktwin.twin import Inputs, Twin, meter, simulate
 from tests.helpers import job_table, small_site
@@ -102,3 +102,19 @@ def test_a_drained_episode_needs_a_reset():
 
     with pytest.raises(ConfigError, match="Call reset"):
         env.step(env.task.to_action())
+
+
+@pytest.mark.parametrize("kind", [SchedulingTask, DispatchTask])
+def test_cpu_nodes_count_as_neither_free_nor_sleeping_gpus(kind):
+    """A job holds 4 of 16 GPUs. The other server, and the CPU nodes, fall asleep."""
+    racks = [{"name": name, "server": name, "servers": 2, "per_rack": 1} for name in ("8x-h100", "cpu")]
+    task = kind(small_site(racks=racks))
+    twin = Twin(task.site, Inputs.build(1, jobs=job_table((-1, 10 * HOUR, 4))))
+    awake = task.named(task.observe(twin))
+
+    twin.set(sleep_after_s=60, spare_servers=0)
+    twin.run(3)
+    later = task.named(task.observe(twin))
+
+    shares = [seen[name].item() for seen in (awake, later) for name in ("busy_share", "free_share", "asleep_share")]
+    assert shares == pytest.approx([0.25, 0.75, 0, 0.25, 0.25, 0.5], abs=1e-6)

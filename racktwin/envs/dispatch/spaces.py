@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 from racktwin.envs.task import OBSERVATION_LIMIT, Variable
 from racktwin.jit import inlined, jit_entry
-from racktwin.jit.records import Array
+from racktwin.jit.records import Array, Records
 from racktwin.twin import Twin
 from racktwin.twin.codes import PRETRAIN
+from racktwin.twin.engine.jobs.site_shares import write_shares
+from racktwin.twin.engine.state.inputs import Clock, Control, Exogenous
+from racktwin.twin.engine.state.jobs import Inference, Jobs, Scheduler
 from racktwin.twin.physics.time_units import DAY_S
 
 NEVER_MINUTES = 60.0
@@ -69,33 +72,44 @@ ACTIONS = (
     Variable("preempt_margin", 0, 2 * NEVER_MARGIN),
 )
 JOB_ACTIONS = (Variable("priority", -_TOP_PRIORITY, _TOP_PRIORITY), Variable("cap", 0.2, 1), Variable("hold", -1, 1))
+_OBSERVED = np.dtype((np.record, [(one.name, "f8") for one in OBSERVATIONS]))
 SEEN_JOB = np.dtype((np.record, [(one.name, "f4") for one in JOB_OBSERVATIONS]))
 _JOB_HALVES = np.array([one.high for one in JOB_OBSERVATIONS], np.float32)
 _SEEN, _SEEN_EACH, _SET, _SET_EACH = len(OBSERVATIONS), len(JOB_OBSERVATIONS), len(ACTIONS), len(JOB_ACTIONS)
 
 
+@jit_entry
+def _read(
+    clocks: Records[Clock],
+    scheds: Records[Scheduler],
+    all_jobs: Records[Jobs],
+    inferences: Records[Inference],
+    pools: Array,
+    meters: Array,
+    outside: Records[Exogenous],
+    headroom_w: Array,
+    start_s: float,
+    gpus: int,
+    nameplate_kw: float,
+    tdp_w: float,
+    out: Array,
+) -> None:
+    for world in range(len(clocks)):
+        clock, row = clocks[world], out[world].view(_OBSERVED)[0]
+        write_shares(row, scheds[world], inferences[world], pools[world], meters[world, 0], gpus, nameplate_kw)
+        cell = min(max(int(clock.now_s / clock.cell_s + 1e-9), 0), len(outside) - 1)
+        row.limit_share = min(outside[cell].limit_kw / nameplate_kw, NO_LIMIT_SHARE)
+        row.headroom_share, row.cap_scale = min(headroom_w[world] / (gpus * tdp_w), 0.5), all_jobs[world].cap_scale
+        turn = 2.0 * math.pi * (start_s + clock.now_s) / DAY_S
+        row.hour_sin, row.hour_cos = math.sin(turn), math.cos(turn)
+
+
 def read_site(twin: Twin, nameplate_kw: float, tdp_w: float) -> NDArray[np.float64]:
     """Return a row of `OBSERVATIONS` in their own units for each world."""
-    w, readings, per_gpu = twin.state, twin.readings, 1.0 / twin.design.layout.gpus
-    now_s, outside = w.clock["now_s"], twin.inputs.outside
-    cell = np.clip(now_s / twin.inputs.cell_s + 1e-9, 0, len(outside) - 1).astype(int)
-    turn, has_gpus = 2.0 * np.pi * (twin.inputs.start.timestamp() + now_s) / DAY_S, w.pool["cores"] == 0
-    # In the order of `OBSERVATIONS`.
-    return np.column_stack([
-        readings["gpus_busy"] * per_gpu,
-        (w.pool["free_gpus"] * has_gpus).sum(axis=1) * per_gpu,
-        (w.pool["asleep"] * w.pool["gpus"] * has_gpus).sum(axis=1) * per_gpu,
-        np.sqrt(np.maximum(w.sched["queued_gpus"], 0.0) * per_gpu),
-        np.sqrt(w.sched["queue_length"] * per_gpu),
-        np.sqrt(w.sched["recent_jobs"] * per_gpu),
-        w.inference["serving_gpus"] * per_gpu,
-        readings["grid_kwh"] * 3600.0 / (readings["seconds"] * nameplate_kw),
-        np.minimum(outside["limit_kw"][cell] / nameplate_kw, NO_LIMIT_SHARE),
-        np.minimum(twin.headroom_w * per_gpu / tdp_w, 0.5),
-        w.jobs["cap_scale"],
-        np.sin(turn),
-        np.cos(turn),
-    ])  # fmt: skip
+    out, w = np.empty((twin.worlds, len(OBSERVATIONS))), twin.state
+    arrays = (w.clock, w.sched, w.jobs, w.inference, w.pool, w.meter, w.exogenous, twin.headroom_w)
+    _read(*arrays, twin.inputs.start.timestamp(), twin.design.layout.gpus, nameplate_kw, tdp_w, out)
+    return out
 
 
 @inlined
@@ -150,6 +164,18 @@ def set_cap(actions: Array, at: int, cap: float, hold: bool) -> None:
     """Write a job's cap, and whether to hold it, to one world's scaled actions."""
     actions[_SET + _SET_EACH * at + 1] = min(max((cap - _CAP_MIDDLE) / _CAP_HALF, -1.0), 1.0)
     actions[_SET + _SET_EACH * at + 2] = 1.0 if hold else -1.0
+
+
+@jit_entry
+def set_site(values: Array, servers: int, hold_limit: bool, controls: Records[Control], margins: Array) -> None:
+    """Set each world's controls and margin from `ACTIONS`, in their own units, at the end of its row of `values`."""
+    for world in range(len(values)):
+        cap, cap_inference, sleep_minutes, spare_share, margin = values[world, values.shape[1] - _SET :]
+        control = controls[world]
+        control.cap_pretrain, control.cap_finetune, control.cap_inference = cap, cap, cap_inference
+        control.sleep_after_s = 60.0 * sleep_minutes if sleep_minutes < NEVER_MINUTES - 1e-4 else math.inf
+        control.spare_servers, control.hold_limit = math.floor(spare_share * servers + 0.5), hold_limit
+        margins[world] = margin if margin < NEVER_MARGIN - 1e-4 else math.inf
 
 
 @jit_entry

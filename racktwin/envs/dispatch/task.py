@@ -17,10 +17,10 @@ from racktwin.envs.dispatch.spaces import (
     JOB_ACTIONS,
     JOB_OBSERVATIONS,
     NEVER_MARGIN,
-    NEVER_MINUTES,
     OBSERVATIONS,
     read_job_actions,
     read_site,
+    set_site,
     write_job_rows,
 )
 from racktwin.envs.episodes import SiteEpisodes, TaskInputs
@@ -209,24 +209,17 @@ class DispatchTask(SiteTask):
         given = given if given.dtype == np.float32 else given.astype(np.float64, copy=False)
         if given.shape != (twin.worlds, *self.action_space.shape) or math.isnan(given.max()):
             raise self.refusal(given)
-        site = (self.middle + self.half * given[:, :first].clip(-1.0, 1.0)).T
+        site = self.middle + self.half * given[:, :first].clip(-1.0, 1.0)
         jobs = np.empty((twin.worlds, len(JOB_ACTIONS), self._rows_needed(twin)), np.float32)
         side_by_side(lambda own: read_job_actions(given[own], first, jobs[own]), worlds_by_thread(twin.state))
         self._carry_out(twin, site, jobs)
 
     def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
-        """`site` has a row for each of `actions`, and `jobs` is from `read_job_actions`."""
-        cap, cap_inference, sleep_minutes, spare_share, margin = site
-        control = twin.state.control
-        control["cap_pretrain"], control["cap_finetune"], control["cap_inference"] = cap, cap, cap_inference
-        control["sleep_after_s"] = np.where(sleep_minutes < NEVER_MINUTES - 1e-4, 60.0 * sleep_minutes, math.inf)
-        control["spare_servers"], control["hold_limit"] = np.floor(spare_share * self.servers + 0.5), self.safety
+        """`site` has each world's row of `actions`, and `jobs` is from `read_job_actions`."""
+        margins, max_wait_s = np.empty(twin.worlds), 3600.0 * self.max_wait_hours
+        set_site(np.ascontiguousarray(site), self.servers, bool(self.safety), twin.state.control, margins)
         twin.dispatch(
-            priority=jobs[:, 0],
-            cap=jobs[:, 1],
-            hold=jobs[:, 2],
-            preempt_margin=np.where(margin < NEVER_MARGIN - 1e-4, margin, math.inf),
-            max_wait_s=3600.0 * self.max_wait_hours,
+            priority=jobs[:, 0], cap=jobs[:, 1], hold=jobs[:, 2], preempt_margin=margins, max_wait_s=max_wait_s
         )
 
     def plotted(self, readings: NDArray, controls: Mapping[str, NDArray]) -> dict[str, NDArray]:

@@ -104,8 +104,8 @@ class FlexibilityTask(DispatchTask):
         return np.hstack([self._view.read(twin, self.nameplate_kw), super()._read_site(twin)])
 
     def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
-        super()._carry_out(twin, site[len(ACTIONS) :], jobs)
-        battery, peak_share = site[: len(ACTIONS)]
+        super()._carry_out(twin, site, jobs)
+        battery, peak_share = site.T[: len(ACTIONS)]
         control = twin.state.control
         control["battery"], control["battery_rule"] = battery, 0.0
         control["peak_kw"] = np.where(peak_share < NO_PEAK_SHARE - 1e-4, peak_share * self.nameplate_kw, math.inf)

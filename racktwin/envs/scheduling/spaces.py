@@ -12,6 +12,7 @@ from racktwin.jit.records import Array, Records
 from racktwin.telemetry.forecasting.rolling import forecast_table
 from racktwin.twin.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
 from racktwin.twin.engine.constants import MIX_DEMAND, MIX_GPU_DEMAND, MIX_GPUS, MIX_JOBS
+from racktwin.twin.engine.jobs.site_shares import write_shares
 from racktwin.twin.engine.state.inputs import Clock, Control
 from racktwin.twin.engine.state.jobs import Inference, Jobs, Scheduler
 from racktwin.twin.inputs import Inputs
@@ -114,23 +115,16 @@ def _read(
     nameplate_kw: float,
     out: Array,
 ) -> None:
+    per_gpu = 1.0 / gpus
     for world in range(len(clocks)):
         sched, jobs, meter, row = scheds[world], all_jobs[world], meters[world, 0], out[world].view(_OBSERVED)[0]
-        per_gpu, free, asleep = 1.0 / gpus, 0, 0
-        for pool in pools[world]:
-            free, asleep = free + pool.free_gpus, asleep + pool.asleep * pool.gpus
-        row.busy_share, row.free_share, row.asleep_share = meter.gpus_busy * per_gpu, free * per_gpu, asleep * per_gpu
-        row.queued_root = math.sqrt(max(sched.queued_gpus, 0.0) * per_gpu)
-        row.jobs_queued_root = math.sqrt(sched.queue_length * per_gpu)
+        write_shares(row, sched, inferences[world], pools[world], meter, gpus, nameplate_kw)
         row.gated_root = math.sqrt(max(sched.gated_gpus, 0.0) * per_gpu)
-        row.arrivals_root = math.sqrt(sched.recent_jobs * per_gpu)
         mix = _job_mix(jobs, PRETRAIN, per_gpu)
         row.pretrain_share, row.pretrain_jobs_per_gpu, row.pretrain_demand, row.pretrain_job_demand = mix
         mix = _job_mix(jobs, FINETUNE, per_gpu)
         row.finetune_share, row.finetune_jobs_per_gpu, row.finetune_demand, row.finetune_job_demand = mix
-        row.serving_share = inferences[world].serving_gpus * per_gpu
         row.unserved_share = inferences[world].unserved_gpus * per_gpu
-        row.power_share = meter.grid_kwh * 3600.0 / (meter.seconds * nameplate_kw)
         row.wet_bulb_c = meter.wet_bulb_c
         row.carbon_g_per_kwh, row.price_per_mwh = meter.carbon_g_per_kwh, meter.price_per_mwh
         cell = min(max(int(clocks[world].now_s / clocks[world].cell_s + 1e-9), 0), len(ahead) - 1)
