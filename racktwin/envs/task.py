@@ -357,6 +357,11 @@ def positions(variables: Sequence[Variable], known: Sequence[str], override: str
     return np.array([known.index(one.name) for one in variables])
 
 
+def record_of(variables: Sequence[Variable], number: str = "f8") -> np.dtype:
+    """Return the type as which a kernel views a row of these variables, to reach each by its name."""
+    return np.dtype((np.record, [(one.name, number) for one in variables]))
+
+
 def meter_selector(*names: str) -> NDArray[np.float64]:
     """Return the vector whose product with readings is the sum of these figures."""
     fields = [field for name in names for field in meter.PARTS.get(name, (name,))]

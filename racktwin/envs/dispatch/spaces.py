@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from racktwin.envs.task import OBSERVATION_LIMIT, Variable
+from racktwin.envs.task import OBSERVATION_LIMIT, Variable, record_of
 from racktwin.jit import inlined, jit_entry
 from racktwin.jit.records import Array, Records
 from racktwin.twin import Twin
@@ -72,8 +72,8 @@ ACTIONS = (
     Variable("preempt_margin", 0, 2 * NEVER_MARGIN),
 )
 JOB_ACTIONS = (Variable("priority", -_TOP_PRIORITY, _TOP_PRIORITY), Variable("cap", 0.2, 1), Variable("hold", -1, 1))
-_OBSERVED = np.dtype((np.record, [(one.name, "f8") for one in OBSERVATIONS]))
-SEEN_JOB = np.dtype((np.record, [(one.name, "f4") for one in JOB_OBSERVATIONS]))
+_OBSERVED = record_of(OBSERVATIONS)
+SEEN_JOB = record_of(JOB_OBSERVATIONS, "f4")
 _JOB_HALVES = np.array([one.high for one in JOB_OBSERVATIONS], np.float32)
 _SEEN, _SEEN_EACH, _SET, _SET_EACH = len(OBSERVATIONS), len(JOB_OBSERVATIONS), len(ACTIONS), len(JOB_ACTIONS)
 

@@ -100,8 +100,8 @@ class FlexibilityTask(DispatchTask):
 
     def _read_site(self, twin: Twin) -> NDArray[np.float64]:
         if self._view is None or self._view.inputs is not twin.inputs:
-            self._view = GridView(twin.inputs)
-        return np.hstack([self._view.read(twin, self.nameplate_kw), super()._read_site(twin)])
+            self._view = GridView(twin.inputs, self.nameplate_kw)
+        return np.concatenate([self._view.read(twin), super()._read_site(twin)], axis=1)
 
     def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
         super()._carry_out(twin, site, jobs)

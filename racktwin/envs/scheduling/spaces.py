@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from racktwin.envs.task import Variable
+from racktwin.envs.task import Variable, record_of
 from racktwin.jit import inlined, jit_entry
 from racktwin.jit.records import Array, Records
 from racktwin.telemetry.forecasting.rolling import forecast_table
@@ -67,8 +67,7 @@ ACTIONS = (
     Variable("packing", -1, 1),
     Variable("admit_share", 0, 1),
 )
-_OBSERVED = np.dtype((np.record, [(one.name, "f8") for one in OBSERVATIONS]))
-_SET = np.dtype((np.record, [(one.name, "f8") for one in ACTIONS]))
+_OBSERVED, _SET = record_of(OBSERVATIONS), record_of(ACTIONS)
 
 
 def look_ahead(inputs: Inputs, gpus: int, nameplate_kw: float) -> NDArray:
