@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 from real_sites import ZONES, write_scenario
-from results_page import write_tables
+from results_page import lead_cell, write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
 from racktwin.agents.evaluation.scores import lead
@@ -126,7 +126,7 @@ def rows(label, summary):
             gap = " to ".join(dict.fromkeys(f"{end(summary['minutes']):.0f}" for end in (min, max))) + " min to train"
         elif policy["kind"] != "bound":
             mean, wins = lead(agent, policy), sum(lead(seed, policy)["interval"][0] > 0 for seed in seeds)
-            gap = f"{100 * mean['share']:+.3f} ± {100 * (mean['interval'][1] - mean['share']):.3f}% ({wins})"
+            gap = f"{lead_cell(mean, 3)} ({wins})"
         yield [label, policy["name"], *cells, "" if policy["kind"] == "bound" else gap]
         label = ""
 

@@ -20,7 +20,7 @@ import numpy as np
 from agents import ROOT, kept, mean_of
 from joblib import Parallel, delayed
 from real_sites import DATA
-from results_page import write_tables
+from results_page import lead_cell, write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
 from racktwin.agents.evaluation.scores import lead
@@ -145,7 +145,7 @@ def checks(case):
 
 def lead_text(seeds, other):
     mean, wins = lead(mean_of(seeds), other), sum(lead(seed, other)["interval"][0] > 0 for seed in seeds)
-    return f"{100 * mean['share']:+.1f} ± {100 * (mean['interval'][1] - mean['share']):.1f}% ({wins})"
+    return f"{lead_cell(mean, 1)} ({wins})"
 
 
 def grouped(policies):

@@ -11,7 +11,7 @@ import sys
 
 from agents import RUNS, kept, load, tuned
 from joblib import Parallel, delayed
-from results_page import write_tables
+from results_page import lead_cell, write_tables
 
 from racktwin.agents import evaluate, rival, train
 from racktwin.agents.evaluation.scores import lead
@@ -42,7 +42,7 @@ def row(case, algorithm, summary):
         "yes" if summary["best_at_steps"] else "no",
         number(agent[CASES[case]], ".2%"),
         number(agent.get("share_of_bound"), ".0%"),
-        f"{100 * ahead['share']:+.2f} ± {100 * (ahead['interval'][1] - ahead['share']):.2f}%",
+        lead_cell(ahead, 2),
     ]
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from agents import ROOT, kept
 from real_sites import write_scenario
-from results_page import write_tables
+from results_page import lead_cell, write_tables
 
 from racktwin.agents import evaluate, load_policy, rival, save_policy, train, tune
 from racktwin.agents.evaluation.scores import lead
@@ -66,8 +66,7 @@ def rows(case, summary):
     for policy in summary["policies"][1:]:
         gap = ""
         if policy["kind"] not in ("learned", "bound"):
-            ahead = lead(agent, policy)
-            gap = f"{100 * ahead['share']:+.2f} ± {100 * (ahead['interval'][1] - ahead['share']):.2f}%"
+            gap = lead_cell(lead(agent, policy), 2)
         yield [case, policy["name"], *(number(policy.get(key), spec) for key, spec in COLUMNS.values()), gap]
         case = ""
 
