@@ -3,6 +3,7 @@
 from racktwin.report.page import Page
 from racktwin.report.plots import columns
 from racktwin.report.tables import Summary, Table, currency_suffix, energy, inputs_table, money, number, to_minute
+from racktwin.wording import counted
 
 _COLUMNS = {
     "facility_kwh": ("Facility MWh", 1e-3, ",.1f"),
@@ -94,7 +95,7 @@ def teams_table(s: Summary, most: int = _MOST_ROWS) -> Table:
         sums = {key: sum(team[key] or 0.0 for team in own) for key in (unit, "share", *keys)}
         return [name, number(sums[unit]), f"{sums['share']:.1%}", *(_cell(sums, key) for key in keys)]
 
-    rest = [row(f"{len(teams) - most:,} others", teams[most:])] if len(teams) > most else []
+    rest = [row(counted(len(teams) - most, "other"), teams[most:])] if len(teams) > most else []
     rows = [*(row(team["team"], [team]) for team in teams[:most]), *rest, row("All", teams)]
     return Table(["Team", title, "Share", *_titles(s, keys)], rows)
 

@@ -8,6 +8,7 @@ from racktwin.report import calibration, tables
 from racktwin.report.page import Page
 from racktwin.report.plots import Panel, time_plot
 from racktwin.report.tables import Summary, Table, duration, number
+from racktwin.wording import counted
 
 TEAMS_NOTE = (
     "A team has its jobs' servers alone. Idle hardware and overhead (cooling, power losses, network and storage) stand "
@@ -100,7 +101,7 @@ def teams_table(s: Summary) -> Table:
         others = {
             part: {key: sum(team[part][key] or 0 for team in rest) for key in sums} for part in ("baseline", "change")
         }
-        rows.insert(_MOST_TEAMS, [f"{len(rest):,} other teams", *(cell(others, key) for key in sums), "", ""])
+        rows.insert(_MOST_TEAMS, [counted(len(rest), "other team"), *(cell(others, key) for key in sums), "", ""])
     return Table(["Baseline (change)", "kWh", "CO2e kg", "Cost", "Jobs finished", "Peak kW", "Mean wait"], rows)
 
 

@@ -40,7 +40,7 @@ def _teams(run: Run) -> Table:
     teams = run.teams.set_index("team")
     small = teams[teams["jobs"] > 0].index[_MOST_TEAMS:]
     if len(small):
-        teams.loc[f"{len(small):,} other teams"] = teams.loc[small].sum()
+        teams.loc[counted(len(small), "other team")] = teams.loc[small].sum()
         teams = teams.drop(small)
     teams.loc["Total"] = teams.sum()
     rows = [

@@ -211,7 +211,7 @@ def test_any_columns_and_a_ticket_file_do(write):
     fleet = read_fleet(readings, events=write(tickets.to_csv(index=False) + "2024-01-09,unknown-disk\n", "tickets.csv"))
 
     assert [signal.name for signal in fleet.signals] == ["bearing_noise"] and np.isfinite(fleet.fails_s).sum() == 60
-    assert "1 failure events name no device that has readings, and are left out" in fleet.notes
+    assert "1 failure event was left out for naming no device that has readings" in fleet.notes
     with pytest.raises(InputError, match="No failure event names a device"):
         read_fleet(readings, events=write("time,host\n2024-01-09,other\n", "tickets.csv"))
 

@@ -41,7 +41,7 @@ def test_short_gaps_and_ends_are_filled_from_the_past_and_counted(write):
     assert given.outside["carbon_g_per_kwh"][::12].tolist() == pytest.approx([100] * 13 + [200] * 35)
     assert given.origins["carbon"].notes[-3:] == (
         "filled 5 h at the start",
-        "filled 3 h in 1 gaps",
+        "filled 3 h in 1 gap",
         "filled 24 h at the end",
     )
 

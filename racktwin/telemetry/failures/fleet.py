@@ -15,6 +15,7 @@ from racktwin.telemetry.failures.features import WINDOW, FeatureWindow, columns
 from racktwin.telemetry.failures.signals import Signal, by_reading, inputs_of, signals_of
 from racktwin.telemetry.failures.spells import HISTORY, history, split
 from racktwin.twin.physics.time_units import DAY_S
+from racktwin.wording import counted
 
 SIMULATED = "GPU-simulated-"
 """How the twin's devices are named, so that their data is known for what it is in any file or database."""
@@ -148,11 +149,14 @@ class Fleet:
         np.minimum.at(first_s, self.code, self.time_s)
         early = hits["time_s"] < first_s[hits["code"]]
         for count, what in (
-            ((~named.isin(names["device"])).sum(), "name no device that has readings, and are left out"),
-            (early.sum(), "lie before their device's first reading, and count only as its past"),
-            ((named.isin(self.host_names) & ~named.isin(self.devices)).sum(), "name a host, and count for all in it"),
+            ((~named.isin(names["device"])).sum(), "left out for naming no device that has readings"),
+            (early.sum(), "counted only as history, for lying before the device's first reading"),
+            (
+                (named.isin(self.host_names) & ~named.isin(self.devices)).sum(),
+                "counted for every device of the host named",
+            ),
         ):
-            self.notes += [f"{count:,} failure events {what}"] if count else []
+            self.notes += [f"{counted(count, 'failure event was', 'failure events were')} {what}"] if count else []
         return hits.assign(early=early)
 
     @property

@@ -14,6 +14,7 @@ from racktwin.telemetry.measured.points import Gatherer
 from racktwin.telemetry.readers.parsing.times import read_times, ticks_per_second
 from racktwin.telemetry.readers.parsing.zones import Clock
 from racktwin.telemetry.readers.result import MOST_UNREADABLE, Reading
+from racktwin.wording import counted
 
 Key = tuple[str, str, tuple[tuple[str, str], ...]]
 _NAME = r"(?:\\.|[^,= \\])++"
@@ -71,7 +72,8 @@ def _line_protocol(text: str, path: Path, skipped: dict[str, int]) -> dict[Key, 
                     (_microseconds(int(stamp)) if stamp else np.nan, number)
                 )
     if len(bad) > max(MOST_UNREADABLE * len(lines), 1):
-        raise InputError(f"{path}, line {bad[0]}: this is not line protocol, nor are {len(bad) - 1} other lines.")
+        others = f", nor {'is' if len(bad) == 2 else 'are'} {counted(len(bad) - 1, 'other line')}" * (len(bad) > 1)
+        raise InputError(f"{path}, line {bad[0]}: this is not line protocol{others}.")
     skipped |= {f"not line protocol (first on line {bad[0]})": len(bad)} if bad else {}
     return series
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from racktwin.errors import InputError
 from racktwin.telemetry.measured.channels import channel
 from racktwin.telemetry.readers.result import MOST_UNREADABLE
+from racktwin.wording import counted
 
 _ROUNDING = 1e-9
 
@@ -42,9 +43,9 @@ def one_each(values: pd.Series, slots: ArrayLike, how: str | None, counts: dict[
         slot = differing.idxmax()
         raise InputError(
             f"{where}: {one.name} has different readings at one time, such as {groups.min()[slot]:g} and "
-            f"{high[slot]:g}, in {differing.sum():,} places. Name what tells them apart with --map device=LABEL, or "
-            "say what they are: --map repeats=sum for parts of a whole, repeats=mean for readings of one thing, or "
-            "repeats=devices for devices in a fixed order."
+            f"{high[slot]:g}, in {counted(differing.sum(), 'place')}. Name what tells them apart with "
+            "--map device=LABEL, or say what they are: --map repeats=sum for parts of a whole, repeats=mean for "
+            "readings of one thing, or repeats=devices for devices in a fixed order."
         )
     outcome = "count as missing" if one.kind == "gauge" else "give their highest"
     count(counts, f"times at which readings of {one.name} differ, and {outcome}", differing.sum())

@@ -16,6 +16,7 @@ from racktwin.telemetry.readers.parsing.units import CELSIUS, PASCAL, SHARE, pla
 from racktwin.telemetry.readers.parsing.zones import UTC_TYPE
 from racktwin.telemetry.readers.result import Reading, finish_series
 from racktwin.twin.physics.moist_air import SEA_LEVEL_PA, pressure_at_pa, saturation_pa, wet_bulb_c
+from racktwin.wording import counted
 
 TYPICAL_YEAR = 2023
 """The year in which a typical year's rows are shown; a run moves them to its own."""
@@ -35,7 +36,8 @@ def temperature(columns: Columns, name: str) -> pd.Series | None:
             f"{columns.where(column)}, line {line}: {values[line]:g} is no outdoor temperature in °C. "
             f"Give the unit: --map {name}='{column}:F'."
         )
-    columns.notes += [f"{impossible.sum()} impossible values of {name} count as missing"] if impossible.any() else []
+    if impossible.any():
+        columns.notes.append(f"{counted(impossible.sum(), 'impossible value')} of {name} counted as missing")
     columns.notes += [] if stated else [f"{name} is read as °C"]
     return values.mask(impossible)
 
@@ -49,7 +51,8 @@ def wet_bulb_of(columns: Columns, dry: pd.Series, pressure_pa: float = SEA_LEVEL
                 f"{columns.table.path}, line {too_warm.idxmax()}: the wet bulb lies above the dry bulb. "
                 "Are they swapped?"
             )
-        columns.notes += [f"{too_warm.sum()} wet bulbs above the dry bulb count as missing"] if too_warm.any() else []
+        if too_warm.any():
+            columns.notes.append(f"{counted(too_warm.sum(), 'wet bulb')} above the dry bulb counted as missing")
         return wet.mask(too_warm)
     if humidity := columns.number("humidity", SHARE):
         share = humidity[0] if humidity[1] or humidity[0].max() <= 1 else humidity[0] / 100.0

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from racktwin.errors import InputError
 from racktwin.twin.physics.time_units import DAY_S
+from racktwin.wording import counted
 
 LONGEST_FILL_S = DAY_S
 """Longest gap, and longest shortfall at either end, that is filled."""
@@ -71,7 +72,7 @@ def on_grid(
         )
     filled = {
         "at the start": max(before_s, 0.0),
-        f"in {np.count_nonzero(missing_s)} gaps": missing_s.sum(),
+        f"in {counted(int(np.count_nonzero(missing_s)), 'gap')}": missing_s.sum(),
         "at the end": max(after_s, 0.0),
     }
     notes = [f"filled {length_s / 3600:.3g} h {place}" for place, length_s in filled.items() if length_s > 0]

@@ -87,7 +87,9 @@ class Source:
                 f"first at {differing[0]:%Y-%m-%d %H:%M} UTC. Give one of them, or cut away the overlap."
             )
         if len(differing):
-            self.readings[0].notes.append(f"the files differ at {len(differing):,} times, where the first is taken")
+            self.readings[0].notes.append(
+                f"the files differ at {counted(len(differing), 'time')}, where the first is taken"
+            )
         return by_time.first().reset_index()
 
     @property

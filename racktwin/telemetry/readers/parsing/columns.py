@@ -20,6 +20,7 @@ from racktwin.telemetry.readers.parsing.units import SECONDS, Units, plain, unit
 from racktwin.telemetry.readers.parsing.values import as_text, clock_seconds, numbers, plain_numbers, switches
 from racktwin.telemetry.readers.parsing.zones import Clock
 from racktwin.telemetry.readers.result import MOST_UNREADABLE
+from racktwin.wording import counted
 
 NAMES: dict[str, str] = {
     "time": "time timestamp datetime date_time time_utc datetime_utc timestamp_utc point_time from interval_start "
@@ -174,10 +175,11 @@ class Columns:
             return values
         wrong = as_text(cells[values.isna()]).loc[lambda text: text != ""]
         if len(wrong) > MOST_UNREADABLE * len(cells):
-            others = f", nor are {len(wrong) - 1} others" * (len(wrong) > 1)
+            others = f", nor {'is' if len(wrong) == 2 else 'are'} {counted(len(wrong) - 1, 'other')}" * (len(wrong) > 1)
             raise InputError(f"{self.where(column)}, line {wrong.index[0]}: {wrong.iloc[0]!r} is not a number{others}.")
         if len(wrong):
-            self.note(f"{len(wrong)} cells of {column!r} are not numbers (first on line {wrong.index[0]})")
+            cells = counted(len(wrong), f"cell of {column!r} is not a number", f"cells of {column!r} are not numbers")
+            self.note(f"{cells} (first on line {wrong.index[0]})")
         return values
 
     def note(self, sentence: str) -> None:

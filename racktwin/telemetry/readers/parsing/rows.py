@@ -10,6 +10,7 @@ from racktwin.telemetry.readers.parsing.columns import Columns
 from racktwin.telemetry.readers.parsing.expressions import Expression
 from racktwin.telemetry.readers.parsing.units import plain
 from racktwin.telemetry.readers.parsing.values import as_text
+from racktwin.wording import counted
 
 _FLAG = re.compile(r"(?:(.+?)_)?(status|quality|flags?|qc|valid|validity|invalid)(?:_(?:flags?|code))?")
 _OF_ALL = {None, "is", "data", "value", "reading", "point", "trend", "opc", "sensor", "meter", "read", "sample"}
@@ -66,7 +67,7 @@ def without_flagged_cells(columns: Columns) -> tuple[Columns, dict[str, pd.Serie
             rows[reason] = marked
         else:
             cells[column] = cells[column].mask(marked)
-            columns.note(f"{marked.sum():,} cells of {column!r} count as missing, since {reason}")
+            columns.note(f"{counted(marked.sum(), 'cell')} of {column!r} counted as missing, since {reason}")
     return replace(columns, table=replace(columns.table, cells=cells)), rows
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from racktwin.errors import InputError, suggest
+from racktwin.wording import counted
 
 UTC_TYPE = "datetime64[us, UTC]"
 _ABBREVIATIONS = {
@@ -156,7 +157,9 @@ class Clock:
     def _localise(self, wall: pd.Series, tz: dt.tzinfo, notes: list[str]) -> pd.Series:
         placed = wall.dt.tz_localize(tz, ambiguous="NaT", nonexistent="NaT")
         if (unsure := placed.isna()).any():
-            notes.append(f"{unsure.sum()} times fall in an hour that a clock change skips or repeats")
+            notes.append(
+                f"{counted(unsure.sum(), 'time falls', 'times fall')} in an hour that a clock change skips or repeats"
+            )
             series = pd.Series(0, wall.index) if self.series is None else self.series[wall.index]
             first = np.ones(len(wall), bool) if self.events else ~_second_pass(wall, series, unsure).to_numpy()
             placed = wall.dt.tz_localize(tz, ambiguous=first, nonexistent="shift_forward" if self.events else "NaT")
