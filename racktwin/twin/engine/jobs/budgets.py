@@ -82,10 +82,14 @@ def hold_budgets(w: World) -> None:
         for r in range(w.jobs.runs_used):
             if w.running[r].job >= 0 and not w.running[r].cores:
                 _add_peaks(w, w.running[r])
+        settled = True
         for f in range(len(w.feed)):
             feed = w.feed[f]
             if feed.added_w < feed.room_w:
-                feed.cap = min(feed.cap + (feed.room_w - feed.added_w) / max(feed.slope_w, 1e-9), 1.0)
+                cap = min(feed.cap + (feed.room_w - feed.added_w) / max(feed.slope_w, 1e-9), 1.0)
+                feed.cap, settled = cap, settled and cap == feed.cap
+        if settled:
+            break
     for r in range(w.jobs.runs_used):
         run, cap = w.running[r], 1.0
         if run.job < 0 or run.cores:
