@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numba import config
 from numpy.typing import NDArray
 
 R = TypeVar("R")
@@ -67,6 +68,18 @@ def scratch(unit: str, meaning: str, shape: int | tuple[int, ...] = ()) -> Any:
     return Field("scratch", unit, meaning, shape)
 
 
+class _PlainRecord(np.record):  # type: ignore[misc]
+    """A record for kernels that run as plain Python. NumPy's own way to a field would take most of their time."""
+
+    __getattribute__, __setattr__ = object.__getattribute__, np.void.__setitem__
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return np.void.__getitem__(self, name)
+        except ValueError:
+            raise AttributeError(name) from None
+
+
 def _dtype_of(annotation: Any) -> np.dtype:
     if hasattr(annotation, "__metadata__"):
         return np.dtype(annotation.__metadata__[0])
@@ -86,7 +99,8 @@ class Record:
     def __init_subclass__(cls) -> None:
         cls.fields = {name: getattr(cls, name) for name in cls.__annotations__}
         layout = [(name, _dtype_of(cls.__annotations__[name]), field.shape) for name, field in cls.fields.items()]
-        cls.dtype = np.dtype((np.record, np.dtype(sorted(layout, key=lambda one: -one[1].alignment), align=True)))
+        kind = _PlainRecord if config.DISABLE_JIT else np.record
+        cls.dtype = np.dtype((kind, np.dtype(sorted(layout, key=lambda one: -one[1].alignment), align=True)))
 
     @classmethod
     def names(cls, role: str) -> tuple[str, ...]:

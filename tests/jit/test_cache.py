@@ -32,6 +32,8 @@ CALLEE = "from racktwin.jit import inlined\n@inlined\ndef {}():\n    return {}\n
 @pytest.fixture
 def run_probe(tmp_path):
     shutil.copytree(ROOT / "racktwin", tmp_path / "racktwin", ignore=shutil.ignore_patterns("__pycache__"))
+    # The probe has no use for the twin's own imports, which take seconds.
+    (tmp_path / "racktwin/twin/__init__.py").write_text("")
     (tmp_path / "probe.py").write_text(PROBE)
     (tmp_path / "neighbour.py").write_text(CALLEE.format("offset", 0.0))
     (tmp_path / "racktwin/twin/engine/nested").mkdir()
