@@ -181,6 +181,20 @@ def test_an_offer_that_is_gone_is_a_question_and_no_booking(api, visit):
     assert [booking["site"] for booking in api.get("/v1/bookings").json()] == [other]
 
 
+def test_an_answer_can_be_booked_while_its_chart_still_loads(api, visit):
+    page, held = visit(api.base_url), []
+    page.route("**/forecast?hours=96", lambda route: held.append(route))
+    press(page, "Recommend")
+    expect(column(page, "answer", "Site").first).to_be_visible()
+
+    press(page, "Book")
+
+    expect(page.locator("#answer")).to_contain_text("Booked.")
+    assert held and states(api) == ["booked"]
+    for route in held:
+        route.abort()
+
+
 def test_every_booking_is_in_reach_and_the_totals_agree_with_the_rows(api, visit):
     ids = [book(api, f"Straße {number}")["booking_id"] for number in range(32)]
     api.delete(f"/v1/bookings/{ids[0]}")

@@ -28,7 +28,7 @@ async function forecastChart(answer, objective) {
   return chart(label, lines, $("answer").clientWidth, 230, { windows });
 }
 
-async function showAnswer(answer, job, question = null) {
+function showAnswer(answer, job, question = null) {
   shown = { answer, job: JSON.stringify(job) };
   $("book").ariaDisabled = !!answer.booking_id;
   const deadline = quiet(job.deadline ? `Deadline: ${fullClock(job.deadline)}.` : "No deadline.");
@@ -41,9 +41,10 @@ async function showAnswer(answer, job, question = null) {
   const plot = el("div", {});
   show("answer", question && warning(question), headline(answer.booking_id ? "Booked. " : "", localised(answer.reason)), deadline,
     answer.warnings.map((text) => warning(text)), plot, table("Options", COLUMNS, rows), el("p", {}, el("code", {}, `sbatch ${answer.sbatch}`)));
-  // The answer stands without its chart, and a booking must not seem to have failed for the lack of one.
-  const drawn = await forecastChart(answer, job.objective).catch(() => [quiet("The forecasts could not be loaded.")]);
-  plot.append(...drawn.filter(Boolean));
+  // The answer stands without its chart: Book must not wait for one, nor seem to have failed for the lack of one.
+  forecastChart(answer, job.objective)
+    .catch(() => [quiet("The forecasts could not be loaded.")])
+    .then((drawn) => plot.append(...drawn.filter(Boolean)));
 }
 
 async function book(job) {
@@ -91,7 +92,7 @@ export function setUpJob(refresh) {
     const job = await readForm(form);
     const { answer, status } = pressed === "book" ? await book(job) : await call(ASK, "POST", job);
     const gone = status === 412 && "The offer that you saw is gone, so nothing is booked. Book this one in its place? Then press Book again.";
-    await showAnswer(answer, job, gone);
+    showAnswer(answer, job, gone);
     if (pressed === "book") refresh();
   });
 }
