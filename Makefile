@@ -8,10 +8,11 @@ demo: $(READY)
 	$(BIN)/racktwin demo
 
 # The engine is compiled first, so that the test workers share the result. Threads would only fight them for the cores.
+# Files keep their order, since xdist would leave those with a few long tests for last.
 test-fast: ONLY := -q -m "not slow"
 test test-fast: $(READY)
 	$(BIN)/racktwin check air-12kw > /dev/null
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ONLY)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .
