@@ -168,9 +168,9 @@ def set_cap(actions: Array, at: int, cap: float, hold: bool) -> None:
 
 @jit_entry
 def set_site(values: Array, servers: int, hold_limit: bool, controls: Records[Control], margins: Array) -> None:
-    """Set each world's controls and margin from `ACTIONS`, in their own units, at the end of its row of `values`."""
+    """Set each world's controls and margin from its row of `ACTIONS` in their own units."""
     for world in range(len(values)):
-        cap, cap_inference, sleep_minutes, spare_share, margin = values[world, values.shape[1] - _SET :]
+        cap, cap_inference, sleep_minutes, spare_share, margin = values[world]
         control = controls[world]
         control.cap_pretrain, control.cap_finetune, control.cap_inference = cap, cap, cap_inference
         control.sleep_after_s = 60.0 * sleep_minutes if sleep_minutes < NEVER_MINUTES - 1e-4 else math.inf

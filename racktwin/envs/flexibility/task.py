@@ -104,7 +104,7 @@ class FlexibilityTask(DispatchTask):
         return np.concatenate([self._view.read(twin), super()._read_site(twin)], axis=1)
 
     def _carry_out(self, twin: Twin, site: NDArray[np.float64], jobs: NDArray[np.float32]) -> None:
-        super()._carry_out(twin, site, jobs)
+        super()._carry_out(twin, site[:, len(ACTIONS) :], jobs)
         battery, peak_share = site.T[: len(ACTIONS)]
         control = twin.state.control
         control["battery"], control["battery_rule"] = battery, 0.0

@@ -72,8 +72,8 @@ def _line_protocol(text: str, path: Path, skipped: dict[str, int]) -> dict[Key, 
                     (_microseconds(int(stamp)) if stamp else np.nan, number)
                 )
     if len(bad) > max(MOST_UNREADABLE * len(lines), 1):
-        others = f", nor {'is' if len(bad) == 2 else 'are'} {counted(len(bad) - 1, 'other line')}" * (len(bad) > 1)
-        raise InputError(f"{path}, line {bad[0]}: this is not line protocol{others}.")
+        others = f"{'is' if len(bad) == 2 else 'are'} {counted(len(bad) - 1, 'other line')}"
+        raise InputError(f"{path}, line {bad[0]}: this is not line protocol, nor {others}.")
     skipped |= {f"not line protocol (first on line {bad[0]})": len(bad)} if bad else {}
     return series
 
