@@ -10,7 +10,7 @@ from racktwin.jit import inlined, jit_entry
 from racktwin.jit.records import Array, Records
 from racktwin.twin import Twin
 from racktwin.twin.codes import PRETRAIN
-from racktwin.twin.engine.jobs.site_shares import write_shares
+from racktwin.twin.engine.jobs.utilisation import write_utilisation
 from racktwin.twin.engine.state.inputs import Clock, Control, Exogenous
 from racktwin.twin.engine.state.jobs import Inference, Jobs, Scheduler
 from racktwin.twin.physics.time_units import DAY_S
@@ -96,7 +96,7 @@ def _read(
 ) -> None:
     for world in range(len(clocks)):
         clock, row = clocks[world], out[world].view(_OBSERVED)[0]
-        write_shares(row, scheds[world], inferences[world], pools[world], meters[world, 0], gpus, nameplate_kw)
+        write_utilisation(row, scheds[world], inferences[world], pools[world], meters[world, 0], gpus, nameplate_kw)
         cell = min(max(int(clock.now_s / clock.cell_s + 1e-9), 0), len(outside) - 1)
         row.limit_share = min(outside[cell].limit_kw / nameplate_kw, NO_LIMIT_SHARE)
         row.headroom_share, row.cap_scale = min(headroom_w[world] / (gpus * tdp_w), 0.5), all_jobs[world].cap_scale

@@ -89,10 +89,8 @@ def _read(
     for world in range(len(clocks)):
         billing, meter, row = billings[world], meters[world, 0], out[world].view(_OBSERVED)[0]
         now_s, per_w = clocks[world].now_s + 1e-6, 0.001 / nameplate_kw
-        cell, hour = (
-            min(int(now_s // clocks[world].cell_s), len(by_cell) - 1),
-            min(int(now_s // 3600.0), len(ahead) - 1),
-        )
+        cell = min(int(now_s // clocks[world].cell_s), len(by_cell) - 1)
+        hour = min(int(now_s // 3600.0), len(ahead) - 1)
         row.battery_share = meter.bess_share
         row.load_share = (meter.grid_kwh + meter.bess_kwh) * 3600.0 / (meter.seconds * nameplate_kw)
         row.usual_share, row.demand_per_kw_month = billing.usual_w * per_w, 1000.0 * billing.demand_per_w

@@ -12,7 +12,7 @@ from racktwin.jit.records import Array, Records
 from racktwin.telemetry.forecasting.rolling import forecast_table
 from racktwin.twin.codes import COOLEST, FINETUNE, PACKED, PRETRAIN, SPREAD
 from racktwin.twin.engine.constants import MIX_DEMAND, MIX_GPU_DEMAND, MIX_GPUS, MIX_JOBS
-from racktwin.twin.engine.jobs.site_shares import write_shares
+from racktwin.twin.engine.jobs.utilisation import write_utilisation
 from racktwin.twin.engine.state.inputs import Clock, Control
 from racktwin.twin.engine.state.jobs import Inference, Jobs, Scheduler
 from racktwin.twin.inputs import Inputs
@@ -117,7 +117,7 @@ def _read(
     per_gpu = 1.0 / gpus
     for world in range(len(clocks)):
         sched, jobs, meter, row = scheds[world], all_jobs[world], meters[world, 0], out[world].view(_OBSERVED)[0]
-        write_shares(row, sched, inferences[world], pools[world], meter, gpus, nameplate_kw)
+        write_utilisation(row, sched, inferences[world], pools[world], meter, gpus, nameplate_kw)
         row.gated_root = math.sqrt(max(sched.gated_gpus, 0.0) * per_gpu)
         mix = _job_mix(jobs, PRETRAIN, per_gpu)
         row.pretrain_share, row.pretrain_jobs_per_gpu, row.pretrain_demand, row.pretrain_job_demand = mix

@@ -178,8 +178,8 @@ class Columns:
             others = f", nor {'is' if len(wrong) == 2 else 'are'} {counted(len(wrong) - 1, 'other')}" * (len(wrong) > 1)
             raise InputError(f"{self.where(column)}, line {wrong.index[0]}: {wrong.iloc[0]!r} is not a number{others}.")
         if len(wrong):
-            cells = counted(len(wrong), f"cell of {column!r} is not a number", f"cells of {column!r} are not numbers")
-            self.note(f"{cells} (first on line {wrong.index[0]})")
+            found = counted(len(wrong), f"cell of {column!r} is not a number", f"cells of {column!r} are not numbers")
+            self.note(f"{found} (first on line {wrong.index[0]})")
         return values
 
     def note(self, sentence: str) -> None:

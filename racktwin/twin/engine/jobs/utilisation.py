@@ -11,7 +11,7 @@ from racktwin.twin.engine.state.servers import Pool
 
 
 @inlined
-def write_shares(
+def write_utilisation(
     row: Any, sched: Scheduler, inference: Inference, pools: Records[Pool], meter: Meter, gpus: int, nameplate_kw: float
 ) -> None:
     """Fill a record of observations with shares of the site's GPUs and of its nameplate power."""
