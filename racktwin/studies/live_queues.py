@@ -23,7 +23,8 @@ from racktwin.telemetry.live.feeds import moment
 from racktwin.telemetry.readers.topologies import server_numbers
 from racktwin.twin import Inputs
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import gpu_cap_share, without_failures
+from racktwin.twin.site.schema import gpu_cap_share
+from racktwin.twin.site.variants import without_failures
 from racktwin.wording import counted
 
 LATEST_REQUEST_H, STALE_S = 24, 600.0

@@ -22,7 +22,7 @@ from racktwin.telemetry.readers.result import Reading
 from racktwin.telemetry.scenarios.grid_terms import with_limits
 from racktwin.twin import Fault, Inputs, Run, load_site, simulate
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import without_failures
+from racktwin.twin.site.variants import without_failures
 
 SERIES = ("dry_bulb_c", "wet_bulb_c", "carbon_g_per_kwh", "price_per_mwh")
 _ADVISED_H, MOST_SERVER_HOURS = 3, 250_000

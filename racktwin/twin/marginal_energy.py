@@ -12,7 +12,8 @@ from racktwin.twin.faults import disable_trips
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.site.layout import Layout, RackGroup
-from racktwin.twin.site.schema import Site, without_failures
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.variants import without_failures
 from racktwin.twin.twin import Twin
 
 _WET_BULBS_C = np.arange(-9.0, 28.0, 4.0)

@@ -22,7 +22,8 @@ from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.chip import gpu_demand_w, lag_weights, leakage_factor, solve_chip
 from racktwin.twin.physics.time_units import DAY_S
 from racktwin.twin.physics.tower import saturated_air_kj_per_kg_k
-from racktwin.twin.site.schema import Site, without_failures
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.variants import without_failures
 from racktwin.twin.twin import CONTROL_RANGES, Twin
 
 Series = Mapping[str, NDArray[np.float64]]

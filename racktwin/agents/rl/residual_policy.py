@@ -13,7 +13,7 @@ from racktwin.envs.episodes import Episodes
 from racktwin.envs.placement.task import PlacementTask, PlacementTaskV1
 from racktwin.envs.task import Task
 from racktwin.twin import Site
-from racktwin.twin.site.schema import on_grid_alone
+from racktwin.twin.site.variants import on_grid_alone
 
 Layers = list[tuple[NDArray, NDArray]]
 

@@ -18,9 +18,10 @@ from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.electrical import CONTINUOUS_SHARE
 from racktwin.twin.planning.existing_plant import as_built
 from racktwin.twin.site.layout import Layout
-from racktwin.twin.site.schema import Site, on_grid_alone
+from racktwin.twin.site.schema import Site
 from racktwin.twin.site.sizing import Design
 from racktwin.twin.site.topology import resizable_network
+from racktwin.twin.site.variants import on_grid_alone
 from racktwin.twin.twin import Twin
 
 _MOST_SIZE, _MOST_GROWTH = 4, 3.0

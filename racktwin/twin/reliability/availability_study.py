@@ -18,8 +18,9 @@ from racktwin.twin.full_load import needed_units
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import YEAR_S
 from racktwin.twin.site.files import load_site
-from racktwin.twin.site.schema import Site, without_failures
+from racktwin.twin.site.schema import Site
 from racktwin.twin.site.sizing import LOOP_NAMES, Design
+from racktwin.twin.site.variants import without_failures
 from racktwin.twin.twin import Twin
 
 MAX_YEARS = 10_000_000

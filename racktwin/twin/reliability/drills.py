@@ -17,7 +17,8 @@ from racktwin.twin.event_log import timeline
 from racktwin.twin.faults import Fault, plan
 from racktwin.twin.inputs import Inputs
 from racktwin.twin.physics.time_units import DAY_S
-from racktwin.twin.site.schema import Site, without_failures
+from racktwin.twin.site.schema import Site
+from racktwin.twin.site.variants import without_failures
 from racktwin.twin.twin import Twin
 
 MAX_MINUTES = 7 * 24 * 60

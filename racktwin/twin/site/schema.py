@@ -523,13 +523,3 @@ def _first_gpu(site: Site) -> Accelerator:
 def gpu_cap_share(site: Site) -> float:
     """Return the share of their TDP at which the site file caps all its GPUs; 1 without a cap."""
     return site.scheduler.gpu_cap_w / _first_gpu(site).tdp_w if site.scheduler.gpu_cap_w else 1.0
-
-
-def on_grid_alone(site: Site) -> Site:
-    """Return a site without its battery and its solar plant."""
-    return site.model_copy(update={"battery": Battery(), "solar_kw": 0.0})
-
-
-def without_failures(site: Site) -> Site:
-    """Return a site whose servers and plant never fail by chance."""
-    return site.model_copy(update={"faults": site.faults.model_copy(update={"servers": False, "plant": False})})
